@@ -1,0 +1,78 @@
+"""Checked calls into the runtime, and their arguments."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from typing import Any, TypeAlias, TypeVar
+
+from ort_cffi.errors import InputError, OrtError, plain_cause, unknown
+from ort_cffi.native import callbacks
+from ort_cffi.native._ffi import ffi, lib
+
+Pointer: TypeAlias = Any
+Function: TypeAlias = Callable[..., Any]
+StrPath: TypeAlias = str | os.PathLike[str]
+T = TypeVar("T")
+
+
+def failure(status: Pointer, error: type[OrtError] = OrtError) -> BaseException:
+    """Consume a status, and give the exception that it stands for."""
+    code, detail = lib.GetErrorCode(status), decode(lib.GetErrorMessage(status))
+    lib.ReleaseStatus(status)
+    return callbacks.redeem(detail) or error(plain_cause(detail), code, detail)
+
+
+def check(status: Pointer, error: type[OrtError] = OrtError) -> None:
+    if status:
+        raise failure(status, error)
+
+
+@cache
+def result_type(function: Function, position: int = -1) -> Any:
+    return ffi.typeof(function).args[position]
+
+
+def fetch(function: Function, *arguments: object, error: type[OrtError] = OrtError) -> Any:
+    """Call a function whose last parameter receives its result."""
+    result = ffi.new(result_type(function))
+    check(function(*arguments, result), error)
+    return result[0]
+
+
+def fetch_array(function: Function, *arguments: object) -> tuple[Pointer, int]:
+    """Call a function whose last two parameters receive an array and its length."""
+    array = ffi.new(result_type(function, -2))
+    length = fetch(function, *arguments, array)
+    return array[0], length
+
+
+def decode(text: Pointer) -> str:
+    data: bytes = ffi.string(text)
+    return data.decode(errors="surrogateescape")
+
+
+def encode(text: str) -> bytes:
+    if not isinstance(text, str) or "\0" in text:
+        raise InputError(f"Expected text with no NUL character in it, but got {text!r}.")
+    return text.encode(errors="surrogateescape")
+
+
+def encode_path(path: StrPath) -> str | bytes:
+    """A path as the runtime takes it: wide characters on Windows, bytes elsewhere."""
+    text = os.fsdecode(path)
+    if "\0" in text:
+        raise InputError(f"A path cannot hold a NUL character, but got {text!r}.")
+    return text if sys.platform == "win32" else os.fsencode(text)
+
+
+def text_array(texts: Iterable[str]) -> list[Pointer]:
+    """C strings, for a `char **` parameter. They live as long as the list."""
+    return [ffi.new("char[]", encode(text)) for text in texts]
+
+
+def choose(kind: str, name: str, choices: Mapping[str, T]) -> T:
+    """Look up a named constant that the user chose."""
+    if not isinstance(name, str) or name not in choices:
+        raise InputError(unknown(kind, name, choices))
+    return choices[name]
