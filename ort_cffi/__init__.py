@@ -1,0 +1,86 @@
+"""A fast, safe Python binding to ONNX Runtime."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from ort_cffi.errors import (
+    InputError,
+    LibraryError,
+    ModelError,
+    OrtError,
+    ProviderError,
+    RunCancelled,
+    RunError,
+    RunTimeout,
+)
+from ort_cffi.hardware import Device, DeviceType, devices, register_provider
+from ort_cffi.loading.options import SessionOptions
+from ort_cffi.loading.providers import Provider, available_providers
+from ort_cffi.metadata import Metadata, ModelInfo, PlacedNode
+from ort_cffi.native.environment import configure, runtime_version, set_log_level
+from ort_cffi.running.outputs import Outputs
+from ort_cffi.running.supervision import RunOptions
+from ort_cffi.session import Session
+from ort_cffi.types import (
+    MapType,
+    OpaqueType,
+    OptionalType,
+    SequenceType,
+    SparseType,
+    TensorType,
+    ValueInfo,
+    tensor_type,
+)
+from ort_cffi.values.tensor import Tensor
+from ort_cffi.values.value import Value
+
+if TYPE_CHECKING:
+    from ort_cffi.adapters import Adapter
+    from ort_cffi.compiler import compile_model
+    from ort_cffi.editor import Graph
+    from ort_cffi.loading.inspection import inspect_model
+    from ort_cffi.loading.weights import SharedWeights
+    from ort_cffi.operators import Operator, operator
+    from ort_cffi.profiling import Profile
+    from ort_cffi.running.binding import Binding
+    from ort_cffi.running.stream import Stream
+    from ort_cffi.values.sparse import Coo, Csr
+
+__version__ = "0.1.0"
+
+# Features that cost nothing until they are used.
+_LAZY = {
+    "Adapter": "adapters",
+    "Binding": "running.binding",
+    "Coo": "values.sparse",
+    "Csr": "values.sparse",
+    "Graph": "editor",
+    "Operator": "operators",
+    "Profile": "profiling",
+    "SharedWeights": "loading.weights",
+    "Stream": "running.stream",
+    "compile_model": "compiler",
+    "inspect_model": "loading.inspection",
+    "operator": "operators",
+}
+
+__all__ = [
+    "Adapter", "Binding", "Coo", "Csr", "Device", "DeviceType", "Graph", "InputError",
+    "LibraryError", "MapType", "Metadata", "ModelError", "ModelInfo", "OpaqueType", "Operator",
+    "OptionalType", "OrtError", "Outputs", "PlacedNode", "Profile", "Provider", "ProviderError",
+    "RunCancelled", "RunError", "RunOptions", "RunTimeout", "SequenceType", "Session",
+    "SessionOptions", "SharedWeights", "SparseType", "Stream", "Tensor", "TensorType", "Value",
+    "ValueInfo", "available_providers", "compile_model", "configure", "devices", "inspect_model",
+    "operator", "register_provider", "runtime_version", "set_log_level", "tensor_type",
+]  # fmt: skip
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'ort_cffi' has no attribute {name!r}")
+        found = globals()[name] = getattr(import_module(f"ort_cffi.{_LAZY[name]}"), name)
+        return found
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

@@ -71,8 +71,8 @@ def text_array(texts: Iterable[str]) -> list[Pointer]:
     return [ffi.new("char[]", encode(text)) for text in texts]
 
 
-def choose(kind: str, name: str, choices: Mapping[str, T]) -> T:
+def choose(kind: str, name: object, choices: Mapping[Any, T]) -> T:
     """Look up a named constant that the user chose."""
-    if not isinstance(name, str) or name not in choices:
-        raise InputError(unknown(kind, name, choices))
+    if name not in list(choices):
+        raise InputError(unknown(kind, name, list(map(str, choices))))
     return choices[name]

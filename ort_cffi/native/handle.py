@@ -71,7 +71,7 @@ def create(
 @cache
 def _release_function(creator: Function) -> Function:
     kind = result_type(creator).item.item.cname.removeprefix("struct ").removeprefix("Ort")
-    release: Function = getattr(lib, f"Release{kind}")
+    release: Function = getattr(lib, f"Release{kind.removesuffix('V2')}")
     return release
 
 

@@ -1,0 +1,102 @@
+"""The runtime's element types, and the numpy dtypes that stand for them."""
+
+from functools import cache
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ort_cffi.errors import InputError
+
+Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
+DType: TypeAlias = "np.dtype[Any]"
+
+# Strings come back as arrays of `str` objects, which hold any text at any length.
+STRING = np.dtype(object)
+BOOL = np.dtype(bool)
+
+
+class Element(NamedTuple):
+    name: str  # In numpy or ml_dtypes.
+    onnx_name: str
+    code: int  # In the C API.
+    onnx_code: int  # In model files.
+    per_byte: int = 1  # The runtime packs these; ml_dtypes gives each element a byte.
+
+
+ELEMENTS = (
+    Element("float32", "float", 1, 1),
+    Element("uint8", "uint8", 2, 2),
+    Element("int8", "int8", 3, 3),
+    Element("uint16", "uint16", 4, 4),
+    Element("int16", "int16", 5, 5),
+    Element("int32", "int32", 6, 6),
+    Element("int64", "int64", 7, 7),
+    Element("object", "string", 8, 8),
+    Element("bool", "bool", 9, 9),
+    Element("float16", "float16", 10, 10),
+    Element("float64", "double", 11, 11),
+    Element("uint32", "uint32", 12, 12),
+    Element("uint64", "uint64", 13, 13),
+    Element("complex64", "complex64", 14, 14),
+    Element("complex128", "complex128", 15, 15),
+    Element("bfloat16", "bfloat16", 16, 16),
+    Element("float8_e4m3fn", "float8e4m3fn", 17, 17),
+    Element("float8_e4m3fnuz", "float8e4m3fnuz", 18, 18),
+    Element("float8_e5m2", "float8e5m2", 19, 19),
+    Element("float8_e5m2fnuz", "float8e5m2fnuz", 20, 20),
+    Element("uint4", "uint4", 21, 21, per_byte=2),
+    Element("int4", "int4", 22, 22, per_byte=2),
+    Element("float4_e2m1fn", "float4e2m1", 23, 23, per_byte=2),
+    Element("uint2", "uint2", 24, 25, per_byte=4),
+    Element("int2", "int2", 25, 26, per_byte=4),
+    Element("float8_e8m0fnu", "float8e8m0", 26, 24),
+)
+_BY_NAME = {element.name: element for element in ELEMENTS}
+_BY_CODE = {element.code: element for element in ELEMENTS}
+_BY_ONNX_CODE = {element.onnx_code: element for element in ELEMENTS}
+_FIRST_BEYOND_NUMPY = 16
+
+
+@cache
+def from_code(code: int) -> "DType | None":
+    """The dtype of a C API type code; None for one that a newer runtime added."""
+    if code not in _BY_CODE:
+        return None
+    if code >= _FIRST_BEYOND_NUMPY:
+        import ml_dtypes  # noqa: F401  Teaches numpy these names.
+    return np.dtype(_BY_CODE[code].name)
+
+
+def from_onnx_code(code: int) -> "DType | None":
+    return from_code(_BY_ONNX_CODE[code].code) if code in _BY_ONNX_CODE else None
+
+
+def canonical(dtype: DTypeLike) -> DType:
+    """The dtype that the runtime's side has for this one: native byte order, strings as objects."""
+    if isinstance(dtype, str) and dtype in _BY_NAME:
+        dtype = from_code(_BY_NAME[dtype].code)  # type: ignore[assignment]
+    try:
+        given = np.dtype(object if isinstance(dtype, str) and dtype == "string" else dtype)
+    except TypeError:
+        raise InputError(f"{dtype!r} is not a dtype.") from None
+    return STRING if given.kind in "OSUT" else from_code(element(given).code)  # type: ignore[return-value]
+
+
+@cache
+def element(dtype: DType) -> Element:
+    if dtype.name not in _BY_NAME or dtype.kind == "c":
+        raise InputError(f"The runtime has no tensors of {dtype}.")
+    return _BY_NAME[dtype.name]
+
+
+@cache
+def is_plain(dtype: "DType | None") -> bool:
+    """Whether numpy and the runtime lay these elements out alike."""
+    return dtype is not None and dtype.kind not in "Oc" and element(dtype).per_byte == 1
+
+
+def dtype_name(dtype: "DType | None") -> str:
+    if dtype is None:
+        return "unknown"
+    return "string" if dtype.kind in "OSUT" else dtype.name

@@ -1,0 +1,72 @@
+"""What a session of the runtime says about its model."""
+
+from ort_cffi.errors import OrtError
+from ort_cffi.metadata import FrozenDict, Metadata, PlacedNode
+from ort_cffi.native import (
+    Pointer,
+    create,
+    decode,
+    encode,
+    fetch,
+    fetch_array,
+    fetch_text,
+    ffi,
+    lib,
+    runtime,
+)
+from ort_cffi.native.environment import free, take_text
+from ort_cffi.types import ANY_TENSOR, Type, ValueInfo
+from ort_cffi.values.type_info import type_from_info
+
+
+def value_infos(session: Pointer, role: str) -> tuple[ValueInfo, ...]:
+    """`role` is "Input", "Output" or "OverridableInitializer"."""
+    count, name, type_info = (
+        getattr(lib, f"SessionGet{role}{part}") for part in ("Count", "Name", "TypeInfo")
+    )
+
+    def type_at(index: int) -> Type:
+        try:
+            return type_from_info(create(type_info, session, index))
+        except OrtError:  # A type that the runtime loads, but its C API cannot describe.
+            return ANY_TENSOR
+
+    indices = range(fetch(count, session))
+    return tuple(ValueInfo(fetch_text(name, session, index), type_at(index)) for index in indices)
+
+
+def metadata(session: Pointer) -> Metadata:
+    handle = create(lib.SessionGetModelMetadata, session)
+    found, allocator = handle.pointer, runtime().allocator
+    array, count = fetch_array(lib.ModelMetadataGetCustomMetadataMapKeys, found, allocator)
+    keys = sorted(take_text(array[index]) for index in range(count))
+    free(array)
+    lookup = lib.ModelMetadataLookupCustomMetadataMap
+    values = (fetch(lookup, found, allocator, encode(key)) for key in keys)
+    return Metadata(
+        producer=fetch_text(lib.ModelMetadataGetProducerName, found),
+        graph_name=fetch_text(lib.ModelMetadataGetGraphName, found),
+        domain=fetch_text(lib.ModelMetadataGetDomain, found),
+        description=fetch_text(lib.ModelMetadataGetDescription, found),
+        graph_description=fetch_text(lib.ModelMetadataGetGraphDescription, found),
+        version=fetch(lib.ModelMetadataGetVersion, found),
+        custom=FrozenDict(
+            (key, take_text(value)) for key, value in zip(keys, values, strict=True) if value
+        ),
+    )
+
+
+def placement(session: Pointer) -> dict[str, list[PlacedNode]]:
+    """The nodes of each provider that has any. The runtime records none for ORT format."""
+    placed: dict[str, list[PlacedNode]] = {}
+    getters = lib.EpAssignedNode_GetName, lib.EpAssignedNode_GetOperatorType, lib.EpAssignedNode_GetDomain
+    for part in _unpack(*fetch_array(lib.Session_GetEpGraphAssignmentInfo, session)):
+        placed.setdefault(decode(fetch(lib.EpAssignedSubgraph_GetEpName, part)), []).extend(
+            PlacedNode(*(decode(fetch(getter, node)) for getter in getters))
+            for node in _unpack(*fetch_array(lib.EpAssignedSubgraph_GetNodes, part))
+        )
+    return placed
+
+
+def _unpack(array: Pointer, count: int) -> list[Pointer]:
+    return ffi.unpack(array, count) if count else []

@@ -1,0 +1,152 @@
+"""Making the runtime's session from a source and a recipe."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, Protocol, runtime_checkable
+
+from ort_cffi.errors import InputError, ModelError
+from ort_cffi.hardware import short_name
+from ort_cffi.loading import options, zipmap
+from ort_cffi.loading.diagnosis import explain
+from ort_cffi.loading.model import Model
+from ort_cffi.loading.options import NativeOptions
+from ort_cffi.loading.providers import provider_error
+from ort_cffi.loading.source import Source
+from ort_cffi.native import Handle, Pointer, encode_path, ffi, lib, runtime
+from ort_cffi.native.calls import Function
+from ort_cffi.native.flights import LoadFlight
+from ort_cffi.native.log import logger
+from ort_cffi.protobuf import WireError
+
+EXTERNAL_WEIGHTS = "session.optimized_model_external_initializers_file_name"
+
+
+@runtime_checkable
+class Builder(Protocol):
+    """The seam for `ort_cffi.editor`: a graph, perhaps around a `base` model."""
+
+    base: Any
+
+    def create_session(self, base: Source | None, native: NativeOptions, prepacked: Pointer) -> Handle: ...
+
+
+def load(source: Source | None, recipe: Mapping[str, Any], builder: Builder | None = None) -> Model:
+    try:
+        return _load(source, recipe, builder)
+    except ModelError as error:
+        required = [provider for provider in recipe["providers"] if not provider.optional]
+        if len(required) < len(recipe["providers"]):
+            logger().info("Going on without the optional providers. %s", error)
+            return load(source, {**recipe, "providers": required}, builder)
+        for provider in required[:-1]:
+            blamed = short_name(provider.name) in error.detail.casefold().rpartition("failed:")[2]
+            if error.code == lib.ORT_EP_FAIL or blamed:
+                raise provider_error(provider.name, error) from None
+        if source is None or error.code is None:
+            raise
+        raise explain(source, error, recipe.get("external_data", ())) from None
+    except (WireError, RecursionError):
+        assert source is not None
+        raise source.error("it is damaged.") from None
+
+
+def prepare(source: Source | None, recipe: Mapping[str, Any]) -> tuple[Source | None, NativeOptions]:
+    """The runtime's options, and the model as it must be for the recipe's weights to replace its own."""
+    shared = recipe["weights"].arrays if "weights" in recipe else {}
+    arrays = shared | recipe.get("initializers", {})
+    if not arrays:
+        return source, options.build(recipe, source)
+    if source is None:
+        raise InputError("Give a graph its weights with Graph.initializer().")
+    from ort_cffi.loading import weights
+
+    source = weights.mark_external(source, arrays)
+    config = dict(recipe.get("config", {}))
+    if shared:
+        key = "optimization.disable_specified_optimizers"
+        config[key] = ";".join(filter(None, [weights.UNSAFE_WITH_SHARING, config.get(key)]))
+    native = options.build({**recipe, "config": config}, source)
+    lent = {name for name in shared if arrays[name] is shared[name]}
+    native.needs.append(weights.add_weights(native.handle.pointer, arrays, lent))
+    return source, native
+
+
+def open_session(
+    source: Source, native: NativeOptions, by_path: Function, from_bytes: Function, *extra: Pointer
+) -> Handle:
+    """Call whichever of a pair of the runtime's session makers suits the source."""
+    if source.loads_by_path:
+        return launch_session(native, by_path, (encode_path(source.path or ""),), *extra)
+    data = ffi.from_buffer(source.contents)
+    if source.is_ort_format:  # Config entries can make the session borrow these bytes.
+        native.needs.append(data)
+    return launch_session(native, from_bytes, (data, len(data)), *extra)
+
+
+def launch_session(
+    native: NativeOptions, maker: Function, model: tuple[object, ...], *extra: Pointer
+) -> Handle:
+    made = ffi.new("OrtSession **")
+    try:
+        arguments = runtime().env, *model, native.handle.pointer, *extra, made
+        LoadFlight(native.handle).launch(maker, arguments)
+    finally:
+        # Owned even if Ctrl-C arrives as the load ends. The options keep operator libraries open.
+        session = Handle(made[0], lib.ReleaseSession, native.handle)
+    return session
+
+
+def _load(source: Source | None, recipe: Mapping[str, Any], builder: Builder | None) -> Model:
+    zip_maps: dict[str, zipmap.ZipMap] = {}
+    hidden: list[str] = []
+    if source and "save_optimized" in recipe:
+        recipe = _for_saving(source, recipe)
+    elif source and not builder and not recipe.get("config", {}).get("ep.context_enable"):
+        zip_maps = zipmap.find_zip_maps(source)
+        hidden = zipmap.hidden_outputs(source, zip_maps)
+
+    def make(source: Source | None, recipe: Mapping[str, Any]) -> Model:
+        source, native = prepare(source, recipe)
+        container = recipe["weights"].prepacked if "weights" in recipe else None
+        native.needs.append(container)
+        prepacked = container.pointer if container else ffi.NULL
+        if builder:
+            handle = builder.create_session(source, native, prepacked)
+        else:
+            assert source is not None
+            makers = (
+                lib.CreateSessionWithPrepackedWeightsContainer,
+                lib.CreateSessionFromArrayWithPrepackedWeightsContainer,
+            )
+            handle = open_session(source, native, *makers, prepacked)
+        return Model(handle, native.providers, recipe, zip_maps, hidden)
+
+    def make_afresh(recipe: Mapping[str, Any]) -> Model:
+        return make(source and zipmap.with_outputs(source, hidden), recipe)
+
+    if "cache_dir" in recipe and source and not builder:
+        from ort_cffi.loading.cache import load_through_cache
+
+        return load_through_cache(source, recipe, make, make_afresh)
+    return make_afresh(recipe)
+
+
+def _for_saving(source: Source, recipe: Mapping[str, Any]) -> Mapping[str, Any]:
+    target, config = recipe["save_optimized"], dict(recipe.get("config", {}))
+    if source.external_files and not target.endswith(".ort"):
+        config.setdefault(EXTERNAL_WEIGHTS, f"{os.path.basename(target)}.data")
+    weights = [os.path.join(os.path.dirname(target), config[EXTERNAL_WEIGHTS])] if EXTERNAL_WEIGHTS in config else []
+    refuse_overwriting(source, [target, *weights])
+    return {**recipe, "config": config}
+
+
+def refuse_overwriting(source: Source, targets: list[str]) -> None:
+    """The runtime reads a model's files while it writes the result."""
+    for target in targets:
+        if not os.path.isdir(os.path.dirname(target)):
+            raise InputError(f"Cannot write {target!r}: its folder does not exist.")
+        for original in source.files():
+            with suppress(OSError):
+                if os.path.samefile(target, original):
+                    raise InputError(f"Cannot write {target!r}: the model is being read from it.")

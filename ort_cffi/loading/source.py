@@ -1,0 +1,163 @@
+"""A model's file or bytes, and what can be read from them without the runtime."""
+
+import mmap
+import os
+import stat
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TypeAlias
+
+from ort_cffi import onnx_schema as schema
+from ort_cffi.errors import ModelError
+from ort_cffi.loading.stamps import status_stamp
+from ort_cffi.native.calls import StrPath
+from ort_cffi.protobuf import Message, WireError
+
+ModelData: TypeAlias = StrPath | bytes | bytearray | memoryview
+ONNX_DOMAIN = "ai.onnx"
+MAX_BYTES = 2**31 - 1
+
+
+class Source:
+    """A model at `path`, or else in `data`. Its external data is looked for in `folder`."""
+
+    def __init__(self, model: ModelData, data_dir: StrPath | None = None) -> None:
+        self.path: str | None = None
+        self.data = b""
+        self.folder = None if data_dir is None else absolute(data_dir)
+        self.label = "the model"
+        self.stamp = ""  # Of the file, as it was opened.
+        if isinstance(model, bytes | bytearray | memoryview):
+            self.data = bytes(model)
+        elif isinstance(model, str | os.PathLike):
+            self._open(os.fsdecode(model))
+        else:
+            hint = "; call its SerializeToString()" if hasattr(model, "SerializeToString") else ""
+            raise ModelError(f"A model is a path or bytes, not a {type(model).__name__}{hint}.")
+        if not self.contents:
+            raise self.error("it is empty.")
+        if len(self.contents) > MAX_BYTES:
+            raise self.error("it is over the format's 2 GB limit. Save it with external data.")
+
+    def _open(self, path: str) -> None:
+        self.label = repr(path)
+        try:
+            with open(path, "rb") as file:
+                status = os.fstat(file.fileno())
+                if not stat.S_ISREG(status.st_mode) or not status.st_size:
+                    self.data = file.read(MAX_BYTES + 1)  # A pipe can be read only once.
+                    return
+                self.stamp = status_stamp(file.fileno())
+                self.contents = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        except (OSError, ValueError) as error:
+            raise self.error(_why_unreadable(path, error)) from None
+        self.path = absolute(path)
+        self.folder = self.folder or os.path.dirname(self.path)
+
+    @cached_property
+    def contents(self) -> memoryview:
+        return memoryview(self.data)
+
+    @property
+    def loads_by_path(self) -> bool:
+        return self.path is not None and self.folder == os.path.dirname(self.path)
+
+    @property
+    def is_ort_format(self) -> bool:
+        return self.contents[4:8] == b"ORTM"
+
+    @cached_property
+    def proto(self) -> Message:
+        """The `ModelProto`; empty if this is not one."""
+        try:
+            return Message(b"" if self.is_ort_format else self.contents)
+        except WireError:
+            return Message()
+
+    @cached_property
+    def graph(self) -> Message:
+        return self.proto.message(schema.Model.GRAPH)
+
+    @cached_property
+    def opsets(self) -> dict[str, int]:
+        return {
+            opset.text(schema.Opset.DOMAIN) or ONNX_DOMAIN: opset.integer(schema.Opset.VERSION)
+            for opset in self.proto.messages(schema.Model.OPSETS)
+        }
+
+    @cached_property
+    def initializers(self) -> dict[str, Message]:
+        tensors = self.graph.messages(schema.Graph.INITIALIZERS)
+        return {tensor.text(schema.Tensor.NAME): tensor for tensor in tensors}
+
+    @cached_property
+    def external_files(self) -> list[str]:
+        """The names, as the model spells them, of the files that hold its external data."""
+        tensors = [*_graph_tensors(self.graph)]
+        for function in self.proto.messages(schema.Model.FUNCTIONS):
+            tensors += _node_tensors(function.messages(schema.Function.NODES))
+        return sorted({external_place(tensor).get("location", "") for tensor in tensors} - {""})
+
+    def files(self) -> list[str]:
+        """Every file that loading reads."""
+        external = [os.path.join(self.folder, name) for name in self.external_files] if self.folder else []
+        return [self.path, *external] if self.path else external
+
+    def rewritten(self, data: bytes) -> "Source":
+        source = Source(data, self.folder)
+        source.label = self.label
+        return source
+
+    def error(self, cause: str, found: ModelError | None = None) -> ModelError:
+        code, detail = (found.code, found.detail) if found else (None, None)
+        return ModelError(f"Cannot load {self.label}: {cause}", code, detail)
+
+
+def absolute(path: StrPath) -> str:
+    """Symbolic links stay, and so does "..": a Hugging Face snapshot loads only through its own."""
+    path = os.fsdecode(path)
+    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+
+
+def entries(message: Message, number: int) -> dict[str, str]:
+    pairs = message.messages(number)
+    return {pair.text(schema.Entry.KEY): pair.text(schema.Entry.VALUE) for pair in pairs}
+
+
+def external_place(tensor: Message) -> dict[str, str]:
+    is_external = tensor.integer(schema.Tensor.IS_EXTERNAL)
+    return entries(tensor, schema.Tensor.EXTERNAL_DATA) if is_external else {}
+
+
+def _why_unreadable(path: str, error: Exception) -> str:
+    if os.path.isdir(path):
+        from glob import escape, glob
+
+        inside = [name for deep in ("*", "*/*") for name in glob(f"{escape(path)}/{deep}.onnx")]
+        hint = f" Did you mean {min(inside, key=len)!r}?" if inside else ""
+        return f"it is a folder, not a model file.{hint}"
+    if isinstance(error, FileNotFoundError):
+        return "there is no such file."
+    return f"{getattr(error, 'strerror', error)}."
+
+
+def _graph_tensors(graph: Message) -> Iterator[Message]:
+    yield from graph.messages(schema.Graph.INITIALIZERS)
+    yield from _sparse_parts(graph.messages(schema.Graph.SPARSE_INITIALIZERS))
+    yield from _node_tensors(graph.messages(schema.Graph.NODES))
+
+
+def _node_tensors(nodes: Iterator[Message]) -> Iterator[Message]:
+    kinds = schema.Attribute
+    for attribute in (each for node in nodes for each in node.messages(schema.Node.ATTRIBUTES)):
+        yield from attribute.messages(kinds.TENSOR)
+        yield from attribute.messages(kinds.TENSORS)
+        yield from _sparse_parts(attribute.messages(kinds.SPARSE_TENSOR))
+        for graph in (*attribute.messages(kinds.GRAPH), *attribute.messages(kinds.GRAPHS)):
+            yield from _graph_tensors(graph)
+
+
+def _sparse_parts(tensors: Iterator[Message]) -> Iterator[Message]:
+    for tensor in tensors:
+        yield tensor.message(schema.SparseTensor.VALUES)
+        yield tensor.message(schema.SparseTensor.INDICES)

@@ -1,0 +1,150 @@
+"""Weights that replace a model's own, or that several sessions share."""
+
+import os
+from collections.abc import Mapping
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ort_cffi import onnx_schema as schema
+from ort_cffi.dtypes import Array, from_onnx_code, is_plain
+from ort_cffi.errors import InputError, unknown
+from ort_cffi.loading.source import ModelData, Source, external_place
+from ort_cffi.native import Handle, Pointer, check, create, encode, lib, runtime, text_array
+from ort_cffi.native.calls import StrPath
+from ort_cffi.protobuf import Message, WireError, field
+from ort_cffi.types import TensorType
+from ort_cffi.values import dense
+from ort_cffi.values.arrays import as_array
+
+_WORTH_SHARING = 1024
+
+# These change an initializer and keep its name, so the shared original would take its place.
+UNSAFE_WITH_SHARING = "TransposeOptimizer;NhwcTransformer"
+
+
+class SharedWeights:
+    """One copy of a model's weights, and of their prepacked forms, for many sessions.
+
+    Give it to each as `weights=`. It is read from a model, or given as arrays by name.
+    """
+
+    def __init__(
+        self, weights: ModelData | Mapping[str, object], data_dir: StrPath | None = None
+    ) -> None:
+        runtime()
+        if not isinstance(weights, Mapping):
+            source = Source(weights, data_dir)
+            try:
+                weights = _large_weights(source)
+            except (OSError, ValueError, WireError) as error:
+                raise source.error(f"its weights cannot be read: {error}") from None
+        self.arrays = {name: _own(name, given, TensorType(None)) for name, given in weights.items()}
+        self.prepacked = create(lib.CreatePrepackedWeightsContainer)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SharedWeights, (self.arrays,)
+
+    def __repr__(self) -> str:
+        size = sum(array.nbytes for array in self.arrays.values())
+        return f"<SharedWeights: {len(self.arrays)} tensors, {size:,} bytes>"
+
+
+def own_overrides(source: Source, given: Mapping[str, object]) -> dict[str, Array]:
+    """Checked copies of the arrays that are to replace a model's initializers."""
+    return {name: _own(name, value, _declared(source, name)) for name, value in given.items()}
+
+
+def mark_external(source: Source, arrays: Mapping[str, Array]) -> Source:
+    """The model with these initializers marked as external, which lets them be replaced.
+
+    The runtime's plain override comes too late: constant folding has used the model's own values.
+    """
+    for name, array in arrays.items():
+        _convert(name, array, _declared(source, name))
+    if all(external_place(source.initializers[name]) for name in arrays):
+        return source
+    tensors = [
+        field(schema.Graph.INITIALIZERS, _placeholder(tensor) if name in arrays else tensor.data)
+        for name, tensor in source.initializers.items()
+    ]
+    graph = field(schema.Model.GRAPH, source.graph.without(schema.Graph.INITIALIZERS), *tensors)
+    return source.rewritten(source.proto.without(schema.Model.GRAPH) + graph)
+
+
+def add_weights(options: Pointer, arrays: Mapping[str, Array], shared: set[str]) -> list[Handle]:
+    tensors = list(map(dense.from_array, arrays.values()))
+    pointers = [tensor.pointer for tensor in tensors]
+    check(lib.AddExternalInitializers(options, text_array(arrays), pointers, len(arrays)), InputError)
+    for name, pointer in zip(arrays, pointers, strict=True):
+        if name in shared and is_plain(arrays[name].dtype):
+            check(lib.AddInitializer(options, encode(name), pointer), InputError)
+    return tensors
+
+
+def _declared(source: Source, name: str) -> TensorType:
+    if source.is_ort_format:
+        raise InputError("Initializers cannot be replaced in ORT format, which is already folded.")
+    if name not in source.initializers:
+        raise InputError(unknown("initializer", name, source.initializers))
+    tensor = source.initializers[name]
+    dtype = from_onnx_code(tensor.integer(schema.Tensor.ELEMENT))
+    return TensorType(dtype, tuple(tensor.integers(schema.Tensor.DIMS)))
+
+
+def _convert(name: str, value: object, declared: TensorType) -> Array:
+    try:
+        array = as_array(value, declared)
+        if not declared.admits(array.shape):
+            raise InputError(f"got shape {list(array.shape)}")
+    except InputError as error:
+        raise InputError(f"Initializer {name!r} wants {declared}, but {error}.") from None
+    return array
+
+
+def _own(name: str, value: object, declared: TensorType) -> Array:
+    array = _convert(name, value, declared).copy()
+    array.flags.writeable = False
+    return array
+
+
+def _placeholder(tensor: Message) -> bytes:
+    numbers = schema.Tensor
+    place = field(schema.Entry.KEY, "location"), field(schema.Entry.VALUE, "replaced")
+    parts = [
+        *(field(numbers.DIMS, size) for size in tensor.integers(numbers.DIMS)),
+        field(numbers.ELEMENT, tensor.integer(numbers.ELEMENT)),
+        field(numbers.NAME, tensor.text(numbers.NAME)),
+        field(numbers.EXTERNAL_DATA, *place),
+        field(numbers.IS_EXTERNAL, 1),
+    ]
+    return b"".join(parts)
+
+
+def _large_weights(source: Source) -> dict[str, Array]:
+    if schema.Model.GRAPH not in source.proto:
+        raise ValueError("it is not in ONNX format")
+    weights = {}
+    for name, tensor in source.initializers.items():
+        declared: Any = _declared(source, name)
+        if is_plain(declared.dtype) and prod(declared.shape) >= _WORTH_SHARING:
+            data = _stored_bytes(source, tensor)
+            if data is not None:
+                flat = np.frombuffer(data, declared.dtype, prod(declared.shape))
+                weights[name] = flat.reshape(declared.shape)
+    return weights
+
+
+def _stored_bytes(source: Source, tensor: Message) -> Any:
+    place = external_place(tensor)
+    if not place:
+        return next(iter(tensor.blobs(schema.Tensor.RAW_DATA)), None)
+    if source.folder is None:
+        raise ValueError("they are external, so name their folder with data_dir=")
+    path = os.path.join(source.folder, place.get("location", ""))
+    # The runtime's own rule: beside the model, or beside the file that the model links to.
+    homes = {source.folder, os.path.dirname(os.path.realpath(source.path or source.folder + "/_"))}
+    if not any(os.path.realpath(path).startswith(os.path.realpath(home) + os.sep) for home in homes):
+        raise ValueError(f"{place.get('location')!r} lies outside the model's folder")
+    return np.memmap(path, np.uint8, "r", int(place.get("offset", 0)))

@@ -1,0 +1,112 @@
+"""Long calls into the runtime, which a timeout, a cancellation, Ctrl-C or exit can stop."""
+
+import atexit
+import time
+from collections.abc import Callable
+from threading import get_ident
+
+from ort_cffi.errors import ModelError, OrtError, RunError
+from ort_cffi.native._ffi import lib
+from ort_cffi.native.callbacks import chores, do_chores
+from ort_cffi.native.calls import Function, check, failure
+from ort_cffi.native.handle import Handle, after_fork
+from ort_cffi.native.interrupts import InterruptWatch
+
+_EXIT_PATIENCE = 10.0
+
+# The thread that each flight is running in.
+_in_flight: "dict[Flight, int]" = {}
+_watch = InterruptWatch(_in_flight)
+
+
+class Flight:
+    """Makes one call at a time, with run options through which other threads can stop it.
+
+    A call that is `repeatable` can be started again with no visible effect.
+    """
+
+    __slots__ = ("_interrupted", "_options", "_reason", "pointer", "repeatable")
+    error: type[OrtError] = RunError
+
+    def __init__(self, options: Handle, repeatable: Callable[[], bool]) -> None:
+        self._options = options
+        self._reason: Callable[..., BaseException] | None = None
+        self._interrupted = False
+        self.pointer = options.pointer
+        self.repeatable = repeatable
+
+    def launch(self, function: Function, arguments: tuple[object, ...]) -> None:
+        _in_flight[self] = get_ident()
+        try:
+            if _watch.asleep:
+                _watch.wake()
+            status = function(*arguments)
+        finally:
+            del _in_flight[self]
+            if chores:
+                do_chores()
+        if status:
+            self._raise_unless_interrupted(failure(status, self.error))
+            self.launch(function, arguments)
+
+    def stop(self, reason: Callable[..., BaseException]) -> None:
+        """End this call and all later ones. `reason` makes their error from the runtime's."""
+        self._reason = self._reason or reason
+        self._set_stop_flag(True)
+
+    def interrupt(self) -> None:
+        """End this call, so that Python can run its signal handler."""
+        self._interrupted = True
+        self._set_stop_flag(True)
+
+    def _raise_unless_interrupted(self, error: BaseException) -> None:
+        try:
+            if self._reason and isinstance(error, OrtError):
+                raise self._reason(error.code, error.detail)
+            if not (self._interrupted and isinstance(error, OrtError)):
+                raise error
+        finally:
+            del error  # Its traceback holds this frame, and a cycle would keep the model alive.
+        # The signal handler has run and did not raise, so the caller still wants a result.
+        self._interrupted = False
+        self._set_stop_flag(False)
+        if self._reason:
+            self._set_stop_flag(True)
+
+    def _set_stop_flag(self, stop: bool) -> None:
+        check((lib.RunOptionsSetTerminate if stop else lib.RunOptionsUnsetTerminate)(self.pointer))
+
+
+class LoadFlight(Flight):
+    """Loads a model, and is stopped through its session options."""
+
+    __slots__ = ()
+    error = ModelError
+
+    def __init__(self, options: Handle) -> None:
+        super().__init__(options, repeatable=lambda: False)
+
+    def _set_stop_flag(self, stop: bool) -> None:
+        check(lib.SessionOptionsSetLoadCancellationFlag(self.pointer, stop))
+
+
+@atexit.register
+def _land_other_threads() -> None:
+    """A daemon thread still in the runtime would meet its destructors, or call a dead Python."""
+    _watch.close()
+    give_up = time.monotonic() + _EXIT_PATIENCE
+    while time.monotonic() < give_up:
+        others = [flight for flight, thread in _in_flight.copy().items() if thread != get_ident()]
+        if not others:
+            break
+        for flight in others:
+            flight.stop(lambda *_: SystemExit())  # Which ends a thread quietly.
+        time.sleep(0.001)
+
+
+@after_fork
+def _forget_other_threads() -> None:
+    for flight, thread in _in_flight.copy().items():
+        if thread != get_ident():
+            del _in_flight[flight]
+    _watch.reset()

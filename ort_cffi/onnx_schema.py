@@ -1,0 +1,63 @@
+"""The field numbers of the ONNX messages that we read or write."""
+
+
+class Model:
+    IR_VERSION, PRODUCER, DOMAIN, VERSION, DESCRIPTION, GRAPH, OPSETS = 1, 2, 4, 5, 6, 7, 8
+    CUSTOM, FUNCTIONS = 14, 25
+
+
+class Opset:
+    DOMAIN, VERSION = 1, 2
+
+
+class Entry:
+    KEY, VALUE = 1, 2
+
+
+class Function:
+    NODES = 7
+
+
+class Graph:
+    NODES, NAME, INITIALIZERS, DESCRIPTION, INPUTS, OUTPUTS = 1, 2, 5, 10, 11, 12
+    SPARSE_INITIALIZERS = 15
+
+
+class Node:
+    INPUTS, OUTPUTS, OPERATOR, ATTRIBUTES, DOMAIN = 1, 2, 4, 5, 7
+
+
+class Attribute:
+    NAME, INTEGER, TENSOR, GRAPH, INTEGERS, TEXTS, TENSORS, GRAPHS = 1, 3, 5, 6, 8, 9, 10, 11
+    KIND, SPARSE_TENSOR = 20, 22
+
+
+class Kind:
+    """The values of `Attribute.KIND`."""
+
+    INTEGER, INTEGERS, TEXTS = 2, 7, 8
+
+
+class Tensor:
+    DIMS, ELEMENT, NAME, RAW_DATA, EXTERNAL_DATA, IS_EXTERNAL = 1, 2, 8, 9, 13, 14
+
+
+class SparseTensor:
+    VALUES, INDICES = 1, 2
+
+
+class ValueInfo:
+    NAME, TYPE = 1, 2
+
+
+class Type:
+    TENSOR, SEQUENCE, MAP, SPARSE, OPTIONAL = 1, 4, 5, 8, 9
+    # Inside those:
+    ELEMENT, SHAPE = 1, 2
+    KEY, VALUE = 1, 2
+
+
+class Shape:
+    DIMS = 1
+    # Inside a dimension:
+    SIZE, NAME = 1, 2

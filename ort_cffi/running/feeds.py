@@ -1,0 +1,108 @@
+"""What the caller feeds and asks for: the forms it may take, and what is wrong with it."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from ort_cffi.errors import InputError, OrtError, RunCancelled, RunTimeout, listing, unknown
+from ort_cffi.loading.model import Model
+from ort_cffi.types import TensorType, Type, present
+from ort_cffi.values import dense
+from ort_cffi.values.arrays import foreign_array
+from ort_cffi.values.value import to_native
+
+# A mapping by name, a list or tuple by position, or a data frame.
+Feed: TypeAlias = Mapping[str, Any] | Sequence[Any] | Any
+OutputNames: TypeAlias = Iterable[str] | str | None
+
+
+def as_dict(feed: Feed, model: Model, positions: Sequence[str]) -> dict[str, Any]:
+    """The feed by name, without the optionals that are None: the runtime wants those left out."""
+    if isinstance(feed, list | tuple) and not hasattr(feed, "keys"):
+        feed = by_position(feed, {}, positions)
+    elif hasattr(feed, "columns"):
+        feed = _from_columns(feed, model)
+    elif not hasattr(feed, "keys"):
+        raise InputError(
+            f"A feed is a dict by name or a list by position, but got a {type(feed).__name__}. "
+            f"Use session(x), or name the inputs: {listing(positions)}."
+        )
+    return {name: value for name, value in dict(feed).items() if value is not None or name not in model.optional}
+
+
+def by_position(values: Sequence[Any], named: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    feed = dict(zip(names, values, strict=False), **named)
+    if len(feed) != len(values) + len(named):
+        if len(values) > len(names):
+            raise InputError(f"Got {len(values)} inputs, but the model takes {listing(names)}.")
+        twice = [name for name in names[: len(values)] if name in named]
+        raise InputError(f"Got {listing(twice)} both by position and by name.")
+    return feed
+
+
+def name_problems(model: Model, fed: Collection[str]) -> list[str]:
+    problems = [unknown("input", name, model.input_types) for name in fed if name not in model.input_types][:10]
+    present_names = set(fed)
+    if missing := [name for name in model.required if name not in present_names]:
+        problems.append(f"Missing input{'s' * (len(missing) > 1)}: {listing(missing)}.")
+    return problems
+
+
+def check_output_names(model: Model, names: Collection[str]) -> None:
+    if problems := [unknown("output", name, model.output_types) for name in names if name not in model.output_types]:
+        raise InputError("\n".join(problems[:10]))
+
+
+def input_problem(name: str, declared: Type, cause: object) -> str:
+    return f"Input {name!r} wants {declared}, but {cause}."
+
+
+def explain(model: Model, feed: Mapping[str, Any], error: OrtError, given: Iterable[str] = ()) -> OrtError:
+    """The error to raise for a run that failed. Runs check little, so this looks at everything.
+
+    `given` names inputs that are supplied besides the feed.
+    """
+    if isinstance(error, RunCancelled | RunTimeout):
+        return error
+    problems = name_problems(model, [*feed, *given])
+    sizes: dict[str, dict[int, str]] = {}
+    for name, source in feed.items():
+        if declared := model.input_types.get(name):
+            try:
+                _check_value(name, source, declared, sizes)
+            except InputError as cause:
+                problems.append(input_problem(name, declared, cause))
+    if problems:
+        return InputError("\n".join(problems), error.code, error.detail if error.code else None)
+    # Real models reuse names such as "?", so this is no error in itself.
+    notes = [
+        f" Dimension {dim!r} is {' but '.join(f'{size} in {name!r}' for size, name in seen.items())}."
+        for dim, seen in sizes.items()
+        if len(seen) > 1
+    ]
+    error.args = (f"{error}{''.join(notes)}",)
+    return error
+
+
+def _check_value(name: str, source: object, declared: Type, sizes: dict[str, dict[int, str]]) -> None:
+    value, tensor = to_native(source, declared), present(declared)
+    if type(tensor) is TensorType:
+        _, shape = dense.describe(value.pointer)
+        check_shape(tensor, shape)
+        for dim, size in zip(tensor.dim_names or (), shape, strict=False):
+            if dim:
+                sizes.setdefault(dim, {}).setdefault(size, name)
+
+
+def check_shape(declared: TensorType, shape: tuple[int, ...]) -> None:
+    if not declared.admits(shape):
+        hint = "; add a first axis with x[None]" if declared.admits((1, *shape)) else ""
+        raise InputError(f"got shape {list(shape)}{hint}")
+
+
+def _from_columns(frame: Any, model: Model) -> dict[str, Any]:
+    feed = {}
+    for name in set(getattr(frame, "column_names", frame.columns)) & model.input_types.keys():
+        feed[name], declared = foreign_array(frame[name]), present(model.input_types[name])
+        if feed[name].ndim == 1 and len(getattr(declared, "shape", None) or ()) == 2:
+            feed[name] = feed[name][:, None]
+    return feed

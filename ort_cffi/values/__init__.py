@@ -1,0 +1,1 @@
+"""The runtime's values, and the one conversion between them and Python objects."""

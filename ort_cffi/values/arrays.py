@@ -1,0 +1,119 @@
+"""Any array-like object, as a numpy array that the runtime can read."""
+
+import sys
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from ort_cffi.dtypes import BOOL, STRING, Array, DType, canonical, dtype_name
+from ort_cffi.errors import InputError
+from ort_cffi.types import TensorType
+from ort_cffi.values.scalars import SCALARS, from_scalars
+
+# DLPack's device types for host memory: ordinary, or pinned by CUDA or ROCm.
+DLPACK_HOST = (1, 3, 11)
+_NESTED = frozenset({list, tuple, range})
+_MAX_RANK = 64
+
+
+def as_array(source: object, declared: TensorType) -> Array:
+    """An aligned, C-contiguous array of the declared dtype. It is `source` itself where possible.
+
+    Arrays are never cast. Python numbers and lists take the declared dtype where they fit.
+    """
+    array = _clean(_any_array(source, declared.dtype, depth=0))
+    if declared.shape == () and array.ndim:
+        # The runtime lets a vector of any length through for a scalar.
+        if array.size != 1:
+            raise InputError(f"got {array.size} elements for a scalar")
+        return array.reshape(())
+    return array
+
+
+def why_not_borrowable(array: Array) -> str | None:
+    """Why the runtime cannot use an array's own memory."""
+    if not array.flags.c_contiguous:
+        return "it is not C-contiguous"
+    if not array.flags.aligned:
+        return "it is not aligned"
+    return None if array.dtype.isnative else "its byte order is not native"
+
+
+def foreign_array(source: Any) -> Array:
+    """A view of an object that has the array, DLPack or buffer protocol."""
+    masked = sys.modules.get("numpy.ma")
+    if masked and isinstance(source, masked.MaskedArray) and masked.is_masked(source):
+        raise InputError("got a masked array with masked items; fill them in with .filled()")
+    if any(hasattr(source, name) for name in ("__array__", "__array_interface__")):
+        try:
+            return np.asarray(source)
+        except (TypeError, ValueError, RuntimeError) as error:
+            # PyTorch exports bfloat16 and float8 through DLPack alone.
+            if isinstance(error, InputError) or not hasattr(source, "__dlpack__"):
+                raise InputError(f"got a {type(source).__name__}: {error}") from error
+    if hasattr(source, "__dlpack__"):
+        from ort_cffi.values.dlpack import consume
+
+        array, device_type, _ = consume(source)
+        if device_type not in DLPACK_HOST:
+            raise InputError(f"got a {type(source).__name__} in device memory; copy it to the CPU")
+        return array
+    try:
+        return np.asarray(memoryview(source))
+    except (TypeError, ValueError):
+        got = "None" if source is None else f"a {type(source).__name__}"
+        raise InputError(f"got {got}, which is not an array, a number or a list") from None
+
+
+def _any_array(source: Any, dtype: "DType | None", depth: int) -> Array:
+    if type(source) is np.ndarray:
+        array = source
+    elif isinstance(source, list | tuple | range):
+        return _from_nested(source, dtype, depth)
+    elif isinstance(source, SCALARS) or (isinstance(source, bytes) and _may_be_text(dtype)):
+        return from_scalars([source], {type(source)}, dtype).reshape(())
+    else:
+        array = foreign_array(source)
+    if dtype is not None and array.dtype != dtype and not _same_elements(array.dtype, dtype):
+        target = "str" if dtype == STRING else repr(dtype.name)
+        got = "object" if array.dtype == STRING else dtype_name(array.dtype)
+        raise InputError(f"got an array of {got}; arrays are never cast, so use .astype({target})")
+    return array
+
+
+def _may_be_text(dtype: "DType | None") -> bool:
+    return dtype is None or dtype == STRING
+
+
+def _same_elements(given: DType, wanted: DType) -> bool:
+    return given.kind in "SUT" if wanted == STRING else given.name == wanted.name
+
+
+def _from_nested(source: Any, dtype: "DType | None", depth: int) -> Array:
+    shape, items = [len(source)], source
+    while (kinds := set(map(type, items))) and kinds <= _NESTED:
+        lengths = set(map(len, items))
+        if len(lengths) > 1 or len(shape) >= _MAX_RANK:
+            raise InputError("got nested lists whose lengths differ, or that nest too deeply")
+        shape += lengths
+        items = items[0] if len(items) == 1 else list(chain.from_iterable(items))
+    if all(issubclass(kind, (SCALARS, bytes)) for kind in kinds):
+        return from_scalars(items, kinds, dtype).reshape(shape)
+    if depth >= _MAX_RANK:
+        raise InputError("got lists that nest too deeply")
+    parts = [_clean(_any_array(item, dtype, depth + len(shape))) for item in items]
+    if len({(part.shape, part.dtype) for part in parts}) > 1:
+        raise InputError("got a list whose items differ in shape or dtype")
+    return np.stack(parts).reshape(*shape, *parts[0].shape)
+
+
+def _clean(array: Array) -> Array:
+    dtype = canonical(array.dtype)
+    if dtype is not array.dtype or not array.flags.carray:
+        array = np.asarray(array, dtype, order="C")
+        array = array if array.flags.aligned else array.copy()
+    # Kernels take a bool's byte at face value, and numpy lets it be more than 1.
+    if dtype is BOOL and array.size and array.view(np.uint8).max() > 1:
+        return array.astype(np.uint8).view(BOOL)
+    return array

@@ -1,0 +1,97 @@
+"""Python numbers and strings, as an array of a dtype that they fit."""
+
+import math
+import struct
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from ort_cffi.dtypes import BOOL, STRING, Array, DType, dtype_name
+from ort_cffi.errors import InputError
+
+SCALARS = (float, int, str, np.generic, Real, complex)
+_TEXT = (str, bytes)
+_PLAIN_NUMBERS = frozenset({float, int, bool})
+
+# struct refuses what does not fit, where numpy would wrap, truncate or parse.
+_FORMATS = {
+    np.dtype(name): code
+    for name, code in zip(
+        ("f2", "f4", "f8", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"),
+        "efdbBhHiIqQ",
+        strict=True,
+    )
+}
+
+
+def from_scalars(items: Sequence[Any], kinds: set[type], dtype: "DType | None") -> Array:
+    """A flat array of `items`, whose types are `kinds`."""
+    if dtype is None:
+        dtype = _natural_dtype(kinds)
+    if dtype == STRING:
+        # Each item is checked as it is written to the runtime.
+        return np.fromiter(items, STRING, len(items))
+    if not kinds <= _PLAIN_NUMBERS:
+        items = [_plain_number(item) for item in items]
+        kinds = set(map(type, items))
+    try:
+        return _pack(items, kinds, dtype)
+    except (ArithmeticError, ValueError, struct.error):
+        misfit = next(item for item in items if not _fits(item, dtype))
+        shown = misfit if abs(misfit) < 1e30 or isinstance(misfit, float) else "a huge integer"
+        raise InputError(f"got {shown}, which does not fit in {dtype_name(dtype)}") from None
+
+
+def _natural_dtype(kinds: set[type]) -> DType:
+    if any(issubclass(kind, _TEXT) for kind in kinds):
+        return STRING
+    return np.result_type(*(kind if issubclass(kind, np.generic) else _builtin(kind) for kind in kinds or {float}))
+
+
+def _builtin(kind: type) -> type:
+    return bool if kind is bool else int if issubclass(kind, Integral) else float
+
+
+def _plain_number(item: Any) -> float:
+    number = item.item() if isinstance(item, np.generic) and item.dtype.kind not in "mM" else item
+    if not isinstance(number, Real) or isinstance(number, np.timedelta64):
+        raise InputError(f"got {item!r:.40}, which is not a real number")
+    return int(number) if isinstance(number, Integral) else float(number)
+
+
+def _fits(item: float, dtype: DType) -> bool:
+    try:
+        _pack([item], {type(item)}, dtype)
+    except (ArithmeticError, ValueError, struct.error):
+        return False
+    return True
+
+
+def _pack(items: Sequence[float], kinds: set[type], dtype: DType) -> Array:
+    if dtype not in _FORMATS:
+        return _narrow(_pack(items, kinds, np.dtype(np.float64)), dtype)
+    if float in kinds and dtype.kind != "f":
+        whole = list(map(math.trunc, items))
+        if whole != list(items):
+            raise ValueError
+        items = whole
+    array = np.empty(len(items), dtype)
+    struct.pack_into(f"={len(items)}{_FORMATS[dtype]}", array, 0, *items)  # type: ignore[arg-type]
+    return array
+
+
+def _narrow(wide: Array, dtype: DType) -> Array:
+    """Cast to bool or to one of ml_dtypes' types. Floats may round; nothing else may change."""
+    with np.errstate(all="ignore"):
+        narrow = wide.astype(dtype)
+        back = narrow.astype(wide.dtype)
+    fits = (back == wide) | (np.isnan(back) & np.isnan(wide))
+    if dtype != BOOL and "float" in dtype.name:
+        from ml_dtypes import finfo
+
+        fits |= np.isfinite(back) & (np.abs(wide) <= float(finfo(dtype).max))
+    if not fits.all():
+        raise ValueError
+    return narrow

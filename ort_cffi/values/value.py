@@ -1,0 +1,209 @@
+"""`Value`, and the one conversion between Python objects and the runtime's values."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ort_cffi.dtypes import BOOL, Array, DType, canonical, is_plain
+from ort_cffi.errors import InputError, OrtError
+from ort_cffi.hardware import host
+from ort_cffi.native import Handle, create, fetch, lib, runtime
+from ort_cffi.types import (
+    ANY_TENSOR,
+    MapType,
+    OptionalType,
+    SequenceType,
+    SparseType,
+    TensorType,
+    Type,
+    present,
+)
+from ort_cffi.values import containers, dense
+from ort_cffi.values.arrays import DLPACK_HOST, as_array, foreign_array
+from ort_cffi.values.type_info import type_from_info
+
+
+
+class Value:
+    """A value of the runtime: a sequence, a map, a sparse tensor, or a `Tensor`.
+
+    It is converted once, and can be fed to any session. Without `type`, a list is a sequence.
+    """
+
+    __slots__ = ("__weakref__", "_handle", "_type")
+    _handle: Handle
+    _type: Type
+
+    def __init__(self, source: object, type: Type | None = None) -> None:
+        runtime()
+        try:
+            self._handle = to_native(source, type or _evident_type(source), lasting=True)
+        except InputError as error:
+            raise InputError(f"Cannot make a value: {error}.") from error.__cause__
+        self._type = type_from_info(create(lib.GetTypeInfo, self._handle.pointer))
+
+    @property
+    def type(self) -> Type:
+        return self._type
+
+    def to_python(self) -> Any:
+        """An array, list, dict or sparse array that belongs to the caller."""
+        return to_python(self._handle, self._type, shared=True)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._type}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Value, (self.to_python(), self._type)
+
+
+def to_native(source: Any, declared: Type, lasting: bool = False) -> Handle:
+    """Convert to the declared type. An `InputError` says what came, for the caller to complete.
+
+    Tensors borrow where they can. A `lasting` sequence owns its items; another serves one run.
+    """
+    declared = present(declared)
+    if isinstance(source, Value):
+        return _checked_handle(source, declared)
+    match declared:
+        case SparseType():
+            from ort_cffi.values.sparse import make_sparse
+
+            return make_sparse(source, declared.dtype)
+        case TensorType() if is_on_foreign_device(source):
+            from ort_cffi.values.dlpack import import_device_tensor
+
+            return import_device_tensor(source)
+        case TensorType():
+            return dense.from_array(as_array(source, declared))
+        case SequenceType():
+            return _make_sequence(source, declared.element, lasting)
+        case MapType(key, TensorType(dtype)):
+            return _make_map(source, key, dtype)
+    raise InputError(f"the C API cannot make a value of type {declared}")
+
+
+def to_python(handle: Handle, declared: Type, shared: bool = False) -> Any:
+    """Convert for the caller to keep. Unless the memory is `shared`, large tensors are not copied."""
+    pointer = handle.pointer
+    match declared:
+        case OptionalType():
+            return to_python(handle, declared.element, shared) if has_value(handle) else None
+        case SparseType():
+            from ort_cffi.values.sparse import read_sparse
+
+            return read_sparse(pointer)
+        case TensorType():
+            return _read_tensor(handle, shared)
+        case SequenceType(TensorType(dtype)) if is_plain(dtype):
+            return containers.read_plain_sequence(pointer, _read_tensor)
+        case SequenceType(item):
+            indices = range(containers.count_items(pointer))
+            return [to_python(containers.copy_item(pointer, index), item) for index in indices]
+        case MapType():
+            return containers.read_map(pointer)
+    raise OrtError(f"The C API cannot read a value of type {declared}.")
+
+
+def has_value(handle: Handle) -> bool:
+    """False for an optional's None, on which most other calls crash."""
+    return bool(fetch(lib.HasValue, handle.pointer))
+
+
+def is_on_foreign_device(source: Any) -> bool:
+    if isinstance(source, np.ndarray | Value) or not hasattr(source, "__dlpack_device__"):
+        return False
+    try:
+        return bool(source.__dlpack_device__()[0] not in DLPACK_HOST)
+    except (TypeError, ValueError, BufferError):  # Arrow's strings, which have other protocols.
+        return False
+
+
+def _checked_handle(value: Value, declared: Type) -> Handle:
+    given = value.type
+    if _erase_shapes(given) != _erase_shapes(declared) and declared is not ANY_TENSOR:
+        raise InputError(f"got {given}")
+    if type(declared) is TensorType and declared.shape == () and given.shape:  # type: ignore[union-attr]
+        return dense.from_array(as_array(value.to_python(), declared))
+    return value._handle
+
+
+def _erase_shapes(full: Type) -> object:
+    match full:
+        case TensorType(dtype):
+            return full.kind, str(dtype)
+        case MapType(key, value):
+            return str(key), _erase_shapes(value)
+        case SequenceType(item):
+            return [_erase_shapes(item)]
+    return full
+
+
+def _read_tensor(handle: Handle, shared: bool = False) -> Array:
+    if not has_value(handle):
+        raise OrtError("The model did not produce one of its outputs.")
+    if not dense.locate(handle.pointer).on_host:
+        handle, shared = dense.transfer(handle.pointer, host()), False
+    array = dense.read(handle.pointer, handle)
+    return array.copy() if is_plain(array.dtype) and (shared or array.nbytes <= dense.SMALL) else array
+
+
+def _make_sequence(source: Any, item: Type, lasting: bool) -> Handle:
+    if isinstance(source, str | bytes) or not isinstance(source, Sequence):
+        raise InputError(f"got a {type(source).__name__}; give a list")
+    if not source:
+        return containers.empty_sequence(item)
+    if not isinstance(item, TensorType):
+        parts = [to_native(part, item) for part in source]
+        return containers.make_container(lib.ONNX_TYPE_SEQUENCE, parts)
+    arrays = _sequence_arrays(source, item.dtype)
+    if lasting or not is_plain(arrays[0].dtype):
+        return containers.make_container(lib.ONNX_TYPE_SEQUENCE, list(map(dense.copy_of, arrays)))
+    return containers.sequence_over(arrays)
+
+
+def _sequence_arrays(source: Sequence[Any], dtype: "DType | None") -> list[Array]:
+    # Items may differ from their declared shape: the runtime does not hold them to it.
+    item = TensorType(dtype)
+    ready = None if dtype is BOOL else dtype
+    return [
+        part
+        if type(part) is np.ndarray and part.dtype is ready and part.flags.c_contiguous
+        else as_array(part, item)
+        for part in source
+    ]
+
+
+def _make_map(source: Any, key: "DType | None", value: "DType | None") -> Handle:
+    if not isinstance(source, Mapping):
+        raise InputError(f"got a {type(source).__name__}; give a dict")
+    keys = as_array(list(source), TensorType(key))
+    values = as_array(list(source.values()), TensorType(value))
+    if keys.ndim != 1 or values.size != keys.size:
+        raise InputError("got a dict whose keys and values are not all single items")
+    columns = [dense.from_array(keys), dense.from_array(values.reshape(-1))]
+    mapping = containers.make_container(lib.ONNX_TYPE_MAP, columns)
+    # "a" and b"a" are two keys to Python and one to the runtime, which would drop a value.
+    if len(set(dense.read(columns[0].pointer).tolist())) != len(source):
+        raise InputError("got a dict with two keys that are the same text")
+    return mapping
+
+
+def _evident_type(source: Any) -> Type:
+    from ort_cffi.values.sparse import is_sparse
+
+    if isinstance(source, Value):
+        return source.type
+    if is_sparse(source):
+        return SparseType(None)
+    if isinstance(source, list | tuple | Mapping) and not source:
+        raise InputError("got an empty container, whose type must be given")
+    if isinstance(source, Mapping):
+        # Every kind of map can hold float32; sequences of maps hold nothing else.
+        values = as_array(list(source.values()), ANY_TENSOR).dtype
+        values = np.dtype(np.float32) if type(next(iter(source.values()))) is float else values
+        return MapType(as_array(list(source), ANY_TENSOR).dtype, TensorType(values))
+    if isinstance(source, list | tuple):
+        return SequenceType(_evident_type(source[0]))
+    return ANY_TENSOR if is_on_foreign_device(source) else TensorType(canonical(foreign_array(source).dtype))
