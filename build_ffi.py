@@ -20,7 +20,11 @@ TABLES = {
 }
 
 # Each function that the runtime calls back, and the header's name for its type.
-CALLBACKS = {"on_log": "OrtLoggingFunction", "on_compute": "KernelComputeV2"}
+CALLBACKS = {
+    "on_log": "OrtLoggingFunction",
+    "on_create_kernel": "CreateKernelV2",
+    "on_compute": "KernelComputeV2",
+}
 
 POINTER = r"^\s*(?:typedef )?(?P<result>[^(;]+?)\(\*(?P<name>{})\)\((?P<parameters>.*)\);$"
 
@@ -37,7 +41,7 @@ def declarations(header: str) -> str:
 
 def slots(header: str, struct: str) -> Iterator[re.Match[str]]:
     body = header.split(f"\nstruct {struct} {{\n")[1].split("\n};")[0]
-    for line in body.splitlines():
+    for line in body.removeprefix("  uint32_t version;\n").splitlines():
         slot = re.match(POINTER.format(r"\w+"), line)
         if slot is None:
             raise ValueError(f"cannot read this slot of {struct}: {line}")
@@ -56,6 +60,19 @@ def forwarder(slot: re.Match[str], table: str) -> str:
     call = f"{table}->{name}({', '.join(parameter_names(parameters))});"
     statement = call if result.strip() == "void" else f"return {call}"
     return f"static {result}{name}({parameters}) {{ {statement} }}\n"
+
+
+def described_operator(header: str) -> str:
+    """The runtime learns about a custom operator through calls. Forward each to a field."""
+    fields, forwarders = "", ""
+    for slot in slots(header, "OrtCustomOp"):
+        result, name, parameters = slot.group("result", "name", "parameters")
+        if name.startswith("Get") and parameters.startswith("const struct OrtCustomOp *op"):
+            star, index = ("*", "[index]") if "index" in parameters else ("", "")
+            fields += f"  {result}{star}{name};\n"
+            answer = f"return ((const DescribedOp *)op)->{name}{index};"
+            forwarders += f"static {result}answer_{name}({parameters}) {{ {answer} }}\n"
+    return f"typedef struct {{\n  OrtCustomOp op;\n  void *owner;\n{fields}}} DescribedOp;\n{forwarders}"
 
 
 def callback(header: str, name: str, pointer_name: str) -> str:
@@ -77,7 +94,7 @@ def make_builder() -> FFI:
         + "".join(forwarder(slot, table) for slot in slots(header, struct))
         for struct, table in TABLES.items()
     )
-    source += LOOPS.read_text(encoding="utf-8")
+    source += described_operator(header) + LOOPS.read_text(encoding="utf-8")
     callbacks = "".join(callback(header, *names) for names in CALLBACKS.items())
 
     builder = FFI()

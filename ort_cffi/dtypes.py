@@ -8,8 +8,8 @@ from numpy.typing import DTypeLike
 
 from ort_cffi.errors import InputError
 
-Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
-DType: TypeAlias = "np.dtype[Any]"
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+DType: TypeAlias = np.dtype[Any]
 
 # Strings come back as arrays of `str` objects, which hold any text at any length.
 STRING = np.dtype(object)
@@ -59,7 +59,7 @@ _FIRST_BEYOND_NUMPY = 16
 
 
 @cache
-def from_code(code: int) -> "DType | None":
+def from_code(code: int) -> DType | None:
     """The dtype of a C API type code; None for one that a newer runtime added."""
     if code not in _BY_CODE:
         return None
@@ -68,19 +68,25 @@ def from_code(code: int) -> "DType | None":
     return np.dtype(_BY_CODE[code].name)
 
 
-def from_onnx_code(code: int) -> "DType | None":
+def from_onnx_code(code: int) -> DType | None:
     return from_code(_BY_ONNX_CODE[code].code) if code in _BY_ONNX_CODE else None
 
 
 def canonical(dtype: DTypeLike) -> DType:
     """The dtype that the runtime's side has for this one: native byte order, strings as objects."""
+    if isinstance(dtype, np.dtype):
+        return STRING if dtype.kind in "OSUT" else _canonical_number(dtype)
     if isinstance(dtype, str) and dtype in _BY_NAME:
-        dtype = from_code(_BY_NAME[dtype].code)  # type: ignore[assignment]
+        return canonical(from_code(_BY_NAME[dtype].code))
     try:
-        given = np.dtype(object if isinstance(dtype, str) and dtype == "string" else dtype)
+        return STRING if dtype == "string" else canonical(np.dtype(dtype))
     except TypeError:
         raise InputError(f"{dtype!r} is not a dtype.") from None
-    return STRING if given.kind in "OSUT" else from_code(element(given).code)  # type: ignore[return-value]
+
+
+@cache
+def _canonical_number(dtype: DType) -> DType:
+    return np.dtype(element(dtype).name)
 
 
 @cache
@@ -91,12 +97,12 @@ def element(dtype: DType) -> Element:
 
 
 @cache
-def is_plain(dtype: "DType | None") -> bool:
+def is_plain(dtype: DType | None) -> bool:
     """Whether numpy and the runtime lay these elements out alike."""
     return dtype is not None and dtype.kind not in "Oc" and element(dtype).per_byte == 1
 
 
-def dtype_name(dtype: "DType | None") -> str:
+def dtype_name(dtype: DType | None) -> str:
     if dtype is None:
         return "unknown"
     return "string" if dtype.kind in "OSUT" else dtype.name

@@ -17,7 +17,7 @@ class OrtError(Exception):
 
 
 class LibraryError(OrtError):
-    """The runtime's library is missing, unusable, or configured in two ways."""
+    """A shared library is missing or unusable, or the runtime is configured in two ways."""
 
 
 class ModelError(OrtError):
@@ -56,7 +56,9 @@ _NOISE = (
     _SOURCE_LINE,
     r"(?:^|(?<=Message: ))[^\n:]*(?:::[^\n:]*)* was false\. (?=\S)",
 )
-_FAILED_NODE = r"Non-zero status code returned while running (\S+) node\. Name:'(.*?)' Status Message: "
+_FAILED_NODE = (
+    r"Non-zero status code returned while running (\S+) node\. Name:'(.*?)' Status Message: "
+)
 
 
 def plain_cause(detail: str) -> str:

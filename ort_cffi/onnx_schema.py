@@ -1,5 +1,9 @@
 """The field numbers of the ONNX messages that we read or write."""
 
+from ort_cffi.protobuf import field
+
+_IR_VERSION = 10
+
 
 class Model:
     IR_VERSION, PRODUCER, DOMAIN, VERSION, DESCRIPTION, GRAPH, OPSETS = 1, 2, 4, 5, 6, 7, 8
@@ -61,3 +65,11 @@ class Shape:
     DIMS = 1
     # Inside a dimension:
     SIZE, NAME = 1, 2
+
+
+def encode_model(opsets: dict[str, int], *graph: bytes) -> bytes:
+    imports = [
+        field(Model.OPSETS, field(Opset.DOMAIN, domain), field(Opset.VERSION, version))
+        for domain, version in opsets.items()
+    ]
+    return b"".join([field(Model.IR_VERSION, _IR_VERSION), field(Model.GRAPH, *graph), *imports])

@@ -1,8 +1,8 @@
 """`Session`: a loaded model, ready to run."""
 
-import weakref
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self, Unpack
+from weakref import WeakValueDictionary
 
 from ort_cffi.errors import ProviderError
 from ort_cffi.loading.load import Builder
@@ -12,12 +12,8 @@ from ort_cffi.loading.recipe import Recipe
 from ort_cffi.loading.source import ModelData
 from ort_cffi.metadata import Metadata, PlacedNode
 from ort_cffi.native import check, lib, text_array
-from ort_cffi.running.feeds import Feed, OutputNames, as_dict, by_position
-from ort_cffi.running.outputs import Outputs
 from ort_cffi.running.runner import CLOSED, Runner
-from ort_cffi.running.supervision import RunOptions, Supervision
 from ort_cffi.types import ValueInfo
-from ort_cffi.values.tensor import to_value
 
 if TYPE_CHECKING:
     from ort_cffi.profiling import Profile
@@ -25,7 +21,7 @@ if TYPE_CHECKING:
     from ort_cffi.running.stream import Stream
 
 
-class Session:
+class Session(Runner):
     """A model, from a path, bytes or a `Graph`. Any number of threads may run it at once.
 
     `SessionOptions` lists the keywords.
@@ -46,57 +42,8 @@ class Session:
         self.overridable_initializers = model.overridable_initializers
         self.metadata, self.providers = model.metadata, model.providers
         self._recipe = recipe
-        self._input_names = [info.name for info in model.inputs]
-        self._runner, self._value_runner = Runner(model), Runner(model, to_value)
-        self._dependents: weakref.WeakValueDictionary[int, Binding | Stream]
-        self._dependents = weakref.WeakValueDictionary()
-
-    def run(
-        self,
-        feed: Feed,
-        outputs: OutputNames = None,
-        *,
-        timeout: float | None = None,
-        options: RunOptions | None = None,
-    ) -> Outputs:
-        """Run on inputs given by name or by position, for the named outputs or all of them."""
-        if timeout is None and options is None:
-            return self._runner.run(feed, outputs, None)
-        return _supervised(self._runner, feed, outputs, self._supervision(timeout, options))
-
-    def __call__(self, /, *inputs: Any, **named_inputs: Any) -> Outputs:
-        """Run on inputs given as arguments, for all outputs."""
-        feed = by_position(inputs, named_inputs, self._input_names) if inputs else named_inputs
-        return self._runner.run(feed, None, None)
-
-    def run_values(
-        self,
-        feed: Feed,
-        outputs: OutputNames = None,
-        *,
-        timeout: float | None = None,
-        options: RunOptions | None = None,
-    ) -> Outputs:
-        """Like `run`, but the outputs stay `Value`s, which any session can be fed."""
-        return _supervised(self._value_runner, feed, outputs, self._supervision(timeout, options))
-
-    async def run_async(
-        self,
-        feed: Feed,
-        outputs: OutputNames = None,
-        *,
-        timeout: float | None = None,
-        options: RunOptions | None = None,
-    ) -> Outputs:
-        """Like `run`, in another thread. Cancelling the task stops it at the next operator."""
-        from ort_cffi.running.background import in_background
-
-        runner, supervision = self._runner, self._supervision(timeout, options)
-        feed = as_dict(feed, runner.model, self._input_names)
-        try:
-            return await in_background(_supervised, runner, feed, outputs, supervision)
-        finally:
-            supervision.cancel()
+        self._dependents: WeakValueDictionary[int, Binding | Stream] = WeakValueDictionary()
+        self._use(model)
 
     def bind(
         self,
@@ -108,7 +55,7 @@ class Session:
         """Fix where inputs and outputs live, for runs that copy nothing. See `Binding`."""
         from ort_cffi.running.binding import Binding
 
-        binding = Binding(self._runner.model, inputs, outputs, dims or {})
+        binding = Binding(self._model, inputs, outputs, dims or {})
         self._dependents[id(binding)] = binding
         return binding
 
@@ -122,18 +69,18 @@ class Session:
         """Runs that feed the outputs named in `state` to its inputs, next time. See `Stream`."""
         from ort_cffi.running.stream import Stream
 
-        stream = Stream(self._runner.model, state, initial or {}, dims or {})
+        stream = Stream(self._model, state, initial or {}, dims or {})
         self._dependents[id(stream)] = stream
         return stream
 
     @property
     def placement(self) -> Mapping[str, tuple[PlacedNode, ...]]:
         """The nodes that each provider got."""
-        return self._runner.model.placement
+        return self._model.placement
 
     def set_provider_options(self, options: Mapping[str, OptionValue]) -> None:
         """Change what providers allow to change while loaded, such as "ep.dynamic.workload_type"."""
-        handle, values = self._runner.model.handle, map(option_text, options.values())
+        handle, values = self._model.handle, map(option_text, options.values())
         pairs = text_array(options), text_array(values), len(options)
         check(lib.SetEpDynamicOptions(handle.pointer, *pairs), ProviderError)
 
@@ -141,15 +88,16 @@ class Session:
         """Stop the profiling that `profile=` started, and give what it recorded."""
         from ort_cffi.profiling import end_profiling
 
-        return end_profiling(self._runner.model)
+        return end_profiling(self._model)
 
     @property
     def closed(self) -> bool:
-        return self._runner is CLOSED
+        return self._model is CLOSED
 
     def close(self) -> None:
         """Free the model, once the runs under way have ended. Earlier results stay valid."""
-        self._runner = self._value_runner = self._recipe = CLOSED
+        self._use(CLOSED)
+        self._recipe = CLOSED
         for reference in self._dependents.valuerefs():
             if dependent := reference():
                 dependent.close()
@@ -175,11 +123,3 @@ class Session:
         from ort_cffi.display import as_html
 
         return as_html(self)
-
-    def _supervision(self, timeout: float | None, options: RunOptions | None) -> Supervision:
-        return Supervision(options, timeout, self._runner.model.is_repeatable)
-
-
-def _supervised(runner: Runner, feed: Feed, outputs: OutputNames, supervision: Supervision) -> Outputs:
-    with supervision as flight:
-        return runner.run(feed, outputs, flight)

@@ -1,6 +1,6 @@
 """What a model takes and gives, as plain frozen data."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar, TypeAlias
 
@@ -20,7 +20,7 @@ class TensorType:
     """
 
     kind: ClassVar[str] = "tensor"
-    dtype: "DType | None"
+    dtype: DType | None
     shape: Shape | None = None
     dim_names: tuple[str | None, ...] | None = None
 
@@ -43,7 +43,7 @@ class TensorType:
             and all(wanted in (None, size) for wanted, size in zip(self.shape, shape, strict=True))
         )
 
-    def resolve(self, dims: "dict[str, int]") -> Shape | None:
+    def resolve(self, dims: Mapping[str, int]) -> Shape | None:
         """The shape, with the named dimensions in `dims` filled in."""
         if self.shape is None or self.dim_names is None:
             return self.shape
@@ -77,7 +77,7 @@ class OptionalType(_WrapperType):
 @dataclass(frozen=True, repr=False)
 class MapType:
     kind: ClassVar[str] = "map"
-    key: "DType | None"
+    key: DType | None
     value: "Type"
 
     def __repr__(self) -> str:
@@ -114,6 +114,18 @@ def split_dims(dims: Iterable[int | str | None]) -> tuple[Shape, tuple[str | Non
     return sizes, tuple(dim if dim and isinstance(dim, str) else None for dim in dims)
 
 
+def without_shapes(full: Type) -> object:
+    """What two types must share for a value of one to serve as the other."""
+    match full:
+        case TensorType(dtype):
+            return full.kind, str(dtype)
+        case MapType(key, value):
+            return str(key), without_shapes(value)
+        case SequenceType(item):
+            return [without_shapes(item)]
+    return full
+
+
 def present(declared: Type) -> Type:
     """The type of a value that is not None."""
     return declared.element if isinstance(declared, OptionalType) else declared
@@ -127,7 +139,7 @@ class ValueInfo:
     type: Type
 
     @property
-    def dtype(self) -> "DType | None":
+    def dtype(self) -> DType | None:
         return self._tensor.dtype
 
     @property

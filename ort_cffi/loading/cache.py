@@ -69,7 +69,9 @@ def _find_or_store(
     """The model from its entry, or the reason why it can have none."""
     slot = _hash(source.path or _signature(source), source.folder, _shaping(recipe), _processor())
     shelf = Shelf(recipe["cache_dir"], slot, keep=1 if source.path else _VERSIONS_OF_BYTES)
-    key = _hash(source.data, _runtime_build(), recipe.get("initializers"), recipe.get("external_data"))
+    key = _hash(
+        source.data, _runtime_build(), recipe.get("initializers"), recipe.get("external_data")
+    )
     for entry in shelf.valid_entries(key):
         with suppress(OrtError):
             return entry.refusal or load_entry(entry.folder)
@@ -127,7 +129,11 @@ def _signature(source: Source) -> list[bytes]:
 
 def _runtime_build() -> object:
     ignored = ("ORT_DISABLE_TELEMETRY", "ORT_CFFI")
-    switches = {name: value for name, value in sorted(os.environ.items()) if name.startswith("ORT_") and not name.startswith(ignored)}
+    switches = {
+        name: value
+        for name, value in sorted(os.environ.items())
+        if name.startswith("ORT_") and not name.startswith(ignored)
+    }
     build = runtime().version, decode(lib.GetBuildInfoString())
     return build, switches, sorted(map(stamp, plugins.values()))
 

@@ -59,7 +59,11 @@ def metadata(session: Pointer) -> Metadata:
 def placement(session: Pointer) -> dict[str, list[PlacedNode]]:
     """The nodes of each provider that has any. The runtime records none for ORT format."""
     placed: dict[str, list[PlacedNode]] = {}
-    getters = lib.EpAssignedNode_GetName, lib.EpAssignedNode_GetOperatorType, lib.EpAssignedNode_GetDomain
+    getters = (
+        lib.EpAssignedNode_GetName,
+        lib.EpAssignedNode_GetOperatorType,
+        lib.EpAssignedNode_GetDomain,
+    )
     for part in _unpack(*fetch_array(lib.Session_GetEpGraphAssignmentInfo, session)):
         placed.setdefault(decode(fetch(lib.EpAssignedSubgraph_GetEpName, part)), []).extend(
             PlacedNode(*(decode(fetch(getter, node)) for getter in getters))

@@ -81,7 +81,9 @@ def _lacks_data(source: Source, supplied: Collection[str] | None) -> str | None:
     needed = [name for name in source.external_files if name not in supplied]
     if needed and source.folder is None:
         return f"it keeps weights in {listing(needed)}. Name their folder with data_dir=."
-    missing = [name for name in needed if not os.path.exists(os.path.join(source.folder or "", name))]
+    missing = [
+        name for name in needed if not os.path.exists(os.path.join(source.folder or "", name))
+    ]
     if missing:
         return (
             f"its external data {listing(missing)} is not in {source.folder!r}. "

@@ -51,7 +51,9 @@ def _usual_opsets(session: Pointer) -> dict[str, int]:
     opsets = {}
     for domain in "", "ai.onnx.ml", "com.microsoft":
         with suppress(OrtError):
-            opsets[domain or ONNX_DOMAIN] = fetch(lib.SessionGetOpsetForDomain, session, encode(domain))
+            opsets[domain or ONNX_DOMAIN] = fetch(
+                lib.SessionGetOpsetForDomain, session, encode(domain)
+            )
     return opsets
 
 
@@ -60,7 +62,9 @@ def _as_declared(source: Source) -> ModelInfo:
     model, graph = source.proto, source.graph
     inputs, outputs = (
         tuple(
-            ValueInfo(value.text(schema.ValueInfo.NAME), _type(value.message(schema.ValueInfo.TYPE)))
+            ValueInfo(
+                value.text(schema.ValueInfo.NAME), _type(value.message(schema.ValueInfo.TYPE))
+            )
             for value in graph.messages(number)
         )
         for number in (schema.Graph.INPUTS, schema.Graph.OUTPUTS)
@@ -95,7 +99,9 @@ def _type(proto: Message) -> Type:
             return wrapper(_type(proto.message(number).message(kinds.ELEMENT)))
     if kinds.MAP in proto:
         mapping = proto.message(kinds.MAP)
-        return MapType(from_onnx_code(mapping.integer(kinds.KEY)), _type(mapping.message(kinds.VALUE)))
+        return MapType(
+            from_onnx_code(mapping.integer(kinds.KEY)), _type(mapping.message(kinds.VALUE))
+        )
     return OpaqueType()
 
 

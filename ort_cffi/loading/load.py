@@ -28,7 +28,9 @@ class Builder(Protocol):
 
     base: Any
 
-    def create_session(self, base: Source | None, native: NativeOptions, prepacked: Pointer) -> Handle: ...
+    def create_session(
+        self, base: Source | None, native: NativeOptions, prepacked: Pointer
+    ) -> Handle: ...
 
 
 def load(source: Source | None, recipe: Mapping[str, Any], builder: Builder | None = None) -> Model:
@@ -51,7 +53,9 @@ def load(source: Source | None, recipe: Mapping[str, Any], builder: Builder | No
         raise source.error("it is damaged.") from None
 
 
-def prepare(source: Source | None, recipe: Mapping[str, Any]) -> tuple[Source | None, NativeOptions]:
+def prepare(
+    source: Source | None, recipe: Mapping[str, Any]
+) -> tuple[Source | None, NativeOptions]:
     """The runtime's options, and the model as it must be for the recipe's weights to replace its own."""
     shared = recipe["weights"].arrays if "weights" in recipe else {}
     arrays = shared | recipe.get("initializers", {})
@@ -76,17 +80,13 @@ def open_session(
     source: Source, native: NativeOptions, by_path: Function, from_bytes: Function, *extra: Pointer
 ) -> Handle:
     """Call whichever of a pair of the runtime's session makers suits the source."""
+    model: tuple[object, ...]
     if source.loads_by_path:
-        return launch_session(native, by_path, (encode_path(source.path or ""),), *extra)
-    data = ffi.from_buffer(source.contents)
-    if source.is_ort_format:  # Config entries can make the session borrow these bytes.
-        native.needs.append(data)
-    return launch_session(native, from_bytes, (data, len(data)), *extra)
-
-
-def launch_session(
-    native: NativeOptions, maker: Function, model: tuple[object, ...], *extra: Pointer
-) -> Handle:
+        maker, model = by_path, (encode_path(source.path or ""),)
+    else:
+        maker, model = from_bytes, (data := ffi.from_buffer(source.contents), len(data))
+        if source.is_ort_format:  # Config entries can make the session borrow these bytes.
+            native.needs.append(data)
     made = ffi.new("OrtSession **")
     try:
         arguments = runtime().env, *model, native.handle.pointer, *extra, made
@@ -136,7 +136,11 @@ def _for_saving(source: Source, recipe: Mapping[str, Any]) -> Mapping[str, Any]:
     target, config = recipe["save_optimized"], dict(recipe.get("config", {}))
     if source.external_files and not target.endswith(".ort"):
         config.setdefault(EXTERNAL_WEIGHTS, f"{os.path.basename(target)}.data")
-    weights = [os.path.join(os.path.dirname(target), config[EXTERNAL_WEIGHTS])] if EXTERNAL_WEIGHTS in config else []
+    weights = (
+        [os.path.join(os.path.dirname(target), config[EXTERNAL_WEIGHTS])]
+        if EXTERNAL_WEIGHTS in config
+        else []
+    )
     refuse_overwriting(source, [target, *weights])
     return {**recipe, "config": config}
 

@@ -51,8 +51,13 @@ class Model:
         self.input_types: dict[str, Type] = {info.name: info.type for info in feedable}
         self.output_types: dict[str, Type] = {info.name: info.type for info in self.outputs}
         self.fetchable_types: dict[str, Type] = {info.name: info.type for info in every_output}
-        self.optional = {name for name, kind in self.input_types.items() if isinstance(kind, OptionalType)}
+        self.optional = {
+            name for name, kind in self.input_types.items() if isinstance(kind, OptionalType)
+        }
         self.required = [info.name for info in self.inputs if info.name not in self.optional]
+        self.input_names = [info.name for info in self.inputs]
+        # Sets of outputs whose shapes have turned out not to follow from the inputs' shapes.
+        self.lost_bets: set[tuple[str, ...]] = set()
         self.cpu_only = self.providers == (CPU_PROVIDER,)
 
     @cached_property
@@ -63,9 +68,13 @@ class Model:
     @cached_property
     def _is_pure(self) -> bool:
         nodes = [node for nodes in self.placement.values() for node in nodes]
-        return bool(nodes) and not self.operators and all(
-            domain in _BUILT_IN_DOMAINS and not any(word in operator for word in _STATEFUL)
-            for operator, domain in {(node.operator, node.domain) for node in nodes}
+        return (
+            bool(nodes)
+            and not self.operators
+            and all(
+                domain in _BUILT_IN_DOMAINS and not any(word in operator for word in _STATEFUL)
+                for operator, domain in {(node.operator, node.domain) for node in nodes}
+            )
         )
 
     def is_repeatable(self) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias, TypedDict, get_args
 
-from ort_cffi.errors import InputError, OrtError, unknown
+from ort_cffi.errors import InputError, LibraryError, OrtError, unknown
 from ort_cffi.loading import providers
 from ort_cffi.loading.providers import OptionValue, Provider, ProviderChoice, option_text
 from ort_cffi.loading.source import Source, absolute
@@ -32,8 +32,10 @@ Policy: TypeAlias = Literal[
 class CustomOperator(Protocol):
     """The seam for `ort_cffi.operators`."""
 
-    def add_to(self, options: Pointer) -> object:
-        """Register with session options, and give what the session must keep alive."""
+    domain: str
+
+    def add_to(self, domain: Pointer) -> object:
+        """Register with the runtime's domain, and give what that must keep alive."""
 
 
 class SessionOptions(TypedDict, total=False):
@@ -68,7 +70,8 @@ class SessionOptions(TypedDict, total=False):
 OPTIMIZATION = {"none": 0, "basic": 1, "extended": 2, "layout": 3, "all": 99}
 _EXECUTION_MODES = {"sequential": 0, "parallel": 1}
 _POLICIES = {
-    name: getattr(lib, f"OrtExecutionProviderDevicePolicy_{name.upper()}") for name in get_args(Policy)
+    name: getattr(lib, f"OrtExecutionProviderDevicePolicy_{name.upper()}")
+    for name in get_args(Policy)
 }
 # Config entries that only a session's own pool heeds.
 _POOL_SETTINGS = ("session.intra_op", "session.dynamic_block_base", "session.set_denormal_as_zero")
@@ -115,8 +118,10 @@ def build(recipe: Mapping[str, Any], source: Source | None) -> NativeOptions:
         _register_shared_arena()
         config["session.use_env_allocators"] = 1
     for key, value in (config | recipe.get("config", {})).items():
-        check(lib.AddSessionConfigEntry(options, encode(key), encode(option_text(value))), InputError)
-    needs += [_add_operator(options, operator) for operator in recipe.get("operators", ())]
+        check(
+            lib.AddSessionConfigEntry(options, encode(key), encode(option_text(value))), InputError
+        )
+    needs.append(_add_operators(options, recipe.get("operators", ())))
     if files := recipe.get("external_data"):
         needs.append(_add_external_data(options, files))
     chosen: list[Provider] = recipe["providers"]
@@ -143,7 +148,9 @@ def _set_switches(options: Pointer, recipe: Mapping[str, Any]) -> None:
                 level = choose("optimization level", value, OPTIMIZATION)
                 check(lib.SetSessionGraphOptimizationLevel(options, level))
             case "policy":
-                check(lib.SessionOptionsSetEpSelectionPolicy(options, choose(key, value, _POLICIES)))
+                check(
+                    lib.SessionOptionsSetEpSelectionPolicy(options, choose(key, value, _POLICIES))
+                )
             case "arena" if not choose("arena setting", value, {True: 1, False: 0, "shared": 1}):
                 check(lib.DisableCpuMemArena(options))
             case "memory_pattern" if not value:
@@ -186,17 +193,30 @@ def _source_config(source: Source | None) -> dict[str, OptionValue]:
     return config
 
 
-def _add_operator(options: Pointer, operator: CustomOperator | StrPath) -> object:
-    if not isinstance(operator, str | os.PathLike):
+def _add_operators(options: Pointer, operators: Sequence[CustomOperator | StrPath]) -> object:
+    domains: dict[str, Handle] = {}
+    needs: list[object] = []
+    for operator in dict.fromkeys(operators):
+        if isinstance(operator, str | os.PathLike):
+            _add_operator_library(options, operator)
+            continue
         if not hasattr(operator, "add_to"):
             raise InputError(f"{operator!r} is not an operator; decorate it with @operator(...).")
-        return operator.add_to(options)
+        if operator.domain not in domains:
+            domain = domains[operator.domain] = create(
+                lib.CreateCustomOpDomain, encode(operator.domain), needs=needs
+            )
+            check(lib.AddCustomOpDomain(options, domain.pointer))
+        needs.append(operator.add_to(domains[operator.domain].pointer))
+    return domains
+
+
+def _add_operator_library(options: Pointer, path: StrPath) -> None:
     try:
-        check(lib.RegisterCustomOpsLibrary_V2(options, encode_path(operator)))
+        check(lib.RegisterCustomOpsLibrary_V2(options, encode_path(path)))
     except OrtError as error:
-        message = f"Cannot load the operator library {os.fspath(operator)!r}: {error}"
-        raise InputError(message, error.code, error.detail) from None
-    return None
+        message = f"Cannot load the operator library {os.fspath(path)!r}: {error}"
+        raise LibraryError(message, error.code, error.detail) from None
 
 
 def _add_external_data(options: Pointer, files: Mapping[str, bytes]) -> object:

@@ -59,7 +59,9 @@ _ALIASES = {"onednn": "dnnl", "directml": "dml"}
 class Provider:
     """A provider or device with options. If it is `optional`, a session does without it."""
 
-    def __init__(self, name: str | Device, *, optional: bool = False, **options: OptionValue) -> None:
+    def __init__(
+        self, name: str | Device, *, optional: bool = False, **options: OptionValue
+    ) -> None:
         if not isinstance(name, str | Device):
             raise ProviderError(f"A provider is a name or a Device, but got {name!r}.")
         self.name = name.provider if isinstance(name, Device) else name

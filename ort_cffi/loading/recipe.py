@@ -67,7 +67,9 @@ class Recipe:
                 )
             self._digest = found
         recipe = copy(self)
-        recipe.options = {key: value for key, value in self.options.items() if key != "save_optimized"}
+        recipe.options = {
+            key: value for key, value in self.options.items() if key != "save_optimized"
+        }
         if len(self.options["providers"]) > 1 or "policy" in self.options:
             recipe._plugins = dict(plugins)
         return recipe

@@ -100,7 +100,9 @@ class Source:
 
     def files(self) -> list[str]:
         """Every file that loading reads."""
-        external = [os.path.join(self.folder, name) for name in self.external_files] if self.folder else []
+        external = (
+            [os.path.join(self.folder, name) for name in self.external_files] if self.folder else []
+        )
         return [self.path, *external] if self.path else external
 
     def rewritten(self, data: bytes) -> "Source":

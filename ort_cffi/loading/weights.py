@@ -76,7 +76,9 @@ def mark_external(source: Source, arrays: Mapping[str, Array]) -> Source:
 def add_weights(options: Pointer, arrays: Mapping[str, Array], shared: set[str]) -> list[Handle]:
     tensors = list(map(dense.from_array, arrays.values()))
     pointers = [tensor.pointer for tensor in tensors]
-    check(lib.AddExternalInitializers(options, text_array(arrays), pointers, len(arrays)), InputError)
+    check(
+        lib.AddExternalInitializers(options, text_array(arrays), pointers, len(arrays)), InputError
+    )
     for name, pointer in zip(arrays, pointers, strict=True):
         if name in shared and is_plain(arrays[name].dtype):
             check(lib.AddInitializer(options, encode(name), pointer), InputError)
@@ -145,6 +147,8 @@ def _stored_bytes(source: Source, tensor: Message) -> Any:
     path = os.path.join(source.folder, place.get("location", ""))
     # The runtime's own rule: beside the model, or beside the file that the model links to.
     homes = {source.folder, os.path.dirname(os.path.realpath(source.path or source.folder + "/_"))}
-    if not any(os.path.realpath(path).startswith(os.path.realpath(home) + os.sep) for home in homes):
+    if not any(
+        os.path.realpath(path).startswith(os.path.realpath(home) + os.sep) for home in homes
+    ):
         raise ValueError(f"{place.get('location')!r} lies outside the model's folder")
     return np.memmap(path, np.uint8, "r", int(place.get("offset", 0)))

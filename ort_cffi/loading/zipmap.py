@@ -32,7 +32,10 @@ def find_zip_maps(source: Source) -> dict[str, ZipMap]:
         return {}
     outputs, found = output_names(source), {}
     for node in source.graph.messages(schema.Graph.NODES):
-        if (node.text(schema.Node.DOMAIN), node.text(schema.Node.OPERATOR)) == (_ML_DOMAIN, "ZipMap"):
+        if (node.text(schema.Node.DOMAIN), node.text(schema.Node.OPERATOR)) == (
+            _ML_DOMAIN,
+            "ZipMap",
+        ):
             output, labels = node.text(schema.Node.OUTPUTS), _labels(node)
             if output in outputs and 0 < len(set(labels)) == len(labels):
                 found[output] = _sorted(node.text(schema.Node.INPUTS), labels)
@@ -60,7 +63,9 @@ def output_names(source: Source) -> set[str]:
 
 def _labels(node: Message) -> list[int] | list[str]:
     for attribute in node.messages(schema.Node.ATTRIBUTES):
-        labels = attribute.texts(schema.Attribute.TEXTS) or attribute.integers(schema.Attribute.INTEGERS)
+        labels = attribute.texts(schema.Attribute.TEXTS) or attribute.integers(
+            schema.Attribute.INTEGERS
+        )
         if labels:
             return labels
     return []

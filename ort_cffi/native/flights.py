@@ -4,6 +4,7 @@ import atexit
 import time
 from collections.abc import Callable
 from threading import get_ident
+from weakref import WeakValueDictionary
 
 from ort_cffi.errors import ModelError, OrtError, RunError
 from ort_cffi.native._ffi import lib
@@ -14,9 +15,15 @@ from ort_cffi.native.interrupts import InterruptWatch
 
 _EXIT_PATIENCE = 10.0
 
-# The thread that each flight is running in.
-_in_flight: "dict[Flight, int]" = {}
-_watch = InterruptWatch(_in_flight)
+_flights: "WeakValueDictionary[int, Flight]" = WeakValueDictionary()
+
+
+def _under_way() -> "list[Flight]":
+    flights = [reference() for reference in _flights.valuerefs()]
+    return [flight for flight in flights if flight and flight.thread]
+
+
+_watch = InterruptWatch(_under_way)
 
 
 class Flight:
@@ -25,7 +32,15 @@ class Flight:
     A call that is `repeatable` can be started again with no visible effect.
     """
 
-    __slots__ = ("_interrupted", "_options", "_reason", "pointer", "repeatable")
+    __slots__ = (
+        "__weakref__",
+        "_interrupted",
+        "_options",
+        "_reason",
+        "pointer",
+        "repeatable",
+        "thread",
+    )
     error: type[OrtError] = RunError
 
     def __init__(self, options: Handle, repeatable: Callable[[], bool]) -> None:
@@ -34,15 +49,17 @@ class Flight:
         self._interrupted = False
         self.pointer = options.pointer
         self.repeatable = repeatable
+        self.thread: int | None = None  # While a call is under way.
+        _flights[id(self)] = self
 
     def launch(self, function: Function, arguments: tuple[object, ...]) -> None:
-        _in_flight[self] = get_ident()
+        self.thread = get_ident()
         try:
             if _watch.asleep:
                 _watch.wake()
             status = function(*arguments)
         finally:
-            del _in_flight[self]
+            self.thread = None
             if chores:
                 do_chores()
         if status:
@@ -90,13 +107,17 @@ class LoadFlight(Flight):
         check(lib.SessionOptionsSetLoadCancellationFlag(self.pointer, stop))
 
 
+def _in_other_threads() -> list[Flight]:
+    return [flight for flight in _under_way() if flight.thread != get_ident()]
+
+
 @atexit.register
 def _land_other_threads() -> None:
     """A daemon thread still in the runtime would meet its destructors, or call a dead Python."""
     _watch.close()
     give_up = time.monotonic() + _EXIT_PATIENCE
     while time.monotonic() < give_up:
-        others = [flight for flight, thread in _in_flight.copy().items() if thread != get_ident()]
+        others = _in_other_threads()
         if not others:
             break
         for flight in others:
@@ -106,7 +127,6 @@ def _land_other_threads() -> None:
 
 @after_fork
 def _forget_other_threads() -> None:
-    for flight, thread in _in_flight.copy().items():
-        if thread != get_ident():
-            del _in_flight[flight]
+    for flight in _in_other_threads():
+        flight.thread = None
     _watch.reset()

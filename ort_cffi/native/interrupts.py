@@ -8,9 +8,9 @@ handlers and asyncio's wake-up socket are never touched, and calls that end unse
 import faulthandler
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Protocol
 
 from ort_cffi.native.callbacks import chores, on_main_thread
 
@@ -20,6 +20,7 @@ _SUPPORTED = hasattr(faulthandler, "register")  # Not on Windows.
 
 
 class Interruptible(Protocol):
+    thread: int | None
     repeatable: Callable[[], bool]
 
     def interrupt(self) -> None: ...
@@ -28,8 +29,8 @@ class Interruptible(Protocol):
 class InterruptWatch:
     """Every call checks `asleep` as it starts, and calls `wake()` if so."""
 
-    def __init__(self, in_flight: Mapping[Any, int]) -> None:
-        self._in_flight = in_flight
+    def __init__(self, under_way: Callable[[], Iterable[Interruptible]]) -> None:
+        self._under_way = under_way
         self._closed = False
         self._armed = False
         self.reset()
@@ -63,12 +64,12 @@ class InterruptWatch:
 
         reader, writer = os.pipe()
         os.set_blocking(writer, False)
+        poller = select.poll()
+        poller.register(reader, select.POLLIN)
         while self._woken.wait():
             quiet_ticks = 0
             while quiet_ticks < _TICKS_BEFORE_SLEEP and not self._closed:
                 quiet_ticks = 0 if self._arm(writer) else quiet_ticks + 1
-                poller = select.poll()
-                poller.register(reader, select.POLLIN)
                 if poller.poll(_TICK * 1000):
                     os.read(reader, 1 << 16)
                     self._interrupt()
@@ -79,7 +80,7 @@ class InterruptWatch:
 
     def _main_flights(self) -> list[Interruptible]:
         main = threading.main_thread().ident
-        return [flight for flight, thread in dict(self._in_flight).items() if thread == main]
+        return [flight for flight in self._under_way() if flight.thread == main]
 
     def _arm(self, pipe: int) -> bool:
         import signal
@@ -90,7 +91,11 @@ class InterruptWatch:
             if self._disarm not in chores:
                 chores.append(self._disarm)
             # Look again: only a call that is still under way will see that chore.
-            if not self._armed and self._main_flights() and callable(signal.getsignal(signal.SIGINT)):
+            if (
+                not self._armed
+                and self._main_flights()
+                and callable(signal.getsignal(signal.SIGINT))
+            ):
                 faulthandler.register(signal.SIGINT, pipe, all_threads=False, chain=True)
                 self._armed = True
             return True

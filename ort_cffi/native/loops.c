@@ -4,16 +4,20 @@
 
 #define TRY(call) do { OrtStatus *failure = (call); if (failure) return failure; } while (0)
 
-/* Values, and room to copy out those that are small, plain tensors. */
+/* Values, and room to describe them and to copy out the small ones. */
 typedef struct Tray {
   OrtValue **values;
-  bool *plain;
+  /* The element type that each value should have; UNDEFINED for one that is to be left alone. */
+  ONNXTensorElementDataType *types;
   size_t count, max_rank, max_size;
   char *bytes;
-  size_t capacity, used;
-  /* For each value, -1 if it was left alone; else its offset, element type, rank and dimensions. */
+  size_t capacity;
+  /* The words used, the bytes used, and then entries: an offset in `bytes` (-1 for a value left
+   * alone, -2 for one too large to copy), the index of the next entry, how many like values lie
+   * there end to end, and their dimensions. */
   int64_t *layout;
-  size_t words;
+  /* Where each value that was too large to copy has its elements. */
+  const void **addresses;
 } Tray;
 
 /* The arguments of Run. Inputs past `fed` and outputs past the tray's count are the caller's. */
@@ -23,9 +27,19 @@ typedef struct Call {
   const char **input_names, **output_names;
   size_t fed, input_count, output_count;
   ONNXTensorElementDataType *types;
-  OrtValue **inputs;
+  OrtValue **inputs, **wrapped;
   Tray *tray;
 } Call;
+
+/* One tensor of a binding, less its memory. `shape` is its rank and then its dimensions. */
+typedef struct Bindable {
+  OrtIoBinding *binding;
+  OrtMemoryInfo *cpu;
+  const char *name;
+  bool is_output;
+  ONNXTensorElementDataType type;
+  const int64_t *shape;
+} Bindable;
 
 /* Cleared at exit, when calling into Python would abort the process. */
 static OrtLoggingFunction log_target;
@@ -34,6 +48,9 @@ static void forward_log(void *state, OrtLoggingLevel level, const char *category
   OrtLoggingFunction target = log_target;
   if (target) target(state, level, category, id, place, text);
 }
+
+/* The KernelDestroy of Python operators, whose kernels go when their session options do. */
+static void leave_kernel(void *kernel) { (void)kernel; }
 
 static void release_values(OrtValue **values, size_t count) {
   for (size_t i = 0; i < count; i++) {
@@ -49,60 +66,92 @@ static void move_values(OrtValue **target, OrtValue **source, size_t count) {
 }
 
 static OrtStatus *fill_tray(Tray *tray) {
-  int64_t *word = tray->layout;
-  tray->used = 0;
+  size_t words = 2, used = 0;
+  int64_t *entry = NULL;
   for (size_t i = 0; i < tray->count; i++) {
-    ONNXTensorElementDataType type;
-    const int64_t *shape;
-    const void *data;
-    size_t rank, size;
+    ONNXTensorElementDataType type = 0;
+    const int64_t *shape = NULL;
+    size_t rank = 0, size = 0;
     int present = 0;
-    *word++ = -1;
-    if (tray->plain[i]) TRY(HasValue(tray->values[i], &present));
-    if (!present) continue;
-    TRY(GetTensorElementTypeAndShapeDataReference(tray->values[i], &type, &shape, &rank));
-    TRY(GetTensorSizeInBytes(tray->values[i], &size));
-    if (rank > tray->max_rank || size > tray->max_size || tray->used + size > tray->capacity) continue;
-    TRY(GetTensorData(tray->values[i], &data));
-    if (size) memcpy(tray->bytes + tray->used, data, size);
-    word[-1] = tray->used;
-    *word++ = type;
-    *word++ = rank;
-    for (size_t axis = 0; axis < rank; axis++) *word++ = shape[axis];
-    tray->used += (size + 15) & ~(size_t)15;
+    if (tray->types[i]) TRY(HasValue(tray->values[i], &present));
+    if (present) TRY(GetTensorElementTypeAndShapeDataReference(tray->values[i], &type, &shape, &rank));
+    bool described = present && type == tray->types[i] && rank <= tray->max_rank;
+    if (described) TRY(GetTensorSizeInBytes(tray->values[i], &size));
+    if (described) TRY(GetTensorData(tray->values[i], tray->addresses + i));
+    bool copied = described && size <= tray->max_size && used + size + 15 <= tray->capacity;
+    bool like_the_last = copied && rank && entry && entry[0] >= 0 && type == tray->types[i - 1]
+      && entry + 3 + rank == tray->layout + words && !memcmp(entry + 3, shape, rank * sizeof *shape);
+    if (!like_the_last) {
+      entry = tray->layout + words;
+      if (copied) used = (used + 15) & ~(size_t)15;
+      entry[0] = copied ? (int64_t)used : described ? -2 : -1;
+      entry[1] = words += 3 + (described ? rank : 0);
+      entry[2] = 0;
+      if (described && rank) memcpy(entry + 3, shape, rank * sizeof *shape);
+    }
+    entry[2]++;
+    if (!copied) continue;
+    if (size) memcpy(tray->bytes + used, tray->addresses[i], size);
+    used += size;
     release_values(tray->values + i, 1);
   }
-  tray->words = word - tray->layout;
+  tray->layout[0] = words;
+  tray->layout[1] = used;
   return NULL;
 }
 
-/* `shapes` holds each input's rank and dimensions. A rank of -1 marks data that is already a value. */
-static OrtStatus *run_call(Call *call, OrtRunOptions *options, void **data, const int64_t *shapes) {
+/* Wrap the tensor whose rank and dimensions are next in `shapes`, and step past it in both. */
+static OrtStatus *wrap_next(OrtMemoryInfo *cpu, ONNXTensorElementDataType type, char **data, const int64_t **shapes, OrtValue **out) {
+  size_t rank = **shapes, size;
+  TRY(CreateTensorWithDataAsOrtValue(cpu, *data, SIZE_MAX, *shapes + 1, rank, type, out));
+  TRY(GetTensorSizeInBytes(*out, &size));
+  *shapes += 1 + rank;
+  *data += size;
+  return NULL;
+}
+
+/* The inputs lie end to end in `packed`, or else each at its own address. A rank of -1 in
+ * `shapes` marks an address that is already a value. */
+static OrtStatus *run_call(Call *call, OrtRunOptions *options, const int64_t *shapes, char *packed, void **addresses) {
   OrtStatus *status = NULL;
-  size_t made = 0;
-  for (; made < call->fed && !status; made++) {
-    int64_t rank = *shapes++;
-    call->inputs[made] = rank < 0 ? data[made] : NULL;
-    if (rank < 0) continue;
-    status = CreateTensorWithDataAsOrtValue(call->cpu, data[made], SIZE_MAX, shapes, rank, call->types[made], call->inputs + made);
-    shapes += rank;
+  for (size_t i = 0; i < call->fed && !status; i++) {
+    if (addresses) packed = addresses[i];
+    if (*shapes < 0) shapes++;
+    else status = wrap_next(call->cpu, call->types[i], &packed, &shapes, call->wrapped + i);
+    call->inputs[i] = call->wrapped[i] ? call->wrapped[i] : (OrtValue *)packed;
   }
   release_values(call->tray->values, call->output_count);
   if (!status) status = Run(call->session, options, call->input_names, (const OrtValue **)call->inputs, call->input_count, call->output_names, call->output_count, call->tray->values);
-  while (made--) if (call->inputs[made] != data[made]) release_values(call->inputs + made, 1);
+  release_values(call->wrapped, call->fed);
   return status ? status : fill_tray(call->tray);
 }
 
-/* A sequence over tensors that lie end to end in `data`, with `shapes` as for run_call. */
-static OrtStatus *make_sequence(OrtMemoryInfo *cpu, ONNXTensorElementDataType type, char *data, const int64_t *shapes, OrtValue **items, size_t count, OrtValue **out) {
+/* A sequence over tensors that are laid out as for run_call. `items` is scratch space. */
+static OrtStatus *make_sequence(OrtMemoryInfo *cpu, ONNXTensorElementDataType type, const int64_t *shapes, char *packed, OrtValue **items, size_t count, OrtValue **out) {
   OrtStatus *status = NULL;
-  for (size_t i = 0, size = 0; i < count && !status; i++, data += size, shapes += 1 + *shapes) {
-    status = CreateTensorWithDataAsOrtValue(cpu, data, SIZE_MAX, shapes + 1, *shapes, type, items + i);
-    if (!status) status = GetTensorSizeInBytes(items[i], &size);
-  }
+  for (size_t i = 0; i < count && !status; i++) status = wrap_next(cpu, type, &packed, &shapes, items + i);
   if (!status) status = CreateValue((const OrtValue **)items, count, ONNX_TYPE_SEQUENCE, out);
   release_values(items, count);
   return status;
+}
+
+static OrtStatus *bind_memory(const Bindable *tensor, char *data) {
+  OrtValue *value = NULL;
+  const int64_t *shape = tensor->shape;
+  OrtStatus *status = wrap_next(tensor->cpu, tensor->type, &data, &shape, &value);
+  if (!status) status = (tensor->is_output ? BindOutput : BindInput)(tensor->binding, tensor->name, value);
+  release_values(&value, 1);
+  return status;
+}
+
+/* Put a binding's outputs on a tray that has a place for each. */
+static OrtStatus *fetch_bound(OrtIoBinding *binding, OrtAllocator *allocator, Tray *tray) {
+  OrtValue **values;
+  size_t count;
+  TRY(GetBoundOutputValues(binding, allocator, &values, &count));
+  move_values(tray->values, values, count);
+  TRY(AllocatorFree(allocator, values));
+  return fill_tray(tray);
 }
 
 static OrtStatus *fetch_items(OrtValue *container, OrtAllocator *allocator, int first, Tray *tray) {

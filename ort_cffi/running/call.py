@@ -1,28 +1,41 @@
 """The ordinary way to run: any values in and out, with one crossing into C."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from numpy import ndarray
 
-from ort_cffi.dtypes import BOOL, DType, element, is_plain
+from ort_cffi.dtypes import BOOL, DType, is_plain
 from ort_cffi.loading.model import Model
 from ort_cffi.native import Handle, Pointer, ffi, lib, runtime, text_array
 from ort_cffi.native.flights import Flight
-from ort_cffi.types import TensorType, Type
+from ort_cffi.types import ANY_TENSOR, TensorType, Type
 from ort_cffi.values.arrays import as_array
-from ort_cffi.values.tray import Tray
+from ort_cffi.values.tray import Tray, type_codes
 from ort_cffi.values.value import Value, is_on_foreign_device, to_native, to_python
 
 Reader = Callable[[Handle, Type, bool], Any]
-_from_buffer = ffi.from_buffer
-_run_call = lib.run_call
-ALREADY_A_VALUE = -1
+
+# Up to this many bytes an input, copying all of them costs less than asking where they are.
+_PACKABLE = 4096
+_run_call, _NULL = lib.run_call, ffi.NULL
 
 
-def plain_dtype(declared: Type) -> "DType | None":
+def plain_dtype(declared: Type) -> DType | None:
     """The dtype of a dense tensor that numpy and the runtime can share."""
     return declared.dtype if type(declared) is TensorType and is_plain(declared.dtype) else None
+
+
+class Converted:
+    """An input that is already a value. It answers like an array, as run_call wants it."""
+
+    __slots__ = ("handle",)
+    ndim, shape, nbytes = -1, (), sys.maxsize
+
+    def __init__(self, handle: Handle) -> None:
+        self.handle = handle
 
 
 class Call:
@@ -37,25 +50,25 @@ class Call:
         model: Model,
         inputs: Sequence[str],
         outputs: Sequence[str],
-        read: Reader = to_python,
-        carried: Mapping[str, str] = {},
+        read: Reader,
+        carried: Mapping[str, str],
     ) -> None:
         self._model = model
-        self._read = read
-        input_types = [model.input_types[name] for name in inputs]
-        self._inputs = list(zip(inputs, map(_ready_dtype, input_types), input_types, strict=True))
+        dtypes = {name: plain_dtype(model.input_types[name]) for name in inputs}
+        # With the widest elements first, inputs laid end to end are all aligned.
+        self.inputs = sorted(inputs, key=lambda name: -getattr(dtypes[name], "itemsize", 0))
+        self._inputs = [(name, *_intake(model.input_types[name])) for name in self.inputs]
+        self._packable = _PACKABLE * len(inputs)
+
         # These outputs share their memory with an input, or with a carried value.
         shared = [name in model.input_types or name in carried for name in outputs]
-        self._outputs = [(model.fetchable_types[name], alias) for name, alias in zip(outputs, shared, strict=True)]
-        small_are_copied = [
-            read is to_python and plain_dtype(declared) is not None and not alias
-            for declared, alias in self._outputs
-        ]
-        self._tray = Tray(small_are_copied, spare=len(carried))
+        types = [model.fetchable_types[name] for name in outputs]
+        self._tray, self._read = output_tray(types, shared, read, spare=len(carried))
 
-        self._names = text_array([*inputs, *carried.values()]), text_array([*outputs, *carried])
-        dtypes = map(plain_dtype, input_types)
-        codes = [0 if dtype is None else element(dtype).code for dtype in dtypes]
+        self._names = (
+            text_array([*self.inputs, *carried.values()]),
+            text_array([*outputs, *carried]),
+        )
         self._fields = {
             "session": model.handle.pointer,
             "cpu": runtime().cpu,
@@ -64,48 +77,71 @@ class Call:
             "fed": len(inputs),
             "input_count": len(self._names[0]),
             "output_count": len(self._names[1]),
-            "types": ffi.new("ONNXTensorElementDataType[]", codes),
+            "types": type_codes([dtypes[name] for name in self.inputs]),
             "inputs": ffi.new("OrtValue *[]", len(self._names[0])),
+            "wrapped": ffi.new("OrtValue *[]", len(inputs)),
             "tray": self._tray.pointer,
         }
         self._pointer = ffi.new("Call *", self._fields)
         self.carried_inputs: Pointer = self._pointer.inputs + len(inputs)
         self.carried_outputs: Pointer = self._tray.values + len(outputs)
-        # The rank and dimensions of each input of the last run.
-        self.shapes: list[int] = []
 
-    def run(self, feed: Mapping[str, Any], flight: Flight) -> list[Any]:
-        data: list[Pointer] = []
-        converted: list[Handle] = []
-        self.shapes = shapes = []
-        for name, dtype, declared in self._inputs:
+    def gather(self, feed: Mapping[str, Any]) -> tuple[list[Any], tuple[int, ...]]:
+        """The arrays in the order of `inputs`, and the rank and dimensions of each."""
+        arrays, shapes = [], []
+        for name, ready_dtype, convert in self._inputs:
             array = feed[name]
-            if not (type(array) is ndarray and array.dtype is dtype and array.flags.carray):
-                array = _convert(array, declared)
-                if type(array) is Handle:
-                    converted.append(array)
-                    data.append(array.pointer)
-                    shapes.append(ALREADY_A_VALUE)
-                    continue
-            data.append(_from_buffer(array))
+            if type(array) is not ndarray or array.dtype is not ready_dtype:
+                array = convert(array)
+            arrays.append(array)
             shapes.append(array.ndim)
             shapes += array.shape
-        flight.launch(_run_call, (self._pointer, flight.pointer, data, shapes))
+        return arrays, tuple(shapes)
 
-        left: list[int] = []
-        results = self._tray.unload(left)
-        for index in left:
-            results[index] = self._read(self._tray.take(index), *self._outputs[index])
-        return results
+    def run(self, arrays: list[Any], shapes: tuple[int, ...], flight: Flight) -> list[Any]:
+        room, packed, addresses = self._packable, _NULL, _NULL
+        for array in arrays:
+            room -= array.nbytes
+        if room >= 0:
+            try:
+                packed = b"".join(arrays)
+            except TypeError:  # One is not contiguous.
+                packed = b"".join([array.tobytes() for array in arrays])
+        else:
+            addresses = list(map(_address, arrays))
+        flight.launch(_run_call, (self._pointer, flight.pointer, shapes, packed, addresses))
+        return self._tray.unload(self._read)
 
 
-def _ready_dtype(declared: Type) -> "DType | None":
-    """The dtype with which an array needs no more checks than the runtime's own."""
+def output_tray(
+    types: Sequence[Type], shared: Sequence[bool], read: Reader, spare: int = 0
+) -> tuple[Tray, Callable[[Tray, int], Any]]:
+    """A tray for outputs of these types, and the reader for those that it leaves alone."""
+    dtypes = [
+        plain_dtype(declared) if read is to_python and not alias else None
+        for declared, alias in zip(types, shared, strict=True)
+    ]
+    return Tray(dtypes, spare), lambda tray, index: read(
+        tray.take(index), types[index], shared[index]
+    )
+
+
+def _intake(declared: Type) -> tuple[DType | None, Callable[[Any], Any]]:
+    """The dtype with which an array needs only the runtime's checks, and what to do otherwise."""
     dtype = plain_dtype(declared)
-    return None if dtype is BOOL or getattr(declared, "shape", None) == () else dtype
+    if dtype is None:
+        return None, lambda source: Converted(to_native(source, declared))
+    needs_checks = dtype is BOOL or getattr(declared, "shape", None) == ()
+    return None if needs_checks else dtype, partial(_convert_plain, declared)
 
 
-def _convert(source: object, declared: Any) -> Any:
-    if plain_dtype(declared) is None or isinstance(source, Value) or is_on_foreign_device(source):
-        return to_native(source, declared)
+def _convert_plain(declared: Any, source: object) -> Any:
+    if type(source) is not ndarray and (isinstance(source, Value) or is_on_foreign_device(source)):
+        return Converted(to_native(source, declared))
     return as_array(source, declared)
+
+
+def _address(array: Any) -> Pointer:
+    if type(array) is Converted:
+        return array.handle.pointer
+    return ffi.from_buffer(array if array.flags.carray else as_array(array, ANY_TENSOR))

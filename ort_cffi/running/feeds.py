@@ -26,10 +26,20 @@ def as_dict(feed: Feed, model: Model, positions: Sequence[str]) -> dict[str, Any
             f"A feed is a dict by name or a list by position, but got a {type(feed).__name__}. "
             f"Use session(x), or name the inputs: {listing(positions)}."
         )
-    return {name: value for name, value in dict(feed).items() if value is not None or name not in model.optional}
+    return {
+        name: value
+        for name, value in dict(feed).items()
+        if value is not None or name not in model.optional
+    }
 
 
-def by_position(values: Sequence[Any], named: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+def name_list(names: OutputNames) -> list[str] | None:
+    return None if names is None else [names] if isinstance(names, str) else list(names)
+
+
+def by_position(
+    values: Sequence[Any], named: dict[str, Any], names: Sequence[str]
+) -> dict[str, Any]:
     feed = dict(zip(names, values, strict=False), **named)
     if len(feed) != len(values) + len(named):
         if len(values) > len(names):
@@ -40,7 +50,9 @@ def by_position(values: Sequence[Any], named: dict[str, Any], names: Sequence[st
 
 
 def name_problems(model: Model, fed: Collection[str]) -> list[str]:
-    problems = [unknown("input", name, model.input_types) for name in fed if name not in model.input_types][:10]
+    problems = [
+        unknown("input", name, model.input_types) for name in fed if name not in model.input_types
+    ][:10]
     present_names = set(fed)
     if missing := [name for name in model.required if name not in present_names]:
         problems.append(f"Missing input{'s' * (len(missing) > 1)}: {listing(missing)}.")
@@ -48,7 +60,11 @@ def name_problems(model: Model, fed: Collection[str]) -> list[str]:
 
 
 def check_output_names(model: Model, names: Collection[str]) -> None:
-    if problems := [unknown("output", name, model.output_types) for name in names if name not in model.output_types]:
+    if problems := [
+        unknown("output", name, model.output_types)
+        for name in names
+        if name not in model.output_types
+    ]:
         raise InputError("\n".join(problems[:10]))
 
 
@@ -56,7 +72,9 @@ def input_problem(name: str, declared: Type, cause: object) -> str:
     return f"Input {name!r} wants {declared}, but {cause}."
 
 
-def explain(model: Model, feed: Mapping[str, Any], error: OrtError, given: Iterable[str] = ()) -> OrtError:
+def explain(
+    model: Model, feed: Mapping[str, Any], error: OrtError, given: Iterable[str] = ()
+) -> OrtError:
     """The error to raise for a run that failed. Runs check little, so this looks at everything.
 
     `given` names inputs that are supplied besides the feed.
@@ -83,7 +101,9 @@ def explain(model: Model, feed: Mapping[str, Any], error: OrtError, given: Itera
     return error
 
 
-def _check_value(name: str, source: object, declared: Type, sizes: dict[str, dict[int, str]]) -> None:
+def _check_value(
+    name: str, source: object, declared: Type, sizes: dict[str, dict[int, str]]
+) -> None:
     value, tensor = to_native(source, declared), present(declared)
     if type(tensor) is TensorType:
         _, shape = dense.describe(value.pointer)

@@ -25,7 +25,9 @@ class Outputs(tuple[Any, ...]):
         return _item_at(self, key)
 
     def __contains__(self, item: object) -> bool:
-        return item in self._positions if isinstance(item, str) else any(item is own for own in self)
+        return (
+            item in self._positions if isinstance(item, str) else any(item is own for own in self)
+        )
 
     def keys(self) -> list[str]:
         return list(self._names)

@@ -1,106 +1,104 @@
 """How to run one set of input names for one set of output names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
 
 from ort_cffi.errors import InputError, RunError
 from ort_cffi.loading.model import Model
-from ort_cffi.native import create, lib
 from ort_cffi.native.flights import Flight
 from ort_cffi.running import feeds
-from ort_cffi.running.call import Call, Reader, plain_dtype
-from ort_cffi.running.outputs import outputs_class
-from ort_cffi.running.replay import Replay, suits_replay
+from ort_cffi.running.bets import Bets, may_bet
+from ort_cffi.running.call import Call, Reader
+from ort_cffi.running.outputs import Outputs, outputs_class
+from ort_cffi.running.replay import Replay
+from ort_cffi.running.supervision import Supervision, new_flight
 from ort_cffi.values.value import to_python
-
-_FIRST_PATIENCE = 4
-_MOST_PATIENCE = 1024
 
 
 class Plan:
-    """Runs through a `Call`, and through a `Replay` once the shapes repeat. For one thread."""
+    """Runs through a `Call`, or through a `Replay` for shapes that recur. For one thread."""
 
     def __init__(
         self,
         model: Model,
         feed: Mapping[str, Any],
-        outputs: Sequence[str],
-        lost_bets: set[tuple[str, ...]],
+        outputs: list[str] | None,
         read: Reader = to_python,
         carried: Mapping[str, str] = {},
     ) -> None:
         self._model = model
         self._carried = carried
+        names = tuple(model.output_types if outputs is None else outputs)
         if feeds.name_problems(model, [*feed, *carried.values()]):
             raise feeds.explain(model, feed, InputError(""), carried.values())
-        feeds.check_output_names(model, outputs)
-        if not outputs and not carried:
+        feeds.check_output_names(model, names)
+        if not names and not carried:
             raise InputError("Ask for at least one output, or give None for all of them.")
-        self.outputs = outputs_class(tuple(outputs))
-        self.flight = Flight(create(lib.CreateRunOptions), model.is_repeatable)
+        self.input_names, self.wanted, self.read = set(feed), outputs, read
+        # A dict is ready for `run`, unless it may hold None, or the caller wants values.
+        self.ready_feed = dict if read is to_python and model.optional.isdisjoint(feed) else None
+        self._outputs_class = outputs_class(names)
 
-        # Each output is fetched once, and ZipMap's by way of its scores.
+        # Each output is fetched once, and a ZipMap's by way of its scores.
         zip_maps = model.zip_maps if read is to_python else {}
-        sources = [zip_maps[name].scores if name in zip_maps else name for name in outputs]
+        sources = [zip_maps[name].scores if name in zip_maps else name for name in names]
         positions = {name: position for position, name in enumerate(dict.fromkeys(sources))}
         self._fetched = tuple(positions)
-        self._arrangement = [
-            (positions[source], zip_maps.get(name)) for name, source in zip(outputs, sources, strict=True)
-        ] if self._fetched != tuple(outputs) else None
+        steps = [
+            (positions[source], zip_maps.get(name))
+            for name, source in zip(names, sources, strict=True)
+        ]
+        self._arrangement = None if self._fetched == names else steps
+
         self.call = Call(model, list(feed), self._fetched, read, carried)
+        self._flight = new_flight(model.is_repeatable)
+        bets_apply = read is to_python and not carried and may_bet(model, list(feed), self._fetched)
+        self._bets = Bets(model) if bets_apply else None
+        self._flights = (self._flight, self._bets.flight) if self._bets else (self._flight,)
+        self._last_replay: Replay | None = None
+        # The replay of the last two runs, if it gives the outputs just as they were asked for.
+        self.shortcut: Replay | None = None
 
-        self._lost_bets = lost_bets
-        self._replay: Replay | None = None
-        self._streak = 0
-        self._patience = _FIRST_PATIENCE
-        types = [*map(model.input_types.get, feed), *map(model.fetchable_types.get, self._fetched)]
-        self._may_bet = (
-            model.cpu_only
-            and read is to_python
-            and not carried
-            and all(declared and plain_dtype(declared) is not None for declared in types)
-            # The runtime leaves such an output's buffer unwritten.
-            and model.input_types.keys().isdisjoint(self._fetched)
-        )
+    def run(self, feed: dict[str, Any], flight: Flight | None = None) -> Outputs:
+        """A `flight` other than the plan's own has the caller's settings, and rules out a replay."""
+        bets = None if flight else self._bets
+        try:
+            arrays, shapes = self.call.gather(feed)
+            replay = bets.replays.get(shapes) if bets else None
+            results: Any = replay and self._replay(replay, feed, arrays)
+            if results is None:
+                self.shortcut = None
+                results = self.call.run(arrays, shapes, flight or self._flight)
+                if replay and replay.failed:
+                    self._model.lost_bets.add(self._fetched)
+                    self._bets = None
+                elif bets and bets.is_due(shapes) and self._fetched not in self._model.lost_bets:
+                    inputs = dict(zip(self.call.inputs, arrays, strict=True))
+                    bets.place(shapes, inputs, dict(zip(self._fetched, results, strict=True)))
+            elif self._arrangement is None:
+                self.shortcut = replay if replay is self._last_replay else None
+                self._last_replay = replay
+                return results  # type: ignore[no-any-return]
+        except (InputError, RunError) as error:
+            raise feeds.explain(
+                self._model, feed, error, self._carried.values()
+            ) from error.__cause__
+        return self._outputs_class(self._arrange(list(results)) if self._arrangement else results)
 
-    def run(self, feed: Mapping[str, Any], flight: Flight | None = None) -> list[Any]:
-        replay = self._replay
-        results = None if replay is None or flight else replay.run(feed)
-        if results is None:
-            last_shapes = self.call.shapes
-            try:
-                results = self.call.run(feed, flight or self.flight)
-            except (InputError, RunError) as error:
-                raise feeds.explain(self._model, feed, error, self._carried.values()) from error.__cause__
-            if self.call.shapes != last_shapes and not (replay and replay.failed):
-                self._streak = 0
-            elif self._may_bet:
-                self._reconsider_bet(feed, results)
-        return results if self._arrangement is None else self._arrange(results)
+    def supervise(self, feed: dict[str, Any], supervision: Supervision) -> Outputs:
+        flight = supervision.own_flight(self._model.is_repeatable)
+        try:
+            supervision.begin((flight,) if flight else self._flights)
+            return self.run(feed, flight)
+        finally:
+            supervision.end()
 
-    def _reconsider_bet(self, feed: Mapping[str, Any], results: list[Any]) -> None:
-        if self._replay and self._replay.failed:
-            self._lost_bets.add(self._fetched)
-        if self._fetched in self._lost_bets:
-            self._replay, self._may_bet = None, False
-            return
-        self._streak += 1
-        if self._streak < self._patience:
-            return
-        # Waiting longer each time keeps shapes that only nearly repeat from costing much.
-        self._streak, self._patience = 0, min(2 * self._patience, _MOST_PATIENCE)
-        outputs = dict(zip(self._fetched, results, strict=True))
-        if suits_replay([*feed.values(), *results]) and self._as_declared(feed, outputs):
-            self._may_bet = self._model.is_repeatable()
-            self._replay = Replay(self._model, feed, outputs) if self._may_bet else None
-
-    def _as_declared(self, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> bool:
-        declared: Any = self._model.input_types | self._model.fetchable_types
-        return all(
-            array.dtype == declared[name].dtype and declared[name].admits(array.shape)
-            for name, array in {**inputs, **outputs}.items()
-        )
+    def _replay(self, replay: Replay, feed: dict[str, Any], arrays: list[Any]) -> Outputs | None:
+        results = None if replay.failed else replay.run(feed)
+        if results is None and not replay.failed:  # Some inputs had to be converted.
+            results = replay.run(dict(zip(self.call.inputs, arrays, strict=False)))
+        return results
 
     def _arrange(self, fetched: list[Any]) -> list[Any]:
         results, given = [], set()
@@ -108,6 +106,8 @@ class Plan:
             if zip_map:
                 results.append(zip_map.rows(fetched[position]))
             else:
-                results.append(deepcopy(fetched[position]) if position in given else fetched[position])
+                results.append(
+                    deepcopy(fetched[position]) if position in given else fetched[position]
+                )
                 given.add(position)
         return results

@@ -1,62 +1,131 @@
-"""A bounded pool of plans, so that threads and re-entrant calls never share one."""
+"""`run` in all its forms, over a bounded pool of plans that threads and nested calls never share."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Set
 from typing import Any, NoReturn
 
 from ort_cffi.errors import RunError
 from ort_cffi.loading.model import Model
-from ort_cffi.native.flights import Flight
 from ort_cffi.running.call import Reader
-from ort_cffi.running.feeds import Feed, OutputNames, as_dict
+from ort_cffi.running.feeds import Feed, OutputNames, as_dict, by_position, name_list
 from ort_cffi.running.outputs import Outputs
 from ort_cffi.running.plan import Plan
+from ort_cffi.running.supervision import RunOptions, Supervision
+from ort_cffi.values.tensor import to_value
 from ort_cffi.values.value import to_python
 
-_MOST_NAME_SETS = 32
 _MOST_IDLE_PLANS = 32
 
 
-class Runner:
-    def __init__(self, model: Model, read: Reader = to_python) -> None:
-        self.model = model
-        self._read = read
-        self._positions = [info.name for info in model.inputs]
-        self._ready_feed = None if model.optional else dict
-        self._idle: dict[tuple[Any, ...], deque[Plan]] = {}
-        self._lost_bets: set[tuple[str, ...]] = set()
-
-    def run(self, feed: Feed, outputs: OutputNames, flight: Flight | None) -> Outputs:
-        if type(feed) is not self._ready_feed:
-            feed = as_dict(feed, self.model, self._positions)
-        if outputs is not None:
-            outputs = (outputs,) if isinstance(outputs, str) else tuple(outputs)
-        key = (outputs, *feed)
-        try:
-            idle = self._idle[key]
-            plan = idle.pop()
-        except (KeyError, IndexError):
-            plan, idle = self._new_plan(feed, outputs), self._idle_plans(key)
-        results = plan.outputs(plan.run(feed, flight))
-        # A plan that failed is dropped, with whatever the failure left in it.
-        idle.append(plan)
-        return results
-
-    def _new_plan(self, feed: Mapping[str, Any], outputs: tuple[str, ...] | None) -> Plan:
-        names = tuple(self.model.output_types) if outputs is None else outputs
-        return Plan(self.model, feed, names, self._lost_bets, self._read)
-
-    def _idle_plans(self, key: tuple[Any, ...]) -> deque[Plan]:
-        if key not in self._idle and len(self._idle) >= _MOST_NAME_SETS:
-            self._idle = {}
-        return self._idle.setdefault(key, deque(maxlen=_MOST_IDLE_PLANS))
-
-
-class Closed:
+class _Closed:
     """Takes the place of whatever held a closed session's model."""
 
     def __getattr__(self, name: str) -> NoReturn:
         raise RunError("The session is closed.")
 
 
-CLOSED: Any = Closed()
+CLOSED: Any = _Closed()
+
+
+class Runner:
+    """The half of `Session` that runs. It is a base class because delegating would cost a call."""
+
+    def _use(self, model: Model) -> None:
+        self._model = model
+        # The most recently used is last.
+        self._idle: deque[Plan] = deque(maxlen=_MOST_IDLE_PLANS)
+
+    def run(
+        self,
+        feed: Feed,
+        outputs: OutputNames = None,
+        *,
+        timeout: float | None = None,
+        options: RunOptions | None = None,
+    ) -> Outputs:
+        """Run on inputs given by name or by position, for the named outputs or all of them."""
+        if timeout is not None or options is not None:
+            return self._run_planned(feed, outputs, to_python, Supervision(options, timeout))
+        idle = self._idle
+        try:
+            plan = idle.pop()
+        except IndexError:
+            return self._run_planned(feed, outputs, to_python, None)
+        # Most calls are like the last: they have the same names, and often the same shapes too.
+        results = None
+        if outputs is plan.wanted or (type(outputs) is list and outputs == plan.wanted):
+            if plan.shortcut is not None:
+                results = plan.shortcut.run(feed)
+            if (
+                results is None
+                and type(feed) is plan.ready_feed
+                and feed.keys() == plan.input_names
+            ):
+                results = plan.run(feed)
+        idle.append(plan)
+        return self._run_planned(feed, outputs, to_python, None) if results is None else results
+
+    def __call__(self, /, *inputs: Any, **named_inputs: Any) -> Outputs:
+        """Run on inputs given as arguments, for all outputs."""
+        if inputs and named_inputs:
+            return self.run(by_position(inputs, named_inputs, self._model.input_names))
+        return self.run(inputs or named_inputs)
+
+    def run_values(
+        self,
+        feed: Feed,
+        outputs: OutputNames = None,
+        *,
+        timeout: float | None = None,
+        options: RunOptions | None = None,
+    ) -> Outputs:
+        """Like `run`, but the outputs stay `Value`s, which any session can be fed."""
+        supervision = None if timeout is None and options is None else Supervision(options, timeout)
+        return self._run_planned(feed, outputs, to_value, supervision)
+
+    async def run_async(
+        self,
+        feed: Feed,
+        outputs: OutputNames = None,
+        *,
+        timeout: float | None = None,
+        options: RunOptions | None = None,
+    ) -> Outputs:
+        """Like `run`, in another thread. Cancelling the task stops it at the next operator."""
+        from ort_cffi.running.background import in_background
+
+        supervision = Supervision(options, timeout)
+        feed = as_dict(feed, self._model, self._model.input_names)
+        arguments = feed, name_list(outputs), to_python, supervision
+        try:
+            return await in_background(self._run_planned, *arguments)
+        except BaseException:
+            supervision.cancel()
+            raise
+
+    def _run_planned(
+        self, feed: Feed, outputs: OutputNames, read: Reader, supervision: Supervision | None
+    ) -> Outputs:
+        idle, model = self._idle, self._model
+        if type(feed) is not dict or model.optional:
+            feed = as_dict(feed, model, model.input_names)
+        wanted = None if outputs is None else name_list(outputs)
+        plan = _take(idle, feed.keys(), wanted, read) or Plan(model, feed, wanted, read)
+        results = plan.supervise(feed, supervision) if supervision else plan.run(feed)
+        # A plan that failed or was stopped is dropped, with whatever that left in it.
+        if not (supervision and supervision.reason):
+            idle.append(plan)
+        return results
+
+
+def _take(
+    idle: deque[Plan], inputs: Set[str], wanted: list[str] | None, read: Reader
+) -> Plan | None:
+    for plan in reversed(list(idle)):
+        if plan.read is read and plan.wanted == wanted and plan.input_names == inputs:
+            try:
+                idle.remove(plan)
+            except ValueError:  # Another thread was faster.
+                continue
+            return plan
+    return None

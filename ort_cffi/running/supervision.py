@@ -1,8 +1,10 @@
 """Run options, cancellation and timeouts."""
 
+import math
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -16,6 +18,7 @@ from ort_cffi.native.log import LogLevel, severity
 if TYPE_CHECKING:
     from ort_cffi.adapters import Adapter
 
+_IDLE_LOOK = 0.01
 _CANCELLED = partial(RunCancelled, "The run was cancelled.")
 
 
@@ -48,7 +51,7 @@ class RunOptions:
         ]
         self._cancelled = False
         self._running: set[Supervision] = set()
-        self._idle = [self.native()]  # Making one now reports bad settings now.
+        self._native()  # Reports bad settings now.
 
     @property
     def cancelled(self) -> bool:
@@ -64,8 +67,7 @@ class RunOptions:
         """Undo `cancel()` for later runs."""
         self._cancelled = False
 
-    def native(self) -> Handle:
-        """Each run has its own copy of these options, so that it can be stopped alone."""
+    def _native(self) -> Handle:
         options = create(lib.CreateRunOptions, needs=self._adapters)
         for setter, *arguments in self._settings:
             check(setter(options.pointer, *arguments), InputError)
@@ -74,25 +76,47 @@ class RunOptions:
         return options
 
 
+def new_flight(repeatable: Callable[[], bool]) -> Flight:
+    return Flight(create(lib.CreateRunOptions), repeatable)
+
+
 class Supervision:
-    """The flight of one run that has options or a timeout. The timeout counts from now."""
+    """Stops one run when it is cancelled or runs out of time, which counts from now."""
 
-    __slots__ = ("_deadline", "_native", "_options", "_stopped", "_timeout", "flight")
+    __slots__ = ("_deadline", "_flights", "_options", "_timeout", "reason")
 
-    def __init__(
-        self, options: RunOptions | None, timeout: float | None, repeatable: Callable[[], bool]
-    ) -> None:
+    def __init__(self, options: RunOptions | None, timeout: float | None) -> None:
         if timeout is not None and not timeout >= 0:
             raise InputError(f"A timeout is a number of seconds from 0 up, but got {timeout!r}.")
-        self._options = options or _default_options()
-        try:
-            self._native = self._options._idle.pop()
-        except IndexError:
-            self._native = self._options.native()
+        self._options = options
         self._timeout = timeout
         self._deadline = None if timeout is None else time.monotonic() + timeout
-        self._stopped = False
-        self.flight = Flight(self._native, repeatable)
+        self._flights: Sequence[Flight] = ()
+        # Once this is set, the flights stay stopped, and are of no more use.
+        self.reason: Callable[..., BaseException] | None = None
+
+    def own_flight(self, repeatable: Callable[[], bool]) -> Flight | None:
+        """A flight with the caller's settings, if there are any. Each run can be stopped alone."""
+        options = self._options
+        if options and (options._settings or options._adapters):
+            return Flight(options._native(), repeatable)
+        return None
+
+    def begin(self, flights: Sequence[Flight]) -> None:
+        self._flights = flights
+        if self._options:
+            self._options._running.add(self)
+        if self.reason or (self._options and self._options._cancelled):
+            self.cancel()
+        if self._deadline is not None:
+            _clock.watch(self, self._deadline)
+
+    def end(self) -> None:
+        # After this, a late cancellation finds nothing to stop.
+        self._flights = ()
+        _clock.deadlines.pop(self, None)
+        if self._options:
+            self._options._running.discard(self)
 
     def cancel(self) -> None:
         self._stop(_CANCELLED)
@@ -101,55 +125,41 @@ class Supervision:
         self._stop(partial(RunTimeout, f"The run was stopped after {self._timeout:g} s."))
 
     def _stop(self, reason: Callable[..., BaseException]) -> None:
-        with _clock.lock:
-            if not self._stopped:
-                self._stopped = True
-                self.flight.stop(reason)
-
-    def __enter__(self) -> Flight:
-        self._options._running.add(self)
-        if self._options._cancelled:
-            self.cancel()
-        if self._deadline is not None:
-            _clock.watch(self, self._deadline)
-        return self.flight
-
-    def __exit__(self, kind: object, *_: object) -> None:
-        self._options._running.discard(self)
-        _clock.deadlines.pop(self, None)
-        with _clock.lock:
-            reusable = kind is None and not self._stopped
-            self._stopped = True  # A late cancellation must not reach the next run.
-        if reusable:
-            self._options._idle.append(self._native)
+        self.reason = reason = self.reason or reason
+        for flight in self._flights:
+            flight.stop(reason)
 
 
 class _Clock:
     """One thread that stops runs at their deadlines."""
 
     def __init__(self) -> None:
-        self.lock = threading.RLock()
         self.deadlines: dict[Supervision, float] = {}
-        self._changed = threading.Condition(self.lock)
-        self._next_look: float | None = None
+        self._changed = threading.Event()
+        self._next_look = math.inf
+        self._was_used = False
+        self._unstarted = [
+            threading.Thread(target=self._keep_time, name="ort_cffi timeouts", daemon=True)
+        ]
 
     def watch(self, supervision: Supervision, deadline: float) -> None:
-        if deadline <= time.monotonic():
-            supervision.expire()
-        with self.lock:
-            self.deadlines[supervision] = deadline
-            if self._next_look is None:
-                threading.Thread(target=self._keep_time, name="ort_cffi timeouts", daemon=True).start()
-                self._next_look = 0
-            elif deadline < self._next_look:
-                self._changed.notify()
+        self.deadlines[supervision] = deadline
+        self._was_used = True
+        if deadline < self._next_look:
+            if deadline <= time.monotonic():
+                supervision.expire()
+            self._changed.set()
+            with suppress(IndexError):
+                self._unstarted.pop().start()
 
     def _keep_time(self) -> None:
-        with self.lock:
-            while True:
-                # Not "for ever" when idle, or every short run would have to wake this thread.
-                self._next_look = min(self._expire_overdue(), time.monotonic() + 1)
-                self._changed.wait(self._next_look - time.monotonic())
+        while True:
+            # Until the next look is chosen, every new deadline counts as a change.
+            self._next_look = math.inf
+            self._changed.clear()
+            self._next_look = self._expire_overdue()
+            wait = self._next_look - time.monotonic()
+            self._changed.wait(wait if wait < threading.TIMEOUT_MAX else None)
 
     def _expire_overdue(self) -> float:
         """Give the next deadline."""
@@ -157,17 +167,13 @@ class _Clock:
         for supervision, deadline in deadlines.items():
             if deadline <= now:
                 supervision.expire()
-        return min((each for each in deadlines.values() if each > now), default=float("inf"))
+        # With none left, look again soon anyway: else each short run would have to wake us.
+        idle = now + _IDLE_LOOK if self._was_used else math.inf
+        self._was_used = False
+        return min((each for each in deadlines.values() if each > now), default=idle)
 
 
 _clock = _Clock()
-_defaults: list[RunOptions] = []
-
-
-def _default_options() -> RunOptions:
-    if not _defaults:
-        _defaults.append(RunOptions())
-    return _defaults[0]
 
 
 @after_fork

@@ -22,7 +22,12 @@ def as_array(source: object, declared: TensorType) -> Array:
 
     Arrays are never cast. Python numbers and lists take the declared dtype where they fit.
     """
-    array = _clean(_any_array(source, declared.dtype, depth=0))
+    array: Any = source
+    if type(array) is not np.ndarray or array.dtype is not declared.dtype or not array.flags.carray:
+        array = _clean(_any_array(source, declared.dtype, depth=0))
+    # Kernels take a bool's byte at face value, and numpy lets it be more than 1.
+    if array.dtype is BOOL and _has_odd_bools(array):
+        array = array.astype(np.uint8).view(BOOL)
     if declared.shape == () and array.ndim:
         # The runtime lets a vector of any length through for a scalar.
         if array.size != 1:
@@ -66,7 +71,7 @@ def foreign_array(source: Any) -> Array:
         raise InputError(f"got {got}, which is not an array, a number or a list") from None
 
 
-def _any_array(source: Any, dtype: "DType | None", depth: int) -> Array:
+def _any_array(source: Any, dtype: DType | None, depth: int) -> Array:
     if type(source) is np.ndarray:
         array = source
     elif isinstance(source, list | tuple | range):
@@ -82,7 +87,7 @@ def _any_array(source: Any, dtype: "DType | None", depth: int) -> Array:
     return array
 
 
-def _may_be_text(dtype: "DType | None") -> bool:
+def _may_be_text(dtype: DType | None) -> bool:
     return dtype is None or dtype == STRING
 
 
@@ -90,7 +95,7 @@ def _same_elements(given: DType, wanted: DType) -> bool:
     return given.kind in "SUT" if wanted == STRING else given.name == wanted.name
 
 
-def _from_nested(source: Any, dtype: "DType | None", depth: int) -> Array:
+def _from_nested(source: Any, dtype: DType | None, depth: int) -> Array:
     shape, items = [len(source)], source
     while (kinds := set(map(type, items))) and kinds <= _NESTED:
         lengths = set(map(len, items))
@@ -109,11 +114,11 @@ def _from_nested(source: Any, dtype: "DType | None", depth: int) -> Array:
 
 
 def _clean(array: Array) -> Array:
-    dtype = canonical(array.dtype)
-    if dtype is not array.dtype or not array.flags.carray:
-        array = np.asarray(array, dtype, order="C")
-        array = array if array.flags.aligned else array.copy()
-    # Kernels take a bool's byte at face value, and numpy lets it be more than 1.
-    if dtype is BOOL and array.size and array.view(np.uint8).max() > 1:
-        return array.astype(np.uint8).view(BOOL)
-    return array
+    array = np.asarray(array, canonical(array.dtype), order="C")
+    return array if array.flags.aligned else array.copy()
+
+
+def _has_odd_bools(array: Array) -> bool:
+    if array.size < 2048:  # Where numpy's overhead would dominate.
+        return bool(array.tobytes().strip(b"\0\1"))
+    return bool(array.view(np.uint8).max() > 1)

@@ -1,6 +1,6 @@
 """Sequences and maps of the runtime."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -14,7 +14,7 @@ from ort_cffi.values import dense
 from ort_cffi.values.tray import Tray
 
 _CHUNK = 256
-_idle_trays: list[Tray] = []
+_idle_trays: dict[DType, Tray] = {}
 
 
 def make_container(kind: int, parts: Sequence[Handle]) -> Handle:
@@ -31,7 +31,7 @@ def sequence_over(arrays: Sequence[Array]) -> Handle:
         shapes.append(array.ndim)
         shapes += array.shape
     code, scratch = element(arrays[0].dtype).code, ffi.new("OrtValue *[]", len(arrays))
-    arguments = runtime().cpu, code, data, shapes, scratch, len(arrays)
+    arguments = runtime().cpu, code, shapes, data, scratch, len(arrays)
     return create(lib.make_sequence, *arguments, needs=data, error=InputError)
 
 
@@ -44,23 +44,22 @@ def copy_item(container: Pointer, index: int) -> Handle:
     return create(lib.GetValue, container, index, runtime().allocator)
 
 
-def read_plain_sequence(sequence: Pointer, read_large: Callable[[Handle], Array]) -> list[Array]:
-    try:
-        tray = _idle_trays.pop()
-    except IndexError:
-        tray = Tray([True] * _CHUNK)
+def read_plain_sequence(sequence: Pointer, dtype: DType) -> list[Array]:
+    # Taken out of the dict while in use, so that no other thread has it.
+    tray = _idle_trays.pop(dtype, None) or Tray([dtype] * _CHUNK)
     arrays: list[Array] = []
     count = count_items(sequence)
     for first in range(0, count, _CHUNK):
         tray.pointer.count = min(_CHUNK, count - first)
         check(lib.fetch_items(sequence, runtime().allocator, first, tray.pointer))
-        large: list[int] = []
-        arrays += tray.unload(large)
-        for index in large:
-            arrays[first + index] = read_large(tray.take(index))
-    if len(_idle_trays) < 4:
-        _idle_trays.append(tray)
+        arrays += tray.unload(_read_item)
+    _idle_trays[dtype] = tray
     return arrays
+
+
+def _read_item(tray: Tray, index: int) -> Array:
+    item = tray.take(index)
+    return dense.read(item.pointer, item)
 
 
 def read_map(mapping: Pointer) -> dict[Any, Any]:
@@ -83,11 +82,15 @@ def empty_sequence(item: Type) -> Handle:
         raise InputError(f"the runtime cannot make an empty sequence of {name}") from error
 
 
-def _zip_no_rows(key: "DType | None") -> tuple[bytes, bytes]:
+def _zip_no_rows(key: DType | None) -> tuple[bytes, bytes]:
     if key == STRING:
-        labels = _attribute("classlabels_strings", schema.Kind.TEXTS, field(schema.Attribute.TEXTS, "label"))
+        labels = _attribute(
+            "classlabels_strings", schema.Kind.TEXTS, field(schema.Attribute.TEXTS, "label")
+        )
     else:
-        labels = _attribute("classlabels_int64s", schema.Kind.INTEGERS, field(schema.Attribute.INTEGERS, 0))
+        labels = _attribute(
+            "classlabels_int64s", schema.Kind.INTEGERS, field(schema.Attribute.INTEGERS, 0)
+        )
     node = schema.Node
     zip_map = field(node.OPERATOR, "ZipMap") + field(node.DOMAIN, "ai.onnx.ml")
     tensor = schema.Tensor
@@ -106,10 +109,7 @@ def _run_node(node: bytes, initializer: bytes = b"") -> Handle:
         field(schema.Graph.OUTPUTS, field(schema.ValueInfo.NAME, "result")),
         initializer,
     )
-    model = field(schema.Model.IR_VERSION, 8) + field(schema.Model.GRAPH, *graph)
-    for domain, version in ("", 18), ("ai.onnx.ml", 1):
-        opset = field(schema.Opset.DOMAIN, domain), field(schema.Opset.VERSION, version)
-        model += field(schema.Model.OPSETS, *opset)
+    model = schema.encode_model({"": 18, "ai.onnx.ml": 1}, *graph)
     options = create(lib.CreateSessionOptions)
     check(lib.DisablePerSessionThreads(options.pointer))
     check(lib.SetSessionGraphOptimizationLevel(options.pointer, lib.ORT_DISABLE_ALL))

@@ -16,31 +16,20 @@ from ort_cffi.values.strings import read_strings, write_strings
 SMALL = 64 * 1024
 
 
-class _Region:
-    """Host memory for numpy to view. The view keeps `owner` alive."""
-
-    def __init__(self, address: int, size: int, owner: object) -> None:
-        self.owner = owner
-        self.__array_interface__ = {
-            "data": (address, False),
-            "shape": (size,),
-            "typestr": "|u1",
-            "version": 3,
-        }
-
-
 def view_memory(data: Pointer, dtype: DType, shape: Sequence[int], owner: object) -> Array:
+    """An array over host memory, which keeps `owner` alive."""
     size = prod(shape) * dtype.itemsize
     if not size:  # Empty tensors have no address.
         return np.empty(shape, dtype)
-    region = _Region(int(ffi.cast("uintptr_t", data)), size, owner)
-    return np.asarray(region).view(dtype).reshape(shape)
+    return np.ndarray(shape, dtype, ffi.buffer(ffi.gc(data, lambda _: owner), size))
 
 
 def wrap(data: Pointer, dtype: DType, shape: Sequence[int], info: Pointer, owner: object) -> Handle:
     """A tensor over memory that belongs to `owner`."""
     layout = prod(shape) * dtype.itemsize, shape, len(shape), element(dtype).code
-    return create(lib.CreateTensorWithDataAsOrtValue, info, data, *layout, needs=owner, error=InputError)
+    return create(
+        lib.CreateTensorWithDataAsOrtValue, info, data, *layout, needs=owner, error=InputError
+    )
 
 
 def allocate(dtype: DType, shape: Sequence[int], allocator: Pointer) -> Handle:

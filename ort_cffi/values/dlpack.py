@@ -75,7 +75,9 @@ def export(tensor: Handle, memory: Memory, writable: bool, options: dict[str, An
     asked = options.get("dl_device")
     target = memory_of("cpu") if asked and tuple(asked) == (_CPU, 0) else memory
     moves = target.on_host != memory.on_host
-    if (asked and tuple(asked) != dlpack_device(target)) or (moves and options.get("copy") is False):
+    if (asked and tuple(asked) != dlpack_device(target)) or (
+        moves and options.get("copy") is False
+    ):
         raise BufferError(f"Cannot export this tensor to DLPack device {asked}.")
     if moves or options.get("copy"):
         tensor, writable = dense.transfer(tensor.pointer, target), True

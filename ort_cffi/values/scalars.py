@@ -26,7 +26,7 @@ _FORMATS = {
 }
 
 
-def from_scalars(items: Sequence[Any], kinds: set[type], dtype: "DType | None") -> Array:
+def from_scalars(items: Sequence[Any], kinds: set[type], dtype: DType | None) -> Array:
     """A flat array of `items`, whose types are `kinds`."""
     if dtype is None:
         dtype = _natural_dtype(kinds)
@@ -47,7 +47,9 @@ def from_scalars(items: Sequence[Any], kinds: set[type], dtype: "DType | None") 
 def _natural_dtype(kinds: set[type]) -> DType:
     if any(issubclass(kind, _TEXT) for kind in kinds):
         return STRING
-    return np.result_type(*(kind if issubclass(kind, np.generic) else _builtin(kind) for kind in kinds or {float}))
+    return np.result_type(
+        *(kind if issubclass(kind, np.generic) else _builtin(kind) for kind in kinds or {float})
+    )
 
 
 def _builtin(kind: type) -> type:

@@ -35,7 +35,7 @@ def is_sparse(source: object) -> bool:
     return isinstance(source, Coo | Csr) or hasattr(source, "tocoo")
 
 
-def make_sparse(source: Any, dtype: "DType | None") -> Handle:
+def make_sparse(source: Any, dtype: DType | None) -> Handle:
     if not is_sparse(source):
         raise InputError(f"got a {type(source).__name__}; give a SciPy sparse array, Coo or Csr")
     if not isinstance(source, Coo | Csr):

@@ -53,7 +53,9 @@ class Tensor(Value, Generic[ElementT]):
     @overload
     @staticmethod
     def empty(
-        shape: Iterable[int] | int, dtype: type[OtherT] | np.dtype[OtherT], device: Device | str = ...
+        shape: Iterable[int] | int,
+        dtype: type[OtherT] | np.dtype[OtherT],
+        device: Device | str = ...,
     ) -> "Tensor[OtherT]": ...
     @overload
     @staticmethod
@@ -95,6 +97,19 @@ class Tensor(Value, Generic[ElementT]):
         return self._memory.device
 
     @property
+    def on_host(self) -> bool:
+        return self._memory.on_host
+
+    @property
+    def writable(self) -> bool:
+        return self._writable
+
+    @property
+    def nbytes(self) -> int:
+        """The size in the runtime's layout, where 4-bit and 2-bit elements are packed."""
+        return dense.size_in_bytes(self._handle.pointer)
+
+    @property
     def address(self) -> int:
         """Where the elements start, in the device's own address space."""
         return int(ffi.cast("uintptr_t", fetch(lib.GetTensorMutableData, self._handle.pointer)))
@@ -118,13 +133,17 @@ class Tensor(Value, Generic[ElementT]):
         """Overwrite the elements, on any device, from a source of the same dtype and shape."""
         new: Tensor[Any] = Tensor(source, self.dtype)
         if new.shape != self.shape or not self._writable:
-            raise InputError(f"Cannot fill {self!r} from {new!r}: it is read-only or shaped otherwise.")
+            raise InputError(
+                f"Cannot fill {self!r} from {new!r}: it is read-only or shaped otherwise."
+            )
         dense.copy_into(self._handle.pointer, new._handle.pointer)
 
     def softmax(self, axis: int = -1) -> "Tensor[ElementT]":
         """Probabilities along an axis, on the CPU. Large scores do not overflow."""
         if "float" not in self.dtype.name:
-            raise InputError(f"softmax needs floats, but this tensor holds {dtype_name(self.dtype)}.")
+            raise InputError(
+                f"softmax needs floats, but this tensor holds {dtype_name(self.dtype)}."
+            )
         if not -len(self.shape) <= axis < len(self.shape):
             raise InputError(f"There is no axis {axis} in a tensor of shape {self.shape}.")
         scores = self.to("cpu").numpy().astype(np.float64)
@@ -184,9 +203,7 @@ def to_value(handle: Handle, declared: Type, shared: bool = False) -> Value | No
         handle = containers.make_container(lib.ONNX_TYPE_SEQUENCE, items)
     elif shared:
         return Value(to_python(handle, declared), declared)
-    value = Value.__new__(Value)
-    value._handle, value._type = handle, declared
-    return value
+    return Value.around(handle, declared)
 
 
 def _dimensions(shape: Any) -> tuple[int, ...]:

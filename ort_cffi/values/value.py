@@ -18,11 +18,11 @@ from ort_cffi.types import (
     TensorType,
     Type,
     present,
+    without_shapes,
 )
 from ort_cffi.values import containers, dense
 from ort_cffi.values.arrays import DLPACK_HOST, as_array, foreign_array
 from ort_cffi.values.type_info import type_from_info
-
 
 
 class Value:
@@ -42,6 +42,13 @@ class Value:
         except InputError as error:
             raise InputError(f"Cannot make a value: {error}.") from error.__cause__
         self._type = type_from_info(create(lib.GetTypeInfo, self._handle.pointer))
+
+    @staticmethod
+    def around(handle: Handle, declared: Type) -> "Value":
+        """For this package's use: a value over a handle of the declared type."""
+        value = Value.__new__(Value)
+        value._handle, value._type = handle, present(declared)
+        return value
 
     @property
     def type(self) -> Type:
@@ -97,7 +104,7 @@ def to_python(handle: Handle, declared: Type, shared: bool = False) -> Any:
         case TensorType():
             return _read_tensor(handle, shared)
         case SequenceType(TensorType(dtype)) if is_plain(dtype):
-            return containers.read_plain_sequence(pointer, _read_tensor)
+            return containers.read_plain_sequence(pointer, dtype)  # type: ignore[arg-type]
         case SequenceType(item):
             indices = range(containers.count_items(pointer))
             return [to_python(containers.copy_item(pointer, index), item) for index in indices]
@@ -122,22 +129,12 @@ def is_on_foreign_device(source: Any) -> bool:
 
 def _checked_handle(value: Value, declared: Type) -> Handle:
     given = value.type
-    if _erase_shapes(given) != _erase_shapes(declared) and declared is not ANY_TENSOR:
+    if without_shapes(given) != without_shapes(declared) and declared is not ANY_TENSOR:
         raise InputError(f"got {given}")
-    if type(declared) is TensorType and declared.shape == () and given.shape:  # type: ignore[union-attr]
-        return dense.from_array(as_array(value.to_python(), declared))
+    is_scalar = type(declared) is TensorType and declared.shape == ()
+    if is_scalar and dense.describe(value._handle.pointer)[1]:
+        return dense.from_array(as_array(value.to_python(), declared))  # type: ignore[arg-type]
     return value._handle
-
-
-def _erase_shapes(full: Type) -> object:
-    match full:
-        case TensorType(dtype):
-            return full.kind, str(dtype)
-        case MapType(key, value):
-            return str(key), _erase_shapes(value)
-        case SequenceType(item):
-            return [_erase_shapes(item)]
-    return full
 
 
 def _read_tensor(handle: Handle, shared: bool = False) -> Array:
@@ -146,7 +143,9 @@ def _read_tensor(handle: Handle, shared: bool = False) -> Array:
     if not dense.locate(handle.pointer).on_host:
         handle, shared = dense.transfer(handle.pointer, host()), False
     array = dense.read(handle.pointer, handle)
-    return array.copy() if is_plain(array.dtype) and (shared or array.nbytes <= dense.SMALL) else array
+    return (
+        array.copy() if is_plain(array.dtype) and (shared or array.nbytes <= dense.SMALL) else array
+    )
 
 
 def _make_sequence(source: Any, item: Type, lasting: bool) -> Handle:
@@ -163,7 +162,7 @@ def _make_sequence(source: Any, item: Type, lasting: bool) -> Handle:
     return containers.sequence_over(arrays)
 
 
-def _sequence_arrays(source: Sequence[Any], dtype: "DType | None") -> list[Array]:
+def _sequence_arrays(source: Sequence[Any], dtype: DType | None) -> list[Array]:
     # Items may differ from their declared shape: the runtime does not hold them to it.
     item = TensorType(dtype)
     ready = None if dtype is BOOL else dtype
@@ -175,7 +174,7 @@ def _sequence_arrays(source: Sequence[Any], dtype: "DType | None") -> list[Array
     ]
 
 
-def _make_map(source: Any, key: "DType | None", value: "DType | None") -> Handle:
+def _make_map(source: Any, key: DType | None, value: DType | None) -> Handle:
     if not isinstance(source, Mapping):
         raise InputError(f"got a {type(source).__name__}; give a dict")
     keys = as_array(list(source), TensorType(key))
@@ -206,4 +205,8 @@ def _evident_type(source: Any) -> Type:
         return MapType(as_array(list(source), ANY_TENSOR).dtype, TensorType(values))
     if isinstance(source, list | tuple):
         return SequenceType(_evident_type(source[0]))
-    return ANY_TENSOR if is_on_foreign_device(source) else TensorType(canonical(foreign_array(source).dtype))
+    return (
+        ANY_TENSOR
+        if is_on_foreign_device(source)
+        else TensorType(canonical(foreign_array(source).dtype))
+    )

@@ -1,0 +1,93 @@
+"""Compiling a model for its providers ahead of time."""
+
+import os
+from typing import Unpack, overload
+
+from ort_cffi.errors import InputError, ModelError
+from ort_cffi.loading.diagnosis import explain
+from ort_cffi.loading.load import prepare, refuse_overwriting
+from ort_cffi.loading.options import OPTIMIZATION, SessionOptions
+from ort_cffi.loading.recipe import Recipe
+from ort_cffi.loading.source import ModelData, absolute
+from ort_cffi.native import Pointer, check, create, encode_path, ffi, lib, runtime
+from ort_cffi.native.calls import StrPath
+from ort_cffi.native.environment import free
+from ort_cffi.native.flights import LoadFlight
+
+_SMALLEST_EXTERNAL_WEIGHT = 1024
+
+
+@overload
+def compile_model(
+    model: ModelData,
+    output: None = None,
+    *,
+    require_compiled: bool = ...,
+    **options: Unpack[SessionOptions],
+) -> bytes: ...
+@overload
+def compile_model(
+    model: ModelData,
+    output: StrPath,
+    *,
+    require_compiled: bool = ...,
+    embed: bool = ...,
+    weights_file: str | None = ...,
+    **options: Unpack[SessionOptions],
+) -> None: ...
+def compile_model(
+    model: ModelData,
+    output: StrPath | None = None,
+    *,
+    require_compiled: bool = False,
+    embed: bool = True,
+    weights_file: str | None = None,
+    **options: Unpack[SessionOptions],
+) -> bytes | None:
+    """Compile for the providers in `options`, to the file `output` or else to bytes.
+
+    A provider that compiles replaces its nodes with a context, which is in the model unless
+    `embed` is false. The other nodes stay; `require_compiled` makes it an error if all do.
+    `weights_file` names a file beside `output` for their weights.
+    """
+    if output is None and (weights_file or not embed):
+        raise InputError("A model compiled to bytes has no folder for other files.")
+    recipe = Recipe(model, options)
+    original = recipe.source()
+    source, native = prepare(original, recipe.options)
+    assert source is not None and original is not None
+    creator = lib.CreateModelCompilationOptionsFromSessionOptions
+    job = create(creator, runtime().env, native.handle.pointer, needs=native.handle)
+
+    def set_option(name: str, *arguments: Pointer) -> None:
+        check(
+            getattr(lib, f"ModelCompilationOptions_Set{name}")(job.pointer, *arguments), ModelError
+        )
+
+    contents = ffi.from_buffer(source.contents)
+    if source.loads_by_path:
+        set_option("InputModelPath", encode_path(source.path or ""))
+    else:
+        set_option("InputModelFromBuffer", contents, len(contents))
+    set_option("EpContextEmbedMode", embed)
+    set_option("Flags", lib.OrtCompileApiFlags_ERROR_IF_NO_NODES_COMPILED * bool(require_compiled))
+    set_option("GraphOptimizationLevel", OPTIMIZATION[recipe.options.get("optimization", "basic")])
+
+    result, size = ffi.new("void **"), ffi.new("size_t *")
+    if output is None:
+        set_option("OutputModelBuffer", runtime().allocator, result, size)
+    else:
+        target = absolute(output)
+        beside = [os.path.join(os.path.dirname(target), weights_file)] if weights_file else []
+        refuse_overwriting(original, [target, *beside])
+        set_option("OutputModelPath", encode_path(target))
+        if weights_file:
+            name = encode_path(weights_file)
+            set_option("OutputModelExternalInitializersFile", name, _SMALLEST_EXTERNAL_WEIGHT)
+    try:
+        LoadFlight(native.handle).launch(lib.CompileModel, (runtime().env, job.pointer))
+        return ffi.buffer(result[0], size[0])[:] if output is None else None
+    except ModelError as error:
+        raise explain(original, error, recipe.options.get("external_data", ())) from None
+    finally:
+        free(result[0])

@@ -1,0 +1,91 @@
+"""The runtime's IoBinding, and what has to happen around each of its runs."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from ort_cffi.errors import RunError
+from ort_cffi.loading.model import Model
+from ort_cffi.native import Handle, check, create, encode, lib, runtime
+from ort_cffi.native.flights import Flight
+from ort_cffi.running.call import plain_dtype
+from ort_cffi.running.slots import Slot
+from ort_cffi.running.supervision import new_flight
+from ort_cffi.values.tensor import to_value
+from ort_cffi.values.tray import Tray
+from ort_cffi.values.value import to_python
+
+
+class NativeBinding:
+    """The runtime's side of one state of a `Binding`. A change makes a new one."""
+
+    def __init__(
+        self,
+        model: Model,
+        inputs: Mapping[str, Slot],
+        outputs: Mapping[str, Slot],
+        results: dict[str, Any],
+    ) -> None:
+        self._model, self._outputs, self._results = model, list(outputs.items()), results
+        # A device's tensor must outlive the binding's own reference to it.
+        needs = model.handle, [slot.value for slot in (*inputs.values(), *outputs.values())]
+        self.handle = create(lib.CreateIoBinding, model.handle.pointer, needs=needs)
+        self.flight: Flight = new_flight(model.is_repeatable)
+        self.arguments = model.handle.pointer, self.flight.pointer, self.handle.pointer
+
+        self.before: list[Callable[[], None]] = []
+        for name, slot in inputs.items():
+            self.before += filter(None, [slot.refresh])
+            # For a node on a device, binding copies: so it has to be done for every run.
+            self._bind(lib.BindInput, name, slot.value, every_run=not model.cpu_only)
+        if not model.cpu_only:
+            self.before.append(partial(_checked, lib.SynchronizeBoundInputs, self.handle.pointer))
+        for name, slot in self._outputs:
+            if slot.memory:
+                # Or else each run would overwrite the last one's result, and insist on its shape.
+                self._bind(lib.BindOutputToDevice, name, slot.memory.info, every_run=True)
+            else:
+                self._bind(lib.BindOutput, name, slot.value, every_run=False)
+
+        self.tray: Tray | None = None
+        if any(slot.memory for _, slot in self._outputs):
+            self.before.insert(0, results.clear)
+            self.tray = Tray([self._copyable_dtype(*output) for output in self._outputs])
+            self._fetch = self.handle.pointer, runtime().allocator, self.tray.pointer
+
+    def collect(self) -> None:
+        """Take the outputs that the runtime allocated."""
+        assert self.tray
+        check(lib.fetch_bound(*self._fetch), RunError)
+        for (name, slot), result in zip(self._outputs, self.tray.unload(self._read), strict=False):
+            if slot.deliver:
+                slot.deliver(result)
+            else:
+                self._results[name] = result
+
+    def _bind(self, function: Any, name: str, target: Any, every_run: bool) -> None:
+        pointer = target.pointer if isinstance(target, Handle) else target
+        step = partial(_checked, function, self.handle.pointer, encode(name), pointer)
+        step()
+        if every_run:
+            self.before.append(step)
+
+    def _copyable_dtype(self, name: str, slot: Slot) -> Any:
+        on_host = slot.memory and slot.memory.on_host and name not in self._model.input_types
+        return plain_dtype(self._model.output_types[name]) if on_host else None
+
+    def _read(self, tray: Tray, index: int) -> Any:
+        # A device's value crashes if it is released after its session.
+        (name, slot), model = self._outputs[index], self._model
+        on_host = slot.memory is None or slot.memory.on_host
+        value = tray.take(index, None if on_host and model.cpu_only else model.handle)
+        if slot.memory is None:
+            return None
+        if on_host:
+            return to_python(value, model.output_types[name], name in model.input_types)
+        tensor: Any = to_value(value, model.output_types[name], name in model.input_types)
+        return tensor and tensor.to(slot.memory.device)
+
+
+def _checked(function: Any, *arguments: object) -> None:
+    check(function(*arguments), RunError)
