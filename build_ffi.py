@@ -72,7 +72,8 @@ def described_operator(header: str) -> str:
             fields += f"  {result}{star}{name};\n"
             answer = f"return ((const DescribedOp *)op)->{name}{index};"
             forwarders += f"static {result}answer_{name}({parameters}) {{ {answer} }}\n"
-    return f"typedef struct {{\n  OrtCustomOp op;\n  void *owner;\n{fields}}} DescribedOp;\n{forwarders}"
+    struct = f"typedef struct {{\n  OrtCustomOp op;\n  void *owner;\n{fields}}} DescribedOp;\n"
+    return struct + forwarders
 
 
 def callback(header: str, name: str, pointer_name: str) -> str:

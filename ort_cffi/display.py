@@ -67,7 +67,8 @@ def as_html(model: Described) -> str:
 
     # The classes keep notebooks from reading a name such as "$x$" as mathematics.
     return "".join(
-        f'<table class="tex2jax_ignore mathjax_ignore"><caption style="text-align:left"><b>{title}</b></caption>'
+        f'<table class="tex2jax_ignore mathjax_ignore">'
+        f'<caption style="text-align:left"><b>{title}</b></caption>'
         f"{''.join(map(row_html, rows))}</table>"
         for title, rows in tables(model)
     )

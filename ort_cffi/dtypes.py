@@ -77,7 +77,7 @@ def canonical(dtype: DTypeLike) -> DType:
     if isinstance(dtype, np.dtype):
         return STRING if dtype.kind in "OSUT" else _canonical_number(dtype)
     if isinstance(dtype, str) and dtype in _BY_NAME:
-        return canonical(from_code(_BY_NAME[dtype].code))
+        from_code(_BY_NAME[dtype].code)  # Has numpy learn the name.
     try:
         return STRING if dtype == "string" else canonical(np.dtype(dtype))
     except TypeError:

@@ -63,7 +63,7 @@ class Graph:
         name = name or self._fresh_name("constant")
         if array.dtype == STRING:  # The editor API refuses these, but not a node that makes them.
             flat = self.node("Constant", value_strings=array.ravel().tolist() or [""])
-            flat = flat if array.size else self.node("Expand", flat, np.int64([0]))
+            flat = flat if array.size else self.node("Expand", flat, np.zeros(1, np.int64))
             shape = np.array(array.shape, np.int64)
             return str(self.node("Reshape", flat, shape, outputs=name))
         self._parts.initializers[self._define(name)] = array

@@ -66,7 +66,7 @@ def plain_cause(detail: str) -> str:
     for noise in _NOISE:
         detail = re.sub(noise, "", detail)
     nodes = [
-        f"{operator} node {name!r}" if name else f"a {operator} node"
+        f"{operator} node {name!r}" if name else f"an unnamed {operator} node"
         for operator, name in re.findall(_FAILED_NODE, detail)
     ]
     cause = " ".join(re.sub(_FAILED_NODE, "", detail).split())

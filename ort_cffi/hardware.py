@@ -47,6 +47,7 @@ class Device:
     id: int
     vendor: str
     metadata: FrozenDict[str, str]
+    vendor_id: int = 0
     index: int = 0
 
 
@@ -108,6 +109,7 @@ def device_pointers() -> dict[Device, Pointer]:
                     _pairs(lib.HardwareDevice_Metadata(hardware))
                     | _pairs(lib.EpDevice_EpMetadata(pointer))
                 ),
+                vendor_id=lib.HardwareDevice_VendorId(hardware),
                 index=sum(other.provider == provider for other in found),
             )
             found[device] = pointer

@@ -100,7 +100,7 @@ class _Kernel:
         return None
 
     def compute(self, context: Pointer) -> None:
-        inputs = []
+        inputs: list[Any] = []
         for index in range(fetch(lib.KernelContext_GetInputCount, context)):
             value = fetch(lib.KernelContext_GetInput, context, index)
             if value:

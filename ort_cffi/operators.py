@@ -94,7 +94,7 @@ def _attribute(function: Callable[..., Any], parameter: inspect.Parameter) -> At
         kinds = [each for each in get_args(kind) if each is not NoneType]
         kind = kinds[0] if len(kinds) == 1 else kind
     if get_origin(kind) in (list, tuple, Sequence):
-        kind = list[get_args(kind)[0]]  # type: ignore[misc, valid-type]
+        kind = list[get_args(kind)[0]]  # type: ignore[misc]
     elif getattr(kind, "__name__", "") in ("ndarray", "NDArray"):
         kind = np.ndarray
     if kind not in ATTRIBUTE_READERS:

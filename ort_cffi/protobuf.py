@@ -44,7 +44,7 @@ class Message:
         return ["", *self.texts(number)][-1]
 
     def integers(self, number: int) -> list[int]:
-        found = []
+        found: list[int] = []
         for value in self._fields.get(number, ()):
             found += [value] if isinstance(value, int) else _packed_varints(value)
         return [value - 2**64 if value >= 2**63 else value for value in found]

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from weakref import WeakValueDictionary
 
 from ort_cffi.errors import ProviderError
+from ort_cffi.hardware import Device
 from ort_cffi.loading.load import Builder
 from ort_cffi.loading.options import SessionOptions
 from ort_cffi.loading.providers import OptionValue, option_text
 from ort_cffi.loading.recipe import Recipe
 from ort_cffi.loading.source import ModelData
 from ort_cffi.metadata import Metadata, PlacedNode
-from ort_cffi.native import check, lib, text_array
+from ort_cffi.native import check, fetch, lib, text_array
 from ort_cffi.running.runner import CLOSED, Runner
 from ort_cffi.types import ValueInfo
 
@@ -78,8 +79,25 @@ class Session(Runner):
         """The nodes that each provider got."""
         return self._model.placement
 
+    @property
+    def input_devices(self) -> dict[str, Device]:
+        """Where each input is used. One that is there already needs no copy."""
+        return self._model.devices("Inputs")
+
+    @property
+    def output_devices(self) -> dict[str, Device]:
+        """Where each output is made."""
+        devices = self._model.devices("Outputs")
+        return {info.name: devices[info.name] for info in self.outputs}
+
+    @property
+    def profiling_start_ns(self) -> int:
+        """The moment that the profile's times count from, in nanoseconds of the runtime's clock."""
+        handle = self._model.handle
+        return int(fetch(lib.SessionGetProfilingStartTimeNs, handle.pointer))
+
     def set_provider_options(self, options: Mapping[str, OptionValue]) -> None:
-        """Change what providers allow to change while loaded, such as "ep.dynamic.workload_type"."""
+        """Change an option of the loaded providers, such as "ep.dynamic.workload_type"."""
         handle, values = self._model.handle, map(option_text, options.values())
         pairs = text_array(options), text_array(values), len(options)
         check(lib.SetEpDynamicOptions(handle.pointer, *pairs), ProviderError)

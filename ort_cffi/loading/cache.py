@@ -17,7 +17,8 @@ from ort_cffi.loading.load import EXTERNAL_WEIGHTS
 from ort_cffi.loading.model import Model
 from ort_cffi.loading.source import Source
 from ort_cffi.loading.stamps import settled_stamps, stamp, status_stamp
-from ort_cffi.native import decode, lib, runtime
+from ort_cffi.native import runtime
+from ort_cffi.native.environment import build_info
 from ort_cffi.native.log import logger
 
 Recipe = Mapping[str, Any]
@@ -82,8 +83,8 @@ def _find_or_store(
         return "it changed while it was being read"
     with shelf.draft() as draft:
         refusal = _save(recipe, draft, load_entry, make_afresh)
-        entry = shelf.publish(draft, key, stamps, refusal)
-    return refusal or load_entry(entry)
+        folder = shelf.publish(draft, key, stamps, refusal)
+    return refusal or load_entry(folder)
 
 
 def _save(
@@ -134,7 +135,7 @@ def _runtime_build() -> object:
         for name, value in sorted(os.environ.items())
         if name.startswith("ORT_") and not name.startswith(ignored)
     }
-    build = runtime().version, decode(lib.GetBuildInfoString())
+    build = runtime().version, build_info()
     return build, switches, sorted(map(stamp, plugins.values()))
 
 

@@ -56,7 +56,7 @@ def load(source: Source | None, recipe: Mapping[str, Any], builder: Builder | No
 def prepare(
     source: Source | None, recipe: Mapping[str, Any]
 ) -> tuple[Source | None, NativeOptions]:
-    """The runtime's options, and the model as it must be for the recipe's weights to replace its own."""
+    """The model, made ready for any weights that replace its own, and the runtime's options."""
     shared = recipe["weights"].arrays if "weights" in recipe else {}
     arrays = shared | recipe.get("initializers", {})
     if not arrays:

@@ -1,14 +1,16 @@
 """A loaded model: the runtime's session, and the facts that running it needs."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
-from ort_cffi.hardware import CPU_PROVIDER
+from ort_cffi.errors import ProviderError
+from ort_cffi.hardware import CPU_PROVIDER, Device, host, memory_at
 from ort_cffi.loading import describe
 from ort_cffi.loading.zipmap import ZipMap
 from ort_cffi.metadata import FrozenDict, PlacedNode
-from ort_cffi.native import Handle
+from ort_cffi.native import Handle, check, ffi, lib
 from ort_cffi.native.environment import settings
 from ort_cffi.types import OptionalType, Type
 
@@ -64,6 +66,19 @@ class Model:
     def placement(self) -> FrozenDict[str, tuple[PlacedNode, ...]]:
         placed = dict.fromkeys(self.providers, ()) | describe.placement(self.handle.pointer)
         return FrozenDict((provider, tuple(nodes)) for provider, nodes in placed.items())
+
+    def devices(self, side: Literal["Inputs", "Outputs"]) -> dict[str, Device]:
+        """Whose memory each input or output is in. That is the CPU's if no device claims it."""
+        names = self.input_names if side == "Inputs" else list(self.fetchable_types)
+        infos = ffi.new("OrtMemoryInfo *[]", len(names))
+        check(
+            getattr(lib, f"SessionGetMemoryInfoFor{side}")(self.handle.pointer, infos, len(infos))
+        )
+        devices = dict.fromkeys(names, host().device)
+        for name, info in zip(names, infos, strict=True):
+            with suppress(ProviderError):
+                devices[name] = memory_at(info).device if info else devices[name]
+        return devices
 
     @cached_property
     def _is_pure(self) -> bool:

@@ -82,7 +82,7 @@ def settle(given: Mapping[str, Any]) -> dict[str, Any]:
     """The options as a recipe that the caller's later changes, or `chdir`, cannot alter."""
     for key in given.keys() - SessionOptions.__annotations__.keys():
         raise TypeError(unknown("session option", key, SessionOptions.__annotations__))
-    recipe = {
+    recipe: dict[str, Any] = {
         key: dict(value) if isinstance(value, Mapping) else value
         for key, value in given.items()
         if value is not None

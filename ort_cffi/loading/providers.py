@@ -86,7 +86,7 @@ def available_providers() -> list[str]:
 def option_text(value: OptionValue) -> str:
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
-    if value is None or isinstance(value, Iterable) and not isinstance(value, str):
+    if value is None or (isinstance(value, Iterable) and not isinstance(value, str)):
         raise ProviderError(f"An option is text, a number, a bool or a path, but got {value!r}.")
     return str(int(value) if isinstance(value, bool) else value)
 

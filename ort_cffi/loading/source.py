@@ -64,7 +64,7 @@ class Source:
 
     @property
     def is_ort_format(self) -> bool:
-        return self.contents[4:8] == b"ORTM"
+        return bytes(self.contents[4:8]) == b"ORTM"
 
     @cached_property
     def proto(self) -> Message:

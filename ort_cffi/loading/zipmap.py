@@ -23,7 +23,7 @@ class ZipMap(NamedTuple):
         table = scores if scores.ndim == 2 else scores.reshape(-1, len(self.labels))
         if self.columns:
             table = table.take(self.columns, axis=1)
-        return list(map(dict, map(zip, repeat(self.labels), table.tolist())))
+        return list(map(dict, map(zip, repeat(self.labels), table.tolist())))  # type: ignore[arg-type]
 
 
 def find_zip_maps(source: Source) -> dict[str, ZipMap]:

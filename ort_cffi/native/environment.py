@@ -91,6 +91,11 @@ def runtime_version() -> str:
     return runtime().version
 
 
+def build_info() -> str:
+    runtime()
+    return decode(lib.GetBuildInfoString())
+
+
 def thread_count(threads: int) -> int:
     if not hasattr(threads, "__index__") or not 1 <= threads <= _MOST_THREADS:
         raise InputError(f"A thread count must be from 1 to {_MOST_THREADS}, but got {threads!r}.")

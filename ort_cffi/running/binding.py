@@ -199,9 +199,7 @@ class Binding:
         if self._model is CLOSED:
             return error
         if "shape" in error.detail and "output" in error.detail.casefold():
-            error.args = (
-                f"{error} If its shape varies, bind the output to a device, such as 'cpu'.",
-            )
+            error.args = (f"{error} If its shape varies, bind the output to 'cpu'.",)
         return feeds.explain(self._model, dict(self.inputs), error)
 
 

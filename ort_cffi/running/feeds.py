@@ -93,7 +93,9 @@ def explain(
         return InputError("\n".join(problems), error.code, error.detail if error.code else None)
     # Real models reuse names such as "?", so this is no error in itself.
     notes = [
-        f" Dimension {dim!r} is {' but '.join(f'{size} in {name!r}' for size, name in seen.items())}."
+        f" Dimension {dim!r} is "
+        + " but ".join(f"{size} in {name!r}" for size, name in seen.items())
+        + "."
         for dim, seen in sizes.items()
         if len(seen) > 1
     ]

@@ -61,7 +61,7 @@ class Plan:
         self.shortcut: Replay | None = None
 
     def run(self, feed: dict[str, Any], flight: Flight | None = None) -> Outputs:
-        """A `flight` other than the plan's own has the caller's settings, and rules out a replay."""
+        """A given `flight` has the caller's settings, which rules out a replay."""
         bets = None if flight else self._bets
         try:
             arrays, shapes = self.call.gather(feed)

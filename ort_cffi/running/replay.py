@@ -44,7 +44,8 @@ class Replay:
         )
         self._arguments = model.handle.pointer, flight.pointer, self._binding.pointer
         self._flight = flight
-        self._slab, self._slab_used = slab, 0
+        self._slab: Any = slab
+        self._slab_used = 0
         self._preparations: list[Callable[[], None]] = []
         self._output_makers = [self._add_output(*output) for output in outputs.items()]
         self._outputs_class = outputs_class(tuple(outputs))

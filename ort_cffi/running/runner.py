@@ -1,4 +1,4 @@
-"""`run` in all its forms, over a bounded pool of plans that threads and nested calls never share."""
+"""`run` in all its forms, over a bounded pool of plans, which calls never share."""
 
 from collections import deque
 from collections.abc import Set

@@ -1,13 +1,11 @@
 """`Stream`: runs that carry state from one to the next."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
-from ort_cffi.errors import InputError, ProviderError, RunError, unknown
-from ort_cffi.hardware import Device, host, memory_at
+from ort_cffi.errors import InputError, RunError, unknown
 from ort_cffi.loading.model import Model
-from ort_cffi.native import check, ffi, lib
+from ort_cffi.native import ffi, lib
 from ort_cffi.running import feeds
 from ort_cffi.running.binding import Binding
 from ort_cffi.running.call import plain_dtype
@@ -157,7 +155,7 @@ class _BoundSteps:
 
     def __init__(self, model: Model, state: dict[str, str], start: Mapping[str, Any]) -> None:
         self._model, self._state = model, state
-        devices = _input_devices(model)
+        devices = model.devices("Inputs")
         self._targets = {output: devices.get(name, "cpu") for output, name in state.items()}
         self._start = self._current = dict(start)
 
@@ -238,14 +236,3 @@ def _start(
     except InputError as cause:
         raise InputError(feeds.input_problem(name, declared, cause)) from None
     return adopt_tensor(dense.transfer(handle.pointer, dense.locate(handle.pointer)))
-
-
-def _input_devices(model: Model) -> dict[str, Device]:
-    """Where the session wants each input, of those whose memory we can name."""
-    infos = ffi.new("OrtMemoryInfo *[]", len(model.inputs))
-    check(lib.SessionGetMemoryInfoForInputs(model.handle.pointer, infos, len(infos)))
-    devices = {}
-    for name, info in zip(model.input_names, infos, strict=True):
-        with suppress(ProviderError):
-            devices[name] = (memory_at(info) if info else host()).device
-    return devices

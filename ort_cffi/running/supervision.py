@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ort_cffi.errors import InputError, RunCancelled, RunTimeout
 from ort_cffi.loading.providers import OptionValue, option_text
@@ -37,18 +37,16 @@ class RunOptions:
         runtime()
         self.tag = tag
         self._adapters = [adapter.handle for adapter in adapters]
-        self._settings = [
+        self._settings: list[tuple[Any, ...]] = [
             (lib.AddRunConfigEntry, encode(key), encode(option_text(value)))
             for key, value in (config or {}).items()
-        ] + [
-            (setter, convert(value))
-            for setter, convert, value in (
-                (lib.RunOptionsSetRunTag, encode, tag),
-                (lib.RunOptionsSetRunLogSeverityLevel, severity, log_level),
-                (lib.RunOptionsSetRunLogVerbosityLevel, int, verbosity),
-            )
-            if value is not None
         ]
+        if tag is not None:
+            self._settings.append((lib.RunOptionsSetRunTag, encode(tag)))
+        if log_level is not None:
+            self._settings.append((lib.RunOptionsSetRunLogSeverityLevel, severity(log_level)))
+        if verbosity is not None:
+            self._settings.append((lib.RunOptionsSetRunLogVerbosityLevel, verbosity))
         self._cancelled = False
         self._running: set[Supervision] = set()
         self._native()  # Reports bad settings now.

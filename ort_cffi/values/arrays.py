@@ -22,8 +22,9 @@ def as_array(source: object, declared: TensorType) -> Array:
 
     Arrays are never cast. Python numbers and lists take the declared dtype where they fit.
     """
-    array: Any = source
-    if type(array) is not np.ndarray or array.dtype is not declared.dtype or not array.flags.carray:
+    if type(source) is np.ndarray and source.dtype is declared.dtype and source.flags.carray:
+        array = source
+    else:
         array = _clean(_any_array(source, declared.dtype, depth=0))
     # Kernels take a bool's byte at face value, and numpy lets it be more than 1.
     if array.dtype is BOOL and _has_odd_bools(array):

@@ -93,7 +93,7 @@ def _narrow(wide: Array, dtype: DType) -> Array:
     if dtype != BOOL and "float" in dtype.name:
         from ml_dtypes import finfo
 
-        fits |= np.isfinite(back) & (np.abs(wide) <= float(finfo(dtype).max))
+        fits |= np.isfinite(back) & (np.abs(wide) <= float(finfo(dtype).max))  # type: ignore[no-untyped-call]
     if not fits.all():
         raise ValueError
     return narrow

@@ -48,14 +48,16 @@ def make_sparse(source: Any, dtype: DType | None) -> Handle:
 
     # The runtime trusts the indices to be in range, in order and unique.
     if isinstance(source, Csr):
-        columns, starts = _indices(source.indices), _indices(source.indptr)
-        order, _ = _row_major_order([_rows(starts, shape, len(data)), columns], shape, len(data))
-        fill, indices = lib.FillSparseTensorCsr, [columns[order], starts if len(data) else columns]
+        starts = _indices(source.indptr)
+        coords: Any = [_rows(starts, shape, len(data)), _indices(source.indices)]
     else:
         coords = _indices(source.coords)
-        order, flat = _row_major_order(coords, shape, len(data))
+    order, flat = _row_major_order(coords, shape, len(data))
+    if isinstance(source, Csr) and len(data):  # Kernels refuse the runtime's form of an empty one.
+        fill, indices = lib.FillSparseTensorCsr, [coords[1][order], starts]
+    else:
         # Kernels want pairs for a matrix; other ranks can only be flat.
-        fill, indices = lib.FillSparseTensorCoo, [coords.T[order] if len(shape) == 2 else flat]
+        fill, indices = lib.FillSparseTensorCoo, [np.transpose(coords)[order] if len(shape) == 2 else flat]
     buffers = [ffi.from_buffer("int64_t[]", np.ascontiguousarray(part)) for part in indices]
     sized = [argument for buffer in buffers for argument in (buffer, len(buffer))]
     values = ffi.from_buffer(data[order])

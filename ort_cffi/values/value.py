@@ -92,7 +92,7 @@ def to_native(source: Any, declared: Type, lasting: bool = False) -> Handle:
 
 
 def to_python(handle: Handle, declared: Type, shared: bool = False) -> Any:
-    """Convert for the caller to keep. Unless the memory is `shared`, large tensors are not copied."""
+    """Convert for the caller to keep. A large tensor is copied only if it is `shared`."""
     pointer = handle.pointer
     match declared:
         case OptionalType():

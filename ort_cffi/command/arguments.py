@@ -1,0 +1,64 @@
+"""The command line of `ort-inspect`."""
+
+import argparse
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ort_cffi import __version__
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="ort-inspect", description="Show the inputs, outputs and metadata of ONNX models."
+    )
+    parser.add_argument("models", nargs="*", metavar="MODEL", help="an .onnx or .ort file")
+    parser.add_argument(
+        "--json", action="store_true", help="print JSON; a line each for several models"
+    )
+    parser.add_argument("--devices", action="store_true", help="list the providers' devices")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+
+    def repeatable(group: Any, flag: str, metavar: str, text: str, kind: Any = str) -> None:
+        group.add_argument(flag, action="append", default=[], metavar=metavar, help=text, type=kind)
+
+    repeatable(parser, "--plugin", "LIBRARY", "register a plugin provider")
+    inputs = parser.add_argument_group("made-up inputs (ones; each dynamic dimension is 1)")
+    repeatable(inputs, "--dim", "NAME=SIZE", "size a named dimension", _pair(_size))
+    repeatable(inputs, "--shape", "INPUT=2,3", "give an input's whole shape", _pair(_shape))
+    repeatable(inputs, "--value", "INPUT=VALUE", "fill an input with this", _pair(str))
+    trial = parser.add_argument_group("running")
+    trial.add_argument("--run", action="store_true", help="run the model, and show where time goes")
+    trial.add_argument("--runs", type=_count, metavar="N", help="default: as many as fit in 2 s")
+    trial.add_argument("--threads", type=_count, metavar="N", help="default: the usable cores")
+    repeatable(trial, "--provider", "NAME", "use a provider; repeat in order of priority")
+
+    arguments = parser.parse_intermixed_args(argv)
+    if not arguments.models and not arguments.devices:
+        parser.error("give a MODEL, or --devices")
+    if not arguments.run and (arguments.provider or arguments.runs or arguments.threads):
+        parser.error("--provider, --runs and --threads go with --run")
+    return arguments
+
+
+def _pair(convert: Callable[[str], object]) -> Callable[[str], tuple[str, object]]:
+    def parse_pair(text: str) -> tuple[str, object]:
+        name, equals, value = text.rpartition("=")
+        if not equals:
+            raise argparse.ArgumentTypeError(f"expected NAME=VALUE, but got {text!r}")
+        return name, convert(value)
+
+    return parse_pair
+
+
+def _size(text: str, least: int = 0) -> int:
+    if not text.strip().isdecimal() or int(text) < least:
+        raise argparse.ArgumentTypeError(f"expected a number from {least} up, but got {text!r}")
+    return int(text)
+
+
+def _count(text: str) -> int:
+    return _size(text, least=1)
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    return tuple(map(_size, filter(None, text.replace("x", ",").split(","))))

@@ -1,0 +1,60 @@
+"""The official way to choose providers: one that cannot be used gives a warning, and no more."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import ort_cffi as ort
+from ort_cffi.hardware import CPU_PROVIDER
+
+# It only serves operators that call remote endpoints, so listing it need change nothing.
+AZURE_PROVIDER = "AzureExecutionProvider"
+Options = dict[str, dict[str, str]]
+
+
+def requested(
+    providers: Sequence[Any] | None, provider_options: Sequence[Mapping[Any, Any]] | None
+) -> Options:
+    """The options of each provider, in order of priority."""
+    if providers is None:
+        return {}
+    if isinstance(providers, str) or not isinstance(providers, Sequence):
+        raise ValueError("'providers' should be a sequence.")
+    if provider_options is not None:
+        if not isinstance(provider_options, Sequence) or len(provider_options) != len(providers):
+            raise ValueError(
+                "'providers' and 'provider_options' should be sequences of one length."
+            )
+        providers = list(zip(providers, provider_options, strict=True))
+    chosen: Options = {}
+    for provider in providers:
+        match provider:
+            case str():
+                chosen.setdefault(provider, {})
+            case (str() as name, Mapping() as options):
+                chosen.setdefault(name, {str(key): str(value) for key, value in options.items()})
+            case _:
+                raise ValueError("'providers' should hold names, or (name, options) tuples.")
+    return chosen
+
+
+def native_providers(chosen: Options, optional: bool) -> list[ort.Provider]:
+    return [
+        ort.Provider(name)
+        if name == CPU_PROVIDER
+        else ort.Provider(name, optional=optional, **options)
+        for name, options in chosen.items()
+        if name != AZURE_PROVIDER
+    ]
+
+
+def in_use(chosen: Options, session: ort.Session) -> list[str]:
+    """The names to report, after warning of any that were asked for in vain."""
+    usable = [*session.providers, *({AZURE_PROVIDER} & set(ort.available_providers()))]
+    for name in chosen.keys() - {*usable, AZURE_PROVIDER}:
+        warnings.warn(
+            f"Specified provider {name!r} is not in available provider names, or failed to load. "
+            f"Falling back to {list(session.providers)}. The 'ort_cffi' logger has the reason.",
+            stacklevel=4,
+        )
+    return list(dict.fromkeys([*(name for name in chosen if name in usable), *session.providers]))

@@ -1,0 +1,103 @@
+import importlib.util
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import ort_cffi as ort
+
+ROOT = Path(__file__).parent.parent
+# More runs than it takes for shapes that repeat to get their fast path.
+WARM = 30
+FOREVER = 10**12
+
+PRELUDE = """\
+import gc, os, signal, sys, threading, time
+import numpy as np
+import pytest
+import ort_cffi as ort
+import models
+from support import *
+"""
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+
+
+def unavailable(reason):
+    """Skip, except in CI, where everything that it installs is required."""
+    if os.environ.get("ORT_CFFI_TESTS_REQUIRED"):
+        pytest.fail(reason)
+    pytest.skip(reason)
+
+
+def need(*packages):
+    for package in packages:
+        if importlib.util.find_spec(package) is None:
+            unavailable(f"needs {package}, from the 'integration' extra")
+
+
+def run_process(command, *, env=None, timeout=180, check=True, **options):
+    """Freed memory is poisoned, so that using it shows. A None in `env` unsets a variable."""
+    poison = {"MALLOC_PERTURB_": "165", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+    path = {"PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), str(ROOT / "tools")])}
+    env = {
+        key: value
+        for key, value in {**os.environ, **poison, **path, **(env or {})}.items()
+        if value is not None
+    }
+    done = subprocess.run(
+        command, env=env, timeout=timeout, capture_output=True, text=True, **options
+    )
+    assert not check or done.returncode == 0, (
+        f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+    )
+    return done
+
+
+def isolated(code, prelude=PRELUDE, **options):
+    """Run code that could crash or hang in a process of its own."""
+    return run_process([sys.executable, "-c", prelude + textwrap.dedent(code)], **options)
+
+
+def f32(*values):
+    return np.array(values, np.float32)
+
+
+def assert_same(actual, expected):
+    """Equal bit for bit, in the same types."""
+    assert type(actual) is type(expected)
+    if isinstance(expected, list):
+        assert len(actual) == len(expected)
+        for pair in zip(actual, expected, strict=True):
+            assert_same(*pair)
+    elif isinstance(expected, np.ndarray):
+        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
+        if expected.dtype == object:
+            assert actual.tolist() == expected.tolist()
+        else:
+            assert actual.tobytes() == expected.tobytes()
+    else:
+        assert repr(actual) == repr(expected)
+
+
+def every_way(session, source):
+    """The first output for input "x", through each entry point, cold and warm."""
+    for _ in range(WARM):
+        yield session.run({"x": source})[0]
+    yield session(source)[0]
+    yield session(x=source)[0]
+    yield session.run([source], timeout=60)[0]
+    value = session.run_values({"x": source})[0]
+    yield value and value.to_python()
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+def runtime_is_at_least(minor):
+    return int(ort.runtime_version().split(".")[1]) >= minor

@@ -1,0 +1,148 @@
+"""The load cache must never give a wrong answer."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import ort_cffi as ort
+from ort_cffi.loading import cache
+
+import models
+from support import assert_same, isolated, linux_only
+
+GRAPH = "(float[N] x) => (float[N] y) { v = Neg(w)  y = Add(x, v) }"
+
+
+def weighted(value):
+    return models.proto(GRAPH, w=np.full(1000, value, "f"))
+
+
+def answer(model, folder, **options):
+    return -ort.Session(model, cache_dir=folder, **options)(np.zeros(1000, "f"))[0][-1]
+
+
+def entries(folder):
+    return sorted(Path(folder).glob("*/*"))
+
+
+@pytest.fixture
+def model(tmp_path):
+    (tmp_path / "m.onnx").write_bytes(weighted(1).SerializeToString())
+    return tmp_path / "m.onnx"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "cache"
+
+
+def test_second_load_uses_the_entry(model, folder, caplog):
+    assert answer(model, folder) == 1
+    [entry] = entries(folder)
+    assert answer(model, folder, name="another") == 1
+    assert entries(folder) == [entry] and (entry / "weights.bin").stat().st_size >= 4000
+    assert b"Neg" not in (entry / "model.onnx").read_bytes()
+    assert not caplog.records
+
+
+@pytest.mark.parametrize("form", ["path", "bytes", "external", "bytes and external", "in memory"])
+def test_changes_are_noticed_and_old_entries_go(tmp_path, folder, form):
+    path, data = tmp_path / "m.onnx", tmp_path / "weights.bin"
+    models.save_with_external_data(weighted(0), path)
+    sessions = []
+    for value in range(8):
+        if form in ("path", "bytes"):
+            path.write_bytes(weighted(value).SerializeToString())
+        else:
+            data.write_bytes(np.full(1000, value, "f").tobytes())
+        for touched in [path] * (form == "path") + [data]:
+            os.utime(touched, (0, 0))  # Same size, same inode, same time.
+        options = {"bytes and external": {"data_dir": tmp_path}, "in memory": {"external_data": {"weights.bin": data.read_bytes()}}}.get(form, {})
+        source = path if form in ("path", "external") else path.read_bytes()
+        assert answer(source, folder, **options) == value
+        sessions.append(ort.Session(source, cache_dir=folder, **options))
+    assert len(entries(folder)) <= (1 if isinstance(source, Path) else 3)
+    assert [-session([0])[0][-1] for session in sessions] == list(range(8))
+
+
+def test_key_covers_options_runtime_and_processor(model, folder, monkeypatch):
+    assert answer(model, folder) == 1
+    for value in 2, 3:
+        assert answer(model, folder, initializers={"w": [value] * 1000}) == value
+    assert ort.Session(model, cache_dir=folder, dims={"N": 1000}).inputs[0].shape == (1000,)
+    assert ort.Session(model, cache_dir=folder).inputs[0].shape == (None,)
+    changes = [{"optimization": "none"}, {"config": {"a": 1}}, {"providers": ["azure"]}, "_processor", "_runtime_build"]
+    for change in changes:
+        before = set(entries(folder))
+        if isinstance(change, str):
+            monkeypatch.setattr(cache, change, lambda: "another")
+        assert answer(model, folder, **({} if isinstance(change, str) else change)) == 1
+        assert len(set(entries(folder)) - before) == 1
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "weights.bin", "manifest.json"])
+@pytest.mark.parametrize("damage", ["flip", "cut", "delete"])
+def test_damaged_entry_is_rebuilt(model, folder, name, damage):
+    answer(model, folder)
+    [entry] = entries(folder)
+    data = (entry / name).read_bytes()
+    if damage == "delete":
+        (entry / name).unlink()
+    else:
+        (entry / name).write_bytes(data[:20] if damage == "cut" else data[:-1] + bytes([data[-1] ^ 64]))
+    assert answer(model, folder) == 1
+    assert len(entries(folder)) == 1 and entries(folder) != [entry]
+
+
+def test_loads_uncached_and_says_why(model, folder, caplog):
+    assert answer(model, model / "beneath a file") == 1
+    assert "without the cache" in caplog.text and "Not a directory" in caplog.text
+    operator = ort.operator(domain="test", inputs=["f"], outputs=["f"])(lambda x: x)
+    assert answer(model, folder, operators=[operator]) == 1
+    assert "custom operators" in caplog.text and not entries(folder)
+    with pytest.raises(ort.ModelError, match="cut short"):
+        answer(model.read_bytes()[:99], folder)
+
+
+def test_entry_of_a_deleted_model_goes(model, folder):
+    answer(model, folder)
+    answer(model.rename(model.with_name("renamed.onnx")), folder)
+    assert len(entries(folder)) == 1
+
+
+@linux_only
+def test_racing_and_killed_processes(model, folder):
+    load = f"ort.Session({str(model)!r}, cache_dir={str(folder)!r})([0])[0][-1]"
+    killed = isolated(f"os.rename = lambda *_: os.kill(os.getpid(), 9)\n{load}", check=False)
+    assert killed.returncode == -9 and len(entries(folder)) == 1
+    code = f"import sys, ort_cffi as ort; ort.devices(); print(flush=True); input(); print({load})"
+    racers = [subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) for _ in range(6)]
+    for racer in racers:
+        racer.stdout.readline()
+    for racer in racers:
+        print(file=racer.stdin, flush=True)
+    assert [racer.communicate(timeout=60)[0] for racer in racers] == ["-1.0\n"] * 6
+    assert answer(model, folder) == 1
+    assert [entry.suffix for entry in entries(folder)] == [""]
+
+
+def test_real_models_give_the_same_answers(minilm, silero, folder, caplog):
+    ids = np.arange(12).reshape(2, 6)
+    squeezenet = Path(onnx.__file__).parent / "backend/test/data/light/light_squeezenet.onnx"
+    for model, inputs in (
+        (minilm, [ids, ids * 0 + 1, ids * 0]),
+        (silero, [np.ones((1, 576), "f"), np.zeros((2, 1, 128), "f"), 16000]),
+        (squeezenet, [np.ones((1, 3, 224, 224), "f")]),
+        (models.zip_map(), [[[1, 2, 3]]]),
+    ):
+        plain = ort.Session(model)
+        for _ in range(2):
+            cached = ort.Session(model, cache_dir=folder)
+            assert (cached.inputs, cached.outputs, cached.metadata) == (plain.inputs, plain.outputs, plain.metadata)
+            assert_same(list(cached(*inputs)), list(plain(*inputs)))
+    assert "without the cache" not in caplog.text

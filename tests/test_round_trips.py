@@ -1,0 +1,198 @@
+"""Every kind of value, bit for bit."""
+
+import pickle
+from functools import cache
+
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from onnx import helper, numpy_helper
+
+import ort_cffi as ort
+
+import models
+import strategies
+from strategies import HELD, NATIVE, arrays, layouts, texts
+from support import assert_same, every_way
+
+few = settings(max_examples=25)
+by_name = {"ids": lambda element: element.name}
+
+
+@cache
+def passthrough(code, wrap=lambda kind: kind):
+    return ort.Session(models.passthrough(wrap(helper.make_tensor_type_proto(code, None))))
+
+
+@cache
+def identity(kind):
+    return ort.Session(models.identity(kind))
+
+
+@pytest.mark.parametrize("element", HELD, **by_name)
+@given(data=st.data(), layout=layouts)
+@few
+def test_tensor(element, data, layout):
+    array = data.draw(arrays(element))
+    tensor = ort.Tensor(layout(array))
+    assert (tensor.dtype, tensor.shape) == (array.dtype, array.shape)
+    for result in (
+        tensor.numpy(),
+        np.asarray(tensor),
+        pickle.loads(pickle.dumps(tensor)).to_python(),
+    ):
+        assert_same(result, array)
+
+
+@pytest.mark.parametrize("element", HELD, **by_name)
+@given(data=st.data(), layout=layouts)
+@few
+def test_through_a_model(element, data, layout):
+    array = data.draw(arrays(element))
+    sessions = [passthrough(element.onnx_code)]
+    sessions += [identity(f"{element.onnx_name}[]")] if element.code <= 20 else []
+    for session in sessions:
+        for source in layout(array), ort.Tensor(layout(array)):
+            for result in every_way(session, source):
+                assert_same(result, array)
+        target = np.zeros_like(array)
+        session.bind({"x": array}, {session.outputs[0].name: target}).run()
+        assert_same(target, array)
+
+
+@pytest.mark.parametrize("element", [each for each in HELD if each.code >= 16], **by_name)
+@given(data=st.data())
+@few
+def test_low_precision_matches_onnxs_own_encoding(element, data):
+    array = data.draw(arrays(element, st.tuples(st.integers(1, 3), st.integers(1, 5))))
+    model = models.proto("() => () {}")
+    model.graph.initializer.append(numpy_helper.from_array(array, "w"))
+    model.graph.output.append(helper.make_tensor_value_info("w", element.onnx_code, array.shape))
+    assert_same(ort.Session(model.SerializeToString())()[0], array)
+
+
+@pytest.mark.parametrize("element", [each for each in HELD if each.code <= 22], **by_name)
+@given(data=st.data(), layout=layouts)
+@settings(max_examples=10)
+def test_sequence(element, data, layout):
+    items = data.draw(st.lists(arrays(element), min_size=int(element.code > 16), max_size=4))
+    session = passthrough(element.onnx_code, helper.make_sequence_type_proto)
+    source = list(map(layout, items))
+    for fed in source, ort.Value(source, session.inputs[0].type):
+        for result in every_way(session, fed):
+            assert_same(result, items)
+
+
+@pytest.mark.parametrize("count", [0, 255, 256, 257, 1000])
+def test_long_sequence_of_mixed_sizes(count):
+    items = [
+        np.full(50_000 if index % 97 == 5 else index // 3 % 700, index, "f")
+        for index in range(count)
+    ]
+    assert_same(identity("seq(float[])")(items)[0], items)
+
+
+KEYS = {"int64": st.integers(-(2**63), 2**63 - 1), "string": texts}
+VALUES = KEYS | {"float": st.floats(width=32), "double": st.floats()}
+
+
+def map_type(key, value):
+    code = {"int64": 7, "string": 8, "float": 1, "double": 11}
+    return helper.make_map_type_proto(code[key], helper.make_tensor_type_proto(code[value], []))
+
+
+def items(mapping):
+    return {key: repr(value) for key, value in mapping.items()}
+
+
+@pytest.mark.parametrize("key", KEYS)
+@pytest.mark.parametrize("value", VALUES)
+@given(data=st.data())
+@settings(max_examples=10)
+def test_map(key, value, data):
+    mapping = data.draw(st.dictionaries(KEYS[key], VALUES[value], max_size=4))
+    for result in every_way(ort.Session(models.passthrough(map_type(key, value))), mapping):
+        assert items(result) == items(mapping)
+
+
+@pytest.mark.parametrize("key", KEYS)
+@given(data=st.data())
+@settings(max_examples=10)
+def test_sequence_of_maps(key, data):
+    rows = data.draw(st.lists(st.dictionaries(KEYS[key], VALUES["float"], max_size=3), max_size=3))
+    session = ort.Session(
+        models.passthrough(helper.make_sequence_type_proto(map_type(key, "float")))
+    )
+    for result in every_way(session, rows):
+        assert list(map(items, result)) == list(map(items, rows))
+
+
+@given(st.none() | arrays(NATIVE[0]))
+@few
+def test_optional(array):
+    for result in every_way(identity("optional(float[])"), array):
+        assert_same(result, array)
+
+
+@given(st.none() | st.lists(arrays(NATIVE[0]), max_size=2))
+@few
+def test_optional_sequence(arrays):
+    for result in every_way(identity("optional(seq(float[]))"), arrays):
+        assert_same(result, arrays)
+
+
+@pytest.mark.parametrize("form", ["coo", "csr", "csc"])
+@given(
+    st.lists(
+        st.lists(st.sampled_from([0, 0, 1.5, -2]), min_size=3, max_size=3), min_size=1, max_size=4
+    )
+)
+@few
+def test_sparse(form, rows):
+    dense = np.array(rows, np.float32)
+    matrix = scipy.sparse.coo_array(dense).asformat(form)
+    assert_same(ort.Value(matrix).to_python().toarray(), dense)
+    model = models.build(
+        "(sparse_tensor(float[N,3]) x) => (float[N,2] y) { y = com.microsoft.SparseToDenseMatMul(x, w) }",
+        w=(weights := np.arange(6, dtype="f").reshape(3, 2)),
+    )
+    for result in every_way(ort.Session(model), matrix):
+        assert result.tolist() == (dense @ weights).tolist()
+
+
+@pytest.mark.parametrize("element", [*NATIVE, HELD[7]], **by_name)
+@given(data=st.data())
+@few
+def test_same_as_the_official_package(official, element, data):
+    plain_texts = st.text(
+        st.characters(exclude_categories=["Cs"], exclude_characters="\0"), max_size=5
+    )
+    array = data.draw(arrays(element, strategies.shapes.filter(len), plain_texts))
+    kind = f"{element.onnx_name}[]"
+    model = models.build(f"""({kind} x) => ({kind} y, int64[] s, seq({kind}) q) {{
+        y = Transpose(x)  s = Shape(x)  q = SequenceConstruct(x, y) }}""")
+    assert_same(
+        list(ort.Session(model)(array)), official.InferenceSession(model).run(None, {"x": array})
+    )
+
+
+@pytest.mark.parametrize(
+    ("labels", "key"),
+    [
+        ("classlabels_int64s=[0, 1, 2]", "int64"),
+        ("classlabels_int64s=[7, -1, 3]", "int64"),
+        ("classlabels_int64s=[1, 1, 3]", "int64"),
+        ('classlabels_strings=["z", "é", "B"]', "string"),
+    ],
+)
+@pytest.mark.parametrize("rows", [0, 1, 500])
+def test_zip_map_matches_the_official_package(official, labels, key, rows):
+    model, x = models.zip_map(labels, key), np.random.default_rng(0).random((rows, 3), np.float32)
+    session, (expected,) = ort.Session(model), official.InferenceSession(model).run(None, {"x": x})
+    assert [info.name for info in session.outputs] == ["y"]
+    for result in every_way(session, x):
+        assert_same(result, expected)
+    with pytest.raises(ort.InputError, match="no output 'scores'"):
+        session.run([x], ["scores"])

@@ -1,0 +1,9 @@
+#!/usr/bin/env python3
+"""`ort-inspect`, from a checkout: python tools/inspect_model.py MODEL..."""
+
+import sys
+
+from ort_cffi.command import main
+
+if __name__ == "__main__":
+    sys.exit(main())

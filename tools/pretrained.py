@@ -1,0 +1,47 @@
+"""Real models for the tests and the benchmark, fetched from their publishers and cached."""
+
+import subprocess
+import sys
+import tempfile
+import zipfile
+from importlib.metadata import distribution
+from pathlib import Path
+
+CACHE = Path.home() / ".cache" / "ort-cffi-models"
+
+
+def bundled(name: str) -> Path:
+    """One of the small models in the runtime's wheel."""
+    return Path(str(distribution("onnxruntime").locate_file(f"onnxruntime/datasets/{name}")))
+
+
+def minilm_folder() -> Path:
+    from huggingface_hub import snapshot_download
+
+    files = ["onnx/model.onnx", "*.json", "*.txt"]
+    return Path(snapshot_download("Xenova/all-MiniLM-L6-v2", allow_patterns=files))
+
+
+def minilm() -> Path:
+    return minilm_folder() / "onnx" / "model.onnx"
+
+
+def piper_voice() -> Path:
+    from huggingface_hub import hf_hub_download
+
+    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    return Path(hf_hub_download("rhasspy/piper-voices", voice))
+
+
+def silero_vad() -> Path:
+    """From the `silero-vad` wheel, without its dependencies, which include PyTorch."""
+    model = CACHE / "silero_vad.onnx"
+    if not model.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+            download = ["pip", "download", "--no-deps", "--only-binary=:all:", "--retries=1"]
+            command = [sys.executable, "-m", *download, "-d", folder, "silero-vad>=6,<7"]
+            subprocess.run(command, check=True, capture_output=True)
+            with zipfile.ZipFile(next(Path(folder).glob("*.whl"))) as wheel:
+                Path(wheel.extract("silero_vad/data/silero_vad.onnx", folder)).replace(model)
+    return model
