@@ -3,12 +3,14 @@
 import html
 import unicodedata
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from ort_cffi.dtypes import dtype_name
 from ort_cffi.errors import listing, printable
-from ort_cffi.metadata import Metadata
 from ort_cffi.types import TensorType, ValueInfo
+
+if TYPE_CHECKING:
+    from ort_cffi.metadata import Metadata
 
 _LONGEST_VALUE = 80
 _NO_VERSION = 2**63 - 1
@@ -22,7 +24,7 @@ class Described(Protocol):
     @property
     def overridable_initializers(self) -> tuple[ValueInfo, ...]: ...
     @property
-    def metadata(self) -> Metadata: ...
+    def metadata(self) -> "Metadata": ...
 
 
 class Table(NamedTuple):

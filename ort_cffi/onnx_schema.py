@@ -43,7 +43,7 @@ class Kind:
 
 
 class Tensor:
-    DIMS, ELEMENT, NAME, RAW_DATA, EXTERNAL_DATA, IS_EXTERNAL = 1, 2, 8, 9, 13, 14
+    DIMS, ELEMENT, STRINGS, NAME, RAW_DATA, EXTERNAL_DATA, IS_EXTERNAL = 1, 2, 6, 8, 9, 13, 14
 
 
 class SparseTensor:

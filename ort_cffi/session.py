@@ -1,18 +1,21 @@
 """`Session`: a loaded model, ready to run."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self, Unpack
-from weakref import WeakValueDictionary
+from functools import cache
+from typing import TYPE_CHECKING, Any, Self, Unpack, cast
+from weakref import WeakSet, WeakValueDictionary
 
 from ort_cffi.errors import ProviderError
 from ort_cffi.hardware import Device
 from ort_cffi.loading.load import Builder
+from ort_cffi.loading.model import Model
 from ort_cffi.loading.options import SessionOptions
 from ort_cffi.loading.providers import OptionValue, option_text
 from ort_cffi.loading.recipe import Recipe
 from ort_cffi.loading.source import ModelData
 from ort_cffi.metadata import Metadata, PlacedNode
 from ort_cffi.native import check, fetch, lib, text_array
+from ort_cffi.native.handle import after_fork
 from ort_cffi.running.runner import CLOSED, Runner
 from ort_cffi.types import ValueInfo
 
@@ -45,6 +48,8 @@ class Session(Runner):
         self._recipe = recipe
         self._dependents: WeakValueDictionary[int, Binding | Stream] = WeakValueDictionary()
         self._use(model)
+        if recipe.options.get("execution_mode") == "parallel":
+            _parallel_sessions.add(self)
 
     def bind(
         self,
@@ -116,6 +121,9 @@ class Session(Runner):
         """Free the model, once the runs under way have ended. Earlier results stay valid."""
         self._use(CLOSED)
         self._recipe = CLOSED
+        self._close_dependents()
+
+    def _close_dependents(self) -> None:
         for reference in self._dependents.valuerefs():
             if dependent := reference():
                 dependent.close()
@@ -141,3 +149,25 @@ class Session(Runner):
         from ort_cffi.display import as_html
 
         return as_html(self)
+
+
+class _Reloaded:
+    """Stands for a model, which it loads when first asked about it."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._load = cache(lambda: recipe.for_transport().load())
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._load(), name)
+
+
+_parallel_sessions: WeakSet[Session] = WeakSet()
+
+
+@after_fork
+def _reload_parallel_sessions() -> None:
+    """They hand all their work to threads that a forked child lacks, and would wait for ever."""
+    for session in _parallel_sessions:
+        if not session.closed:
+            session._use(cast(Model, _Reloaded(session._recipe)))
+            session._close_dependents()

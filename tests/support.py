@@ -1,3 +1,4 @@
+import ctypes
 import importlib.util
 import os
 import subprocess
@@ -96,6 +97,7 @@ def every_way(session, source):
 
 
 def resident_bytes():
+    ctypes.CDLL(None).malloc_trim(0)
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
 
 

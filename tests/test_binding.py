@@ -101,7 +101,9 @@ def test_a_refusal_changes_nothing_and_inputs_may_share():
 
 
 def test_failed_run_leaves_no_stale_result():
-    session = ort.Session(models.build("(int64[N] x) => (float[N] y) { y = Gather(w, x) }", w=f32(5)))
+    session = ort.Session(
+        models.build("(int64[N] x) => (float[N] y) { y = Gather(w, x) }", w=f32(5))
+    )
     binding = session.bind({"x": [0]})
     binding.run()
     binding.inputs["x"][0] = 9
@@ -113,7 +115,9 @@ def test_failed_run_leaves_no_stale_result():
         session.bind({"x": [0]}, {"y": f32(0, 0)}).run()
 
 
-@pytest.mark.parametrize(("kind", "fills"), [("string", ["a", "long\0er"]), ("bool", [True, False])])
+@pytest.mark.parametrize(
+    ("kind", "fills"), [("string", ["a", "long\0er"]), ("bool", [True, False])]
+)
 def test_refills_of_converted_types_are_seen(kind, fills):
     binding = ort.Session(models.identity(f"{kind}[2]")).bind()
     x, y = binding.inputs["x"], binding.outputs["y"]
@@ -133,7 +137,8 @@ def test_output_that_is_an_input():
 
 
 @pytest.mark.parametrize(
-    ("kind", "sources"), [("optional(float[])", [f32(1), None]), ("seq(float[])", [[f32(1), f32(2, 3)], []])]
+    ("kind", "sources"),
+    [("optional(float[])", [f32(1), None]), ("seq(float[])", [[f32(1), f32(2, 3)], []])],
 )
 def test_containers(kind, sources):
     binding = ort.Session(models.identity(kind)).bind()

@@ -62,7 +62,10 @@ def test_changes_are_noticed_and_old_entries_go(tmp_path, folder, form):
             data.write_bytes(np.full(1000, value, "f").tobytes())
         for touched in [path] * (form == "path") + [data]:
             os.utime(touched, (0, 0))  # Same size, same inode, same time.
-        options = {"bytes and external": {"data_dir": tmp_path}, "in memory": {"external_data": {"weights.bin": data.read_bytes()}}}.get(form, {})
+        options = {
+            "bytes and external": {"data_dir": tmp_path},
+            "in memory": {"external_data": {"weights.bin": data.read_bytes()}},
+        }.get(form, {})
         source = path if form in ("path", "external") else path.read_bytes()
         assert answer(source, folder, **options) == value
         sessions.append(ort.Session(source, cache_dir=folder, **options))
@@ -76,7 +79,13 @@ def test_key_covers_options_runtime_and_processor(model, folder, monkeypatch):
         assert answer(model, folder, initializers={"w": [value] * 1000}) == value
     assert ort.Session(model, cache_dir=folder, dims={"N": 1000}).inputs[0].shape == (1000,)
     assert ort.Session(model, cache_dir=folder).inputs[0].shape == (None,)
-    changes = [{"optimization": "none"}, {"config": {"a": 1}}, {"providers": ["azure"]}, "_processor", "_runtime_build"]
+    changes = [
+        {"optimization": "none"},
+        {"config": {"a": 1}},
+        {"providers": ["azure"]},
+        "_processor",
+        "_runtime_build",
+    ]
     for change in changes:
         before = set(entries(folder))
         if isinstance(change, str):
@@ -94,7 +103,9 @@ def test_damaged_entry_is_rebuilt(model, folder, name, damage):
     if damage == "delete":
         (entry / name).unlink()
     else:
-        (entry / name).write_bytes(data[:20] if damage == "cut" else data[:-1] + bytes([data[-1] ^ 64]))
+        (entry / name).write_bytes(
+            data[:20] if damage == "cut" else data[:-1] + bytes([data[-1] ^ 64])
+        )
     assert answer(model, folder) == 1
     assert len(entries(folder)) == 1 and entries(folder) != [entry]
 
@@ -121,7 +132,12 @@ def test_racing_and_killed_processes(model, folder):
     killed = isolated(f"os.rename = lambda *_: os.kill(os.getpid(), 9)\n{load}", check=False)
     assert killed.returncode == -9 and len(entries(folder)) == 1
     code = f"import sys, ort_cffi as ort; ort.devices(); print(flush=True); input(); print({load})"
-    racers = [subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) for _ in range(6)]
+    racers = [
+        subprocess.Popen(
+            [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+        for _ in range(6)
+    ]
     for racer in racers:
         racer.stdout.readline()
     for racer in racers:
@@ -143,6 +159,13 @@ def test_real_models_give_the_same_answers(minilm, silero, folder, caplog):
         plain = ort.Session(model)
         for _ in range(2):
             cached = ort.Session(model, cache_dir=folder)
-            assert (cached.inputs, cached.outputs, cached.metadata) == (plain.inputs, plain.outputs, plain.metadata)
+            assert (cached.inputs, cached.outputs, cached.metadata) == (
+                plain.inputs,
+                plain.outputs,
+                plain.metadata,
+            )
             assert_same(list(cached(*inputs)), list(plain(*inputs)))
-    assert "without the cache" not in caplog.text
+    # The runtime saves SqueezeNet's folded constants as inputs, so it cannot be cached.
+    assert {record.args[0] for record in caplog.records if "cache" in record.msg} == {
+        repr(str(squeezenet))
+    }

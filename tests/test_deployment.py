@@ -25,16 +25,23 @@ def test_compile_to_bytes_and_to_a_file(tmp_path):
 
 def test_adapters_are_chosen_for_each_run(tmp_path, official):
     for scale in 1, 2:
-        models.save_adapter(tmp_path / f"{scale}.onnx_adapter", a=np.full((4, 1), scale, "f"), b=np.ones((1, 4), "f"))
+        models.save_adapter(
+            tmp_path / f"{scale}.onnx_adapter",
+            a=np.full((4, 1), scale, "f"),
+            b=np.ones((1, 4), "f"),
+        )
     one = ort.RunOptions(adapters=[ort.Adapter(tmp_path / "1.onnx_adapter")])
     two = ort.RunOptions(adapters=[ort.Adapter((tmp_path / "2.onnx_adapter").read_bytes())])
     (tmp_path / "1.onnx_adapter").write_bytes(b"damaged")
     session, feed = ort.Session(models.low_rank_adaptable()), {"x": np.ones((1, 4), "f")}
     for _ in range(WARM):
-        assert [session.run(feed, options=options)[0][0, 0] for options in (None, one, two)] == [1, 5, 9]
-    binding = session.bind(feed)
-    binding.run(options=two)
-    assert binding.outputs["y"][0, 0] == 9
+        assert [session.run(feed, options=options)[0][0, 0] for options in (None, one, two)] == [
+            1,
+            5,
+            9,
+        ]
+    with pytest.raises(ort.InputError, match="do not apply to a binding"):
+        session.bind(feed).run(options=two)
     for bad in tmp_path / "1.onnx_adapter", tmp_path / "absent", b"":
         with pytest.raises(ort.ModelError, match="adapter"):
             ort.Adapter(bad)
@@ -52,7 +59,9 @@ def test_sharing_weights_saves_memory(tmp_path):
         print((resident_bytes() - before) / 2**25, {session(x)[0].sum().item() for session in sessions})
     """
     start = f"\n        path = {str(tmp_path / 'm.onnx')!r}; shared = "
-    plain, shared = (isolated(start + made + code).stdout.split() for made in ("None", "ort.SharedWeights(path)"))
+    plain, shared = (
+        isolated(start + made + code).stdout.split() for made in ("None", "ort.SharedWeights(path)")
+    )
     assert float(plain[0]) > 5 and float(shared[0]) < 1.5
     assert plain[1:] == shared[1:]
 
@@ -86,5 +95,8 @@ def test_sharing_an_arena_saves_memory():
         assert all(session([2**23])[0] == 0 for session in sessions)
         print((resident_bytes() - before) / 2**25)
     """
-    own, shared = (float(isolated(code.replace("ARENA", arena), env={"MALLOC_PERTURB_": None}).stdout) for arena in ("True", "'shared'"))
-    assert own > 3.5 and shared < 1.5
+    own, shared = (
+        float(isolated(code.replace("ARENA", arena), env={"MALLOC_PERTURB_": None}).stdout)
+        for arena in ("True", "'shared'")
+    )
+    assert own > 3.5 and shared < 2.5

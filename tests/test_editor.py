@@ -45,7 +45,9 @@ def test_text_and_tensor_attributes_without_the_onnx_package():
 
 
 def test_around_a_model(tmp_path):
-    base = models.proto("(float[N] x, float[N] k) => (float[N] y) { a = Mul(x, w)  y = Add(a, k) }", 17, w=f32(2))
+    base = models.proto(
+        "(float[N] x, float[N] k) => (float[N] y) { a = Mul(x, w)  y = Add(a, k) }", 17, w=f32(2)
+    )
     graph = ort.Graph(models.save_with_external_data(base, tmp_path / "m.onnx"))
     graph.node("Cast", graph.input("raw", np.uint8, ["N"]), to=1, outputs="x")
     assert ort.Session(graph)(raw=[1, 2], k=[1, 1])["y"].tolist() == [3, 5]
@@ -54,7 +56,10 @@ def test_around_a_model(tmp_path):
     graph.output("a", np.float32, ["N"])
     session = ort.Session(graph)
     assert [info.name for info in session.inputs] == ["raw"]
-    assert {name: value.tolist() for name, value in session([1, 2]).items()} == {"total": 26, "a": [2, 4]}
+    assert {name: value.tolist() for name, value in session([1, 2]).items()} == {
+        "total": 26,
+        "a": [2, 4],
+    }
 
 
 def test_before_a_model_whose_outputs_are_not_tensors():
@@ -76,7 +81,10 @@ def test_before_a_model_whose_outputs_are_not_tensors():
         ("graph.output(graph.node('Relu', x), 'i')", "does not match"),
         ("graph.output(graph.node('Add', x, np.int64(1)), 'f')", "different types"),
         ("graph.output(graph.node('Add', x, 1.0), 'f')", "a dtype"),
-        ("graph.node('Relu', 'b', outputs='a'); graph.output(graph.node('Relu', 'a', outputs='b'), 'f')", "acyclic"),
+        (
+            "graph.node('Relu', 'b', outputs='a'); graph.output(graph.node('Relu', 'a', outputs='b'), 'f')",
+            "acyclic",
+        ),
     ],
 )
 def test_invalid_graph(mistake, words):

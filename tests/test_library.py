@@ -93,6 +93,28 @@ def test_bad_library_names_the_fix_and_can_be_replaced(path, cause):
     assert version == ort.runtime_version()
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "ort.Tensor(['a'])",
+        "ort.Tensor.empty([1], 'f')",
+        "ort.Tensor.from_address(0, [0], 'f')",
+        "ort.Value({1: 2})",
+        "ort.RunOptions(tag='a')",
+        "ort.SharedWeights({'w': ['a']})",
+        "ort.available_providers()",
+        "ort.set_log_level('error')",
+        "ort.Adapter(b'x')",
+        "ort.register_provider('x', sys.executable)",
+        "ort.compile_model(b'x')",
+        "ort.inspect_model(b'x')",
+        "ort.Session(ort.Graph())",
+    ],
+)
+def test_any_call_may_be_the_first(call):
+    isolated(f"try: {call}\nexcept ort.OrtError as error: assert 'library' not in str(error)[:30]", BARE)
+
+
 def test_old_library_is_refused():
     path = os.environ.get("ORT_CFFI_TEST_OLD_LIBRARY") or unavailable("needs a runtime before 1.24")
     done = isolated(f"ort.configure(library={path!r}); ort.devices()", BARE, check=False)

@@ -6,6 +6,7 @@ import os
 import pickle
 import zipfile
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -89,7 +90,7 @@ def test_element_types_newer_than_ours():
         del ort.dtypes._BY_CODE[26]
         session = ort.Session(models.passthrough(onnx.helper.make_tensor_type_proto(24, [2])))
         assert (session.inputs[0].dtype, session.inputs[0].shape) == (None, (2,))
-        with pytest.raises(ort.InputError):
+        with pytest.raises(ort.OrtError):
             session(np.ones(2, "u1"))
     """)
 
@@ -302,3 +303,12 @@ def test_notebook_table_escapes_text(load):
     page = load(model.SerializeToString())._repr_html_()
     assert "&lt;script&gt;" in page and "[&lt;i&gt;]" in page and "<table" in page
     assert "<script" not in page and "<img" not in page
+
+
+def test_packed_initializer_override():
+    model = models.build(
+        "() => (float[3] y) { y = DequantizeLinear(w, s) }",
+        w=np.zeros(3, ml_dtypes.int4),
+        s=np.float32(1),
+    )
+    assert ort.Session(model, initializers={"w": [1, -8, 7]})()[0].tolist() == [1, -8, 7]

@@ -39,13 +39,33 @@ def test_strings_several_outputs_and_pickling():
 def test_attributes():
     seen = {}
 
-    def op(x, *, i: int, f: float, b: bool, raw: bytes, ints: list[int], floats: "list[float]", t: np.ndarray, absent: int | None = None):
+    def op(
+        x,
+        *,
+        i: int,
+        f: float,
+        b: bool,
+        raw: bytes,
+        ints: list[int],
+        floats: "list[float]",
+        t: np.ndarray,
+        absent: int | None = None,
+    ):
         seen.update(i=i, f=f, b=b, raw=raw, ints=ints, floats=floats, t=t.tolist(), absent=absent)
         return x
 
     attributes = 'i=-3, f=0.5, b=1, raw="r", ints=[1, 2], floats=[0.25], t=int32[2] {7, 8}'
     session_of(op, ONE_NODE.replace("Op", f"Op<{attributes}>"))([1])
-    assert seen == {"i": -3, "f": 0.5, "b": True, "raw": b"r", "ints": [1, 2], "floats": [0.25], "t": [7, 8], "absent": None}
+    assert seen == {
+        "i": -3,
+        "f": 0.5,
+        "b": True,
+        "raw": b"r",
+        "ints": [1, 2],
+        "floats": [0.25],
+        "t": [7, 8],
+        "absent": None,
+    }
 
 
 @pytest.mark.parametrize("attributes", ["", '<k="text">', "<k=1>"])
@@ -57,12 +77,17 @@ def test_missing_or_mistyped_attribute(attributes):
         session_of(op, ONE_NODE.replace("Op", f"Op{attributes}"))
 
 
-@pytest.mark.parametrize(("inputs", "expected"), [("x", [1, 10]), ("x, x", [1, 1]), ('x, "", x, x', [1, 10, 1, 1])])
+@pytest.mark.parametrize(
+    ("inputs", "expected"), [('x, ""', [1, 10]), ("x, x", [1, 1]), ('x, "", x, x', [1, 10, 1, 1])]
+)
 def test_optional_and_variadic_inputs(inputs, expected):
     def op(a, b=(10,), *rest):
         return [float(part[0]) for part in (a, b, *rest)]
 
-    assert session_of(op, ONE_NODE.replace("(x) }", f"({inputs}) }}"), inputs="fff")([1])[0].tolist() == expected
+    assert (
+        session_of(op, ONE_NODE.replace("(x) }", f"({inputs}) }}"), inputs="fff")([1])[0].tolist()
+        == expected
+    )
 
 
 def test_data_dependent_shapes_run_exactly_once_and_kept_arrays_stay():

@@ -89,7 +89,9 @@ def test_pickle_is_the_recipe(tmp_path, monkeypatch):
     model = models.build("(float[N] x) => (float[N] y) { y = Add(x, w) }", w=f32(1))
     (tmp_path / "m.onnx").write_bytes(model)
     monkeypatch.chdir(tmp_path)
-    session = ort.Session("m.onnx", dims={"N": 1}, initializers={"w": [5]}, providers=[ort.devices()[0]])
+    session = ort.Session(
+        "m.onnx", dims={"N": 1}, initializers={"w": [5]}, providers=[ort.devices()[0]]
+    )
     data = pickle.dumps(session)
     monkeypatch.chdir(ROOT)
     twin = pickle.loads(data)
@@ -132,15 +134,23 @@ if __name__ == "__main__":
 """)
     run_process([sys.executable, str(script)])
     (tmp_path / "m.onnx").write_bytes(models.relus(1))
-    example = run_process([sys.executable, str(ROOT / "examples/dask_scoring.py"), str(tmp_path / "m.onnx")])
+    example = run_process(
+        [sys.executable, str(ROOT / "examples/dask_scoring.py"), str(tmp_path / "m.onnx")]
+    )
     assert example.stdout == "Scored 1600 rows in 16 partitions.\n"
 
 
 def test_the_runtimes_log_goes_to_logging(caplog, capfd):
-    session = ort.Session(models.build("(int64[1] x) => (float[1] y) { y = Gather(w, x) }", w=f32(1), unused=f32(1)))
+    session = ort.Session(
+        models.build("(int64[1] x) => (float[1] y) { y = Gather(w, x) }", w=f32(1), unused=f32(1))
+    )
     with pytest.raises(ort.RunError):
         session([5])
-    levels = {record.levelname: record.getMessage() for record in caplog.records if record.name == "ort_cffi"}
+    levels = {
+        record.levelname: record.getMessage()
+        for record in caplog.records
+        if record.name == "ort_cffi"
+    }
     assert "unused" in levels["WARNING"] and "bounds" in levels["ERROR"]
     assert capfd.readouterr().err == ""
     with caplog.at_level(logging.DEBUG, "ort_cffi"), pytest.raises(ort.RunError):

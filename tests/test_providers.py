@@ -4,7 +4,6 @@ import os
 import pathlib
 import shutil
 import subprocess
-import sys
 
 import pytest
 
@@ -29,7 +28,9 @@ NEGATE = models.build("(float[N] x) => (float[N] y) { y = Neg(x) }")
 @pytest.fixture(params=["webgpu", "cuda"])
 def on_device(request):
     if request.param == "cuda":
-        if "CUDAExecutionProvider" not in ort.available_providers() or not shutil.which("nvidia-smi"):
+        if "CUDAExecutionProvider" not in ort.available_providers() or not shutil.which(
+            "nvidia-smi"
+        ):
             pytest.skip("needs onnxruntime-gpu and an NVIDIA GPU")
         setup = "NAME = 'cuda'\n"
     else:
@@ -42,17 +43,31 @@ def on_device(request):
 
 def test_cpu_device():
     [cpu] = [device for device in ort.devices() if device.provider == "CPUExecutionProvider"]
-    assert cpu.type is ort.DeviceType.CPU and cpu.type == "cpu" and cpu.provider_vendor == "Microsoft"
+    assert (
+        cpu.type is ort.DeviceType.CPU and cpu.type == "cpu" and cpu.provider_vendor == "Microsoft"
+    )
     assert ort.available_providers()[-1] == "CPUExecutionProvider"
-    for choice in "cpu", "CPUExecutionProvider", cpu, (cpu, {"use_arena": False}), ort.Provider("CPU", use_arena=1):
-        assert ort.Session(models.relus(1), providers=[choice]).providers == ("CPUExecutionProvider",)
+    for choice in (
+        "cpu",
+        "CPUExecutionProvider",
+        cpu,
+        (cpu, {"use_arena": False}),
+        ort.Provider("CPU", use_arena=1),
+    ):
+        assert ort.Session(models.relus(1), providers=[choice]).providers == (
+            "CPUExecutionProvider",
+        )
     assert ort.Session(models.relus(1), policy="prefer_cpu").providers == ("CPUExecutionProvider",)
 
 
 def test_options_are_gathered_as_text():
     chosen = [("cuda", {"a": True, "b": 2}), ort.Provider("onednn", c=pathlib.PurePosixPath("x/y"))]
     prefixed = {"CUDAExecutionProvider.b": 9, "dnnl.d.e": False, "QNNExecutionProvider.f": 1}
-    assert [provider.options for provider in gather(chosen, prefixed)] == [{"a": "1", "b": "2"}, {"c": "x/y", "d.e": "0"}, {}]
+    assert [provider.options for provider in gather(chosen, prefixed)] == [
+        {"a": "1", "b": "2"},
+        {"c": "x/y", "d.e": "0"},
+        {},
+    ]
 
 
 @pytest.mark.parametrize(
@@ -73,7 +88,9 @@ def test_unusable_provider_raises(options, words):
 
 def test_optional_and_built_in_providers():
     providers = [ort.Provider("cann", optional=True), "azure"]
-    session = ort.Session(models.relus(1), providers=providers, provider_options={"CANNExecutionProvider.a": 1})
+    session = ort.Session(
+        models.relus(1), providers=providers, provider_options={"CANNExecutionProvider.a": 1}
+    )
     assert session.providers == ("AzureExecutionProvider", "CPUExecutionProvider")
     assert [len(nodes) for nodes in session.placement.values()] == [0, 1]
     session.set_provider_options({"ep.dynamic.workload_type": "Efficient"})
@@ -84,16 +101,31 @@ def test_optional_and_built_in_providers():
 @linux_only
 def test_missing_libraries_are_named_and_wheels_are_found(tmp_path):
     def compile_library(name, code, *flags):
-        command = ["cc", "-shared", "-fPIC", "-xc", "-", f"-Wl,-soname,{name}", "-o", tmp_path / name, *flags]
+        command = [
+            "cc",
+            "-shared",
+            "-fPIC",
+            "-xc",
+            "-",
+            f"-Wl,-soname,{name}",
+            "-o",
+            tmp_path / name,
+            *flags,
+        ]
         subprocess.run(command, input=code, text=True, check=True)
 
     compile_library("libcudnn.so.99", "int a;")
-    compile_library("libcublas.so.99", "extern int a; int *b = &a;", f"-L{tmp_path}", "-l:libcudnn.so.99")
+    compile_library(
+        "libcublas.so.99", "extern int a; int *b = &a;", f"-L{tmp_path}", "-l:libcudnn.so.99"
+    )
     with pytest.raises(ort.ProviderError, match=r"needs the library libcudnn\.so\.99.*pip install"):
         ort.register_provider("broken", tmp_path / "libcublas.so.99")
     with pytest.raises(ort.ProviderError, match="no file"):
         ort.register_provider("absent", tmp_path / "absent.so")
-    assert [os.path.basename(path) for path in preload_nvidia([tmp_path])] == ["libcudnn.so.99", "libcublas.so.99"]
+    assert [os.path.basename(path) for path in preload_nvidia([tmp_path])] == [
+        "libcudnn.so.99",
+        "libcublas.so.99",
+    ]
 
 
 def test_placement_tells_the_truth(on_device):
@@ -135,7 +167,7 @@ def test_device_tensors(on_device):
         session = ort.Session(NEGATE, providers=[NAME])
         for source in there, Foreign():
             assert session(source)[0].tolist() == [-1, -2]
-            # A session that has no such device either copies it or says so.
+            # A session that has no such device copies it.
             for model in NEGATE, models.build("(float[N] x) => (float[N] x) {}"):
                 assert np.abs(ort.Session(model)(source)[0]).tolist() == [1, 2]
     """)
@@ -163,6 +195,10 @@ def test_outputs_stay_on_the_device_and_feed_on(on_device):
         assert host.tolist() == [-3, -4]
         with pytest.raises(ort.InputError, match="overlapping"):
             second.bind({"x": target}, {"y": target})
+        for inputs, outputs in ({"x": target}, None), ({}, {"y": target}), ({}, {"y": NAME}):
+            with pytest.raises(ort.InputError, match="does not use"):
+                ort.Session(NEGATE).bind(inputs, outputs)
+        assert ort.Session(NEGATE).stream({"y": "x"}, {"x": target}).run()[0].tolist() == [3, 4]
     """)
 
 

@@ -76,7 +76,9 @@ def test_async(threads):
 
 
 @linux_only
-@pytest.mark.parametrize("call", ["session.run(forever)", "binding.run()", "session.run(forever, timeout=50)"])
+@pytest.mark.parametrize(
+    "call", ["session.run(forever)", "binding.run()", "session.run(forever, timeout=50)"]
+)
 def test_ctrl_c(call):
     looping(f"""
         binding = session.bind(dict(steps=FOREVER))

@@ -33,7 +33,12 @@ def test_growing_cache_reset_and_failure():
                 expected, *caches[offset] = session(token, *caches[offset])
                 (logits,) = stream(token)
                 assert_same(logits, expected)
-                for bad in {"token": [99]}, {"token": [0.5]}, {}, {"token": token, "keys": expected}:
+                for bad in (
+                    {"token": [99]},
+                    {"token": [0.5]},
+                    {},
+                    {"token": token, "keys": expected},
+                ):
                     with pytest.raises(ort.OrtError):
                         stream.run(bad)
         assert streams[0].state["keys"].shape == (20, 16)
@@ -43,7 +48,9 @@ def test_growing_cache_reset_and_failure():
 
 @pytest.mark.parametrize("size", [2, 100_000])
 def test_state_is_not_shared_with_the_caller(size):
-    session = ort.Session(models.build("(float[N] x, float[N] s) => (float[N] t) { t = Add(s, x) }"))
+    session = ort.Session(
+        models.build("(float[N] x, float[N] s) => (float[N] t) { t = Add(s, x) }")
+    )
     start, one = np.ones(size, "f"), np.ones(size, "f")
     stream = session.stream({"t": "s"}, {"s": start})
     start[:] = stream.state["s"][:] = 50
@@ -71,7 +78,10 @@ def test_state_that_is_a_sequence_a_string_or_an_input():
         x[0] = value
         (rise,) = stream(x, ["ab"])
     assert rise == 5
-    assert_same(list(stream.state.values()), [[f32(1), f32(4), f32(9)], np.array(["ababab"], object), f32(9)])
+    assert_same(
+        list(stream.state.values()),
+        [[f32(1), f32(4), f32(9)], np.array(["ababab"], object), f32(9)],
+    )
 
 
 def test_timeout_leaves_the_state():

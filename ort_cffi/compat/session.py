@@ -39,7 +39,7 @@ class InferenceSession:
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
         self._sess_options = sess_options or SessionOptions()
         self._enable_fallback = int(kwargs.get("enable_fallback", 1)) == 1
-        self._disabled_optimizers = ";".join(kwargs.get("disabled_optimizers") or ())
+        self._disabled_optimizers = ",".join(kwargs.get("disabled_optimizers") or ())
         self._load(choosing.requested(providers, provider_options))
 
     def _load(self, chosen: choosing.Options) -> None:

@@ -1,18 +1,20 @@
 """Making the runtime's session from a source and a recipe."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
 from ort_cffi.errors import InputError, ModelError
 from ort_cffi.hardware import short_name
-from ort_cffi.loading import options, zipmap
+from ort_cffi.loading import options
 from ort_cffi.loading.diagnosis import explain
 from ort_cffi.loading.model import Model
 from ort_cffi.loading.options import NativeOptions
 from ort_cffi.loading.providers import provider_error
 from ort_cffi.loading.source import Source
+from ort_cffi.loading.zipmap import ZipMap, find_zip_maps
 from ort_cffi.native import Handle, Pointer, encode_path, ffi, lib, runtime
 from ort_cffi.native.calls import Function
 from ort_cffi.native.flights import LoadFlight
@@ -54,11 +56,12 @@ def load(source: Source | None, recipe: Mapping[str, Any], builder: Builder | No
 
 
 def prepare(
-    source: Source | None, recipe: Mapping[str, Any]
+    source: Source | None, recipe: Mapping[str, Any], lent: Collection[str] = ()
 ) -> tuple[Source | None, NativeOptions]:
     """The model, made ready for any weights that replace its own, and the runtime's options."""
-    shared = recipe["weights"].arrays if "weights" in recipe else {}
-    arrays = shared | recipe.get("initializers", {})
+    arrays = (recipe["weights"].arrays if "weights" in recipe else {}) | recipe.get(
+        "initializers", {}
+    )
     if not arrays:
         return source, options.build(recipe, source)
     if source is None:
@@ -66,12 +69,7 @@ def prepare(
     from ort_cffi.loading import weights
 
     source = weights.mark_external(source, arrays)
-    config = dict(recipe.get("config", {}))
-    if shared:
-        key = "optimization.disable_specified_optimizers"
-        config[key] = ";".join(filter(None, [weights.UNSAFE_WITH_SHARING, config.get(key)]))
-    native = options.build({**recipe, "config": config}, source)
-    lent = {name for name in shared if arrays[name] is shared[name]}
+    native = options.build(recipe, source)
     native.needs.append(weights.add_weights(native.handle.pointer, arrays, lent))
     return source, native
 
@@ -98,16 +96,27 @@ def open_session(
 
 
 def _load(source: Source | None, recipe: Mapping[str, Any], builder: Builder | None) -> Model:
-    zip_maps: dict[str, zipmap.ZipMap] = {}
-    hidden: list[str] = []
+    zip_maps: dict[str, ZipMap] = {}
+    lent: set[str] = set()
     if source and "save_optimized" in recipe:
         recipe = _for_saving(source, recipe)
     elif source and not builder and not recipe.get("config", {}).get("ep.context_enable"):
-        zip_maps = zipmap.find_zip_maps(source)
-        hidden = zipmap.hidden_outputs(source, zip_maps)
+        # Both of these add hidden outputs, so they suit only a model that is not saved or edited.
+        zip_maps = find_zip_maps(source)
+        if "weights" in recipe:
+            lent = (
+                recipe["weights"].arrays.keys() - recipe.get("initializers", {}).keys()
+            ) & source.initializers.keys()
+    # An optimiser may change an initializer and keep its name, and a lent weight would then take
+    # the changed one's place. None may change an output.
+    extra = lent | {zip_map.scores for zip_map in zip_maps.values()}
+    hidden = sorted(extra - source.output_names) if source and extra else []
 
-    def make(source: Source | None, recipe: Mapping[str, Any]) -> Model:
-        source, native = prepare(source, recipe)
+    def make(
+        source: Source | None, recipe: Mapping[str, Any], adding: Collection[str] = ()
+    ) -> Model:
+        source, native = prepare(source, recipe, lent)
+        source = source and source.with_outputs(adding)
         container = recipe["weights"].prepacked if "weights" in recipe else None
         native.needs.append(container)
         prepacked = container.pointer if container else ffi.NULL
@@ -120,16 +129,13 @@ def _load(source: Source | None, recipe: Mapping[str, Any], builder: Builder | N
                 lib.CreateSessionFromArrayWithPrepackedWeightsContainer,
             )
             handle = open_session(source, native, *makers, prepacked)
-        return Model(handle, native.providers, recipe, zip_maps, hidden)
-
-    def make_afresh(recipe: Mapping[str, Any]) -> Model:
-        return make(source and zipmap.with_outputs(source, hidden), recipe)
+        return Model(handle, native.providers, recipe, zip_maps, set(hidden))
 
     if "cache_dir" in recipe and source and not builder:
         from ort_cffi.loading.cache import load_through_cache
 
-        return load_through_cache(source, recipe, make, make_afresh)
-    return make_afresh(recipe)
+        return load_through_cache(source, recipe, make, partial(make, source, adding=hidden))
+    return make(source, recipe, hidden)
 
 
 def _for_saving(source: Source, recipe: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from ort_cffi.errors import ProviderError
-from ort_cffi.hardware import CPU_PROVIDER, Device, host, memory_at
+from ort_cffi.hardware import CPU_PROVIDER, Device, Memory, host, memory_at
 from ort_cffi.loading import describe
 from ort_cffi.loading.zipmap import ZipMap
 from ort_cffi.metadata import FrozenDict, PlacedNode
@@ -66,6 +66,10 @@ class Model:
     def placement(self) -> FrozenDict[str, tuple[PlacedNode, ...]]:
         placed = dict.fromkeys(self.providers, ()) | describe.placement(self.handle.pointer)
         return FrozenDict((provider, tuple(nodes)) for provider, nodes in placed.items())
+
+    def can_reach(self, memory: Memory) -> bool:
+        """Without a device's provider, the runtime would read its memory as the host's."""
+        return memory.on_host or memory.device.provider in self.providers
 
     def devices(self, side: Literal["Inputs", "Outputs"]) -> dict[str, Device]:
         """Whose memory each input or output is in. That is the CPU's if no device claims it."""

@@ -186,10 +186,9 @@ def _source_config(source: Source | None) -> dict[str, OptionValue]:
     config: dict[str, OptionValue] = {
         "session.load_model_format": "ORT" if source.is_ort_format else "ONNX"
     }
-    if not source.loads_by_path:
-        # Left unset, the runtime would take external data from the working directory.
-        nowhere = os.path.join(os.path.dirname(__file__), "no data_dir was given")
-        config["session.model_external_initializers_file_folder_path"] = source.folder or nowhere
+    # For bytes alone. Left unset, the runtime would take external data from the working directory.
+    nowhere = os.path.join(os.path.dirname(__file__), "no data_dir was given")
+    config["session.model_external_initializers_file_folder_path"] = source.folder or nowhere
     return config
 
 

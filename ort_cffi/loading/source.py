@@ -3,7 +3,7 @@
 import mmap
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import TypeAlias
 
@@ -11,7 +11,7 @@ from ort_cffi import onnx_schema as schema
 from ort_cffi.errors import ModelError
 from ort_cffi.loading.stamps import status_stamp
 from ort_cffi.native.calls import StrPath
-from ort_cffi.protobuf import Message, WireError
+from ort_cffi.protobuf import Message, WireError, field
 
 ModelData: TypeAlias = StrPath | bytes | bytearray | memoryview
 ONNX_DOMAIN = "ai.onnx"
@@ -104,6 +104,20 @@ class Source:
             [os.path.join(self.folder, name) for name in self.external_files] if self.folder else []
         )
         return [self.path, *external] if self.path else external
+
+    @cached_property
+    def output_names(self) -> set[str]:
+        outputs = self.graph.messages(schema.Graph.OUTPUTS)
+        return {output.text(schema.ValueInfo.NAME) for output in outputs}
+
+    def with_outputs(self, names: Collection[str]) -> "Source":
+        if not names:
+            return self
+        # Protobuf merges a message that is appended to another.
+        outputs = [
+            field(schema.Graph.OUTPUTS, field(schema.ValueInfo.NAME, name)) for name in names
+        ]
+        return self.rewritten(b"".join([self.contents, field(schema.Model.GRAPH, *outputs)]))
 
     def rewritten(self, data: bytes) -> "Source":
         source = Source(data, self.folder)

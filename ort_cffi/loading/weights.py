@@ -1,27 +1,25 @@
 """Weights that replace a model's own, or that several sessions share."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from math import prod
 from typing import Any
 
 import numpy as np
 
 from ort_cffi import onnx_schema as schema
-from ort_cffi.dtypes import Array, from_onnx_code, is_plain
+from ort_cffi.dtypes import STRING, Array, from_onnx_code, is_plain
 from ort_cffi.errors import InputError, unknown
 from ort_cffi.loading.source import ModelData, Source, external_place
-from ort_cffi.native import Handle, Pointer, check, create, encode, lib, runtime, text_array
+from ort_cffi.native import Handle, Pointer, check, create, encode, fetch, lib, runtime, text_array
 from ort_cffi.native.calls import StrPath
 from ort_cffi.protobuf import Message, WireError, field
 from ort_cffi.types import TensorType
 from ort_cffi.values import dense
 from ort_cffi.values.arrays import as_array
+from ort_cffi.values.strings import as_bytes
 
 _WORTH_SHARING = 1024
-
-# These change an initializer and keep its name, so the shared original would take its place.
-UNSAFE_WITH_SHARING = "TransposeOptimizer;NhwcTransformer"
 
 
 class SharedWeights:
@@ -66,23 +64,34 @@ def mark_external(source: Source, arrays: Mapping[str, Array]) -> Source:
     if all(external_place(source.initializers[name]) for name in arrays):
         return source
     tensors = [
-        field(schema.Graph.INITIALIZERS, _placeholder(tensor) if name in arrays else tensor.data)
+        field(
+            schema.Graph.INITIALIZERS,
+            _stand_in(tensor, arrays[name]) if name in arrays else tensor.data,
+        )
         for name, tensor in source.initializers.items()
     ]
     graph = field(schema.Model.GRAPH, source.graph.without(schema.Graph.INITIALIZERS), *tensors)
     return source.rewritten(source.proto.without(schema.Model.GRAPH) + graph)
 
 
-def add_weights(options: Pointer, arrays: Mapping[str, Array], shared: set[str]) -> list[Handle]:
-    tensors = list(map(dense.from_array, arrays.values()))
-    pointers = [tensor.pointer for tensor in tensors]
+def add_weights(options: Pointer, arrays: Mapping[str, Array], lent: Collection[str]) -> object:
+    """Supply what `mark_external` left out. The session copies it, except for what is `lent`."""
+    tensors = {name: _borrowing(array) for name, array in arrays.items() if array.dtype != STRING}
+    pointers = [tensor.pointer for tensor in tensors.values()]
     check(
-        lib.AddExternalInitializers(options, text_array(arrays), pointers, len(arrays)), InputError
+        lib.AddExternalInitializers(options, text_array(tensors), pointers, len(tensors)),
+        InputError,
     )
-    for name, pointer in zip(arrays, pointers, strict=True):
-        if name in shared and is_plain(arrays[name].dtype):
-            check(lib.AddInitializer(options, encode(name), pointer), InputError)
+    for name in tensors.keys() & lent:
+        check(lib.AddInitializer(options, encode(name), tensors[name].pointer), InputError)
     return tensors
+
+
+def _borrowing(array: Array) -> Handle:
+    """The runtime refuses an initializer that owns its memory, as a packed tensor does."""
+    tensor = dense.from_array(array)
+    data = fetch(lib.GetTensorMutableData, tensor.pointer)
+    return dense.wrap(data, array.dtype, array.shape, runtime().cpu, tensor)
 
 
 def _declared(source: Source, name: str) -> TensorType:
@@ -100,6 +109,8 @@ def _convert(name: str, value: object, declared: TensorType) -> Array:
         array = as_array(value, declared)
         if not declared.admits(array.shape):
             raise InputError(f"got shape {list(array.shape)}")
+        if array.dtype == STRING:
+            array = np.array(list(map(as_bytes, array.flat)), STRING).reshape(array.shape)
     except InputError as error:
         raise InputError(f"Initializer {name!r} wants {declared}, but {error}.") from None
     return array
@@ -111,16 +122,16 @@ def _own(name: str, value: object, declared: TensorType) -> Array:
     return array
 
 
-def _placeholder(tensor: Message) -> bytes:
+def _stand_in(tensor: Message, array: Array) -> bytes:
     numbers = schema.Tensor
-    place = field(schema.Entry.KEY, "location"), field(schema.Entry.VALUE, "replaced")
-    parts = [
-        *(field(numbers.DIMS, size) for size in tensor.integers(numbers.DIMS)),
-        field(numbers.ELEMENT, tensor.integer(numbers.ELEMENT)),
-        field(numbers.NAME, tensor.text(numbers.NAME)),
-        field(numbers.EXTERNAL_DATA, *place),
-        field(numbers.IS_EXTERNAL, 1),
-    ]
+    parts = [field(numbers.DIMS, size) for size in array.shape]
+    parts.append(field(numbers.ELEMENT, tensor.integer(numbers.ELEMENT)))
+    parts.append(field(numbers.NAME, tensor.text(numbers.NAME)))
+    if array.dtype == STRING:  # These cannot be external.
+        parts += [field(numbers.STRINGS, item) for item in array.flat]
+    else:
+        place = field(schema.Entry.KEY, "location"), field(schema.Entry.VALUE, "replaced")
+        parts += [field(numbers.EXTERNAL_DATA, *place), field(numbers.IS_EXTERNAL, 1)]
     return b"".join(parts)
 
 

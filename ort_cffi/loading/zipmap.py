@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ort_cffi import onnx_schema as schema
 from ort_cffi.dtypes import Array
 from ort_cffi.loading.source import Source
-from ort_cffi.protobuf import Message, field
+from ort_cffi.protobuf import Message
 
 _ML_DOMAIN = "ai.onnx.ml"
 
@@ -30,7 +30,7 @@ def find_zip_maps(source: Source) -> dict[str, ZipMap]:
     """The ZipMap behind each output that has one."""
     if _ML_DOMAIN not in source.opsets:
         return {}
-    outputs, found = output_names(source), {}
+    outputs, found = source.output_names, {}
     for node in source.graph.messages(schema.Graph.NODES):
         if (node.text(schema.Node.DOMAIN), node.text(schema.Node.OPERATOR)) == (
             _ML_DOMAIN,
@@ -41,24 +41,6 @@ def find_zip_maps(source: Source) -> dict[str, ZipMap]:
                 found[output] = _sorted(node.text(schema.Node.INPUTS), labels)
     # A model with external data has to be loaded by its path.
     return {} if found and source.external_files else found
-
-
-def hidden_outputs(source: Source, zip_maps: dict[str, ZipMap]) -> list[str]:
-    scores = {zip_map.scores for zip_map in zip_maps.values()}
-    return sorted(scores - output_names(source)) if scores else []
-
-
-def with_outputs(source: Source, names: list[str]) -> Source:
-    if not names:
-        return source
-    # Protobuf merges a message that is appended to another.
-    outputs = [field(schema.Graph.OUTPUTS, field(schema.ValueInfo.NAME, name)) for name in names]
-    return source.rewritten(b"".join([source.contents, field(schema.Model.GRAPH, *outputs)]))
-
-
-def output_names(source: Source) -> set[str]:
-    outputs = source.graph.messages(schema.Graph.OUTPUTS)
-    return {output.text(schema.ValueInfo.NAME) for output in outputs}
 
 
 def _labels(node: Message) -> list[int] | list[str]:

@@ -1,6 +1,6 @@
 """`Binding`: inputs and outputs that stay in place between runs."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NoReturn
 
 import numpy as np
@@ -158,14 +158,8 @@ class Binding:
             raise _in_use() from None
         try:
             unbound = {name: _UNBOUND for name in model.optional if sources.get(name, ...) is None}
-            inputs = _with_changes(
-                "input", self.inputs.slots, {**sources, **unbound}, model.input_types,
-                lambda name, source: input_slot(source, model.input_types[name], self._dims),
-            )  # fmt: skip
-            outputs = _with_changes(
-                "output", self.outputs.slots, targets, model.output_types,
-                lambda name, target: output_slot(target, model.output_types[name], name in model.input_types),
-            )  # fmt: skip
+            inputs = self._changed("input", self.inputs, {**sources, **unbound})
+            outputs = self._changed("output", self.outputs, targets)
             if any(slot.shown is not None for slot in outputs.values()):
                 check_overlap(inputs, outputs)
             self.inputs.slots, self.outputs.slots, self._native = inputs, outputs, None
@@ -173,6 +167,28 @@ class Binding:
                 self.outputs.results.pop(name, None)
         finally:
             self._free.append(True)
+
+    def _changed(self, kind: str, bound: Bound, changes: Mapping[str, Any]) -> dict[str, Slot]:
+        model, slots = self._model, dict(bound.slots)
+        types = model.input_types if kind == "input" else model.output_types
+        for name, given in changes.items():
+            if name not in types:
+                raise InputError(unknown(kind, name, types))
+            if given is _UNBOUND:
+                slots.pop(name, None)
+                continue
+            try:
+                if kind == "input":
+                    slots[name] = input_slot(given, types[name], self._dims)
+                else:
+                    slots[name] = output_slot(given, types[name], name in model.input_types)
+                if not model.can_reach(memory := slots[name].location()):
+                    raise InputError(f"this session does not use {memory.device.provider}")
+            except InputError as cause:
+                raise InputError(
+                    f"Cannot bind {kind} {name!r}, which is {types[name]}: {cause}."
+                ) from None
+        return slots
 
     def _prepare(self) -> NativeBinding:
         if problems := feeds.name_problems(self._model, self.inputs):
@@ -185,6 +201,8 @@ class Binding:
         return native
 
     def _supervise(self, native: NativeBinding, supervision: Supervision) -> None:
+        if supervision.has_adapters:  # The runtime would run without them, and say nothing.
+            raise InputError("Adapters do not apply to a binding. Use Session.run().")
         flight = supervision.own_flight(self._model.is_repeatable) or native.flight
         session, _, binding = native.arguments
         try:
@@ -201,29 +219,6 @@ class Binding:
         if "shape" in error.detail and "output" in error.detail.casefold():
             error.args = (f"{error} If its shape varies, bind the output to 'cpu'.",)
         return feeds.explain(self._model, dict(self.inputs), error)
-
-
-def _with_changes(
-    kind: str,
-    slots: Mapping[str, Slot],
-    changes: Mapping[str, Any],
-    types: Mapping[str, Any],
-    make_slot: Callable[[str, Any], Slot],
-) -> dict[str, Slot]:
-    changed = dict(slots)
-    for name, given in changes.items():
-        if name not in types:
-            raise InputError(unknown(kind, name, types))
-        try:
-            if given is _UNBOUND:
-                changed.pop(name, None)
-            else:
-                changed[name] = make_slot(name, given)
-        except InputError as cause:
-            raise InputError(
-                f"Cannot bind {kind} {name!r}, which is {types[name]}: {cause}."
-            ) from None
-    return changed
 
 
 def _in_use() -> RunError:

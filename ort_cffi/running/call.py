@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from numpy import ndarray
@@ -11,10 +10,11 @@ from ort_cffi.dtypes import BOOL, DType, is_plain
 from ort_cffi.loading.model import Model
 from ort_cffi.native import Handle, Pointer, ffi, lib, runtime, text_array
 from ort_cffi.native.flights import Flight
+from ort_cffi.running.feeds import to_input
 from ort_cffi.types import ANY_TENSOR, TensorType, Type
 from ort_cffi.values.arrays import as_array
 from ort_cffi.values.tray import Tray, type_codes
-from ort_cffi.values.value import Value, is_on_foreign_device, to_native, to_python
+from ort_cffi.values.value import Value, is_on_foreign_device, to_python
 
 Reader = Callable[[Handle, Type, bool], Any]
 
@@ -57,7 +57,7 @@ class Call:
         dtypes = {name: plain_dtype(model.input_types[name]) for name in inputs}
         # With the widest elements first, inputs laid end to end are all aligned.
         self.inputs = sorted(inputs, key=lambda name: -getattr(dtypes[name], "itemsize", 0))
-        self._inputs = [(name, *_intake(model.input_types[name])) for name in self.inputs]
+        self._inputs = [(name, *_intake(model, name)) for name in self.inputs]
         self._packable = _PACKABLE * len(inputs)
 
         # These outputs share their memory with an input, or with a carried value.
@@ -126,19 +126,20 @@ def output_tray(
     )
 
 
-def _intake(declared: Type) -> tuple[DType | None, Callable[[Any], Any]]:
+def _intake(model: Model, name: str) -> tuple[DType | None, Callable[[Any], Any]]:
     """The dtype with which an array needs only the runtime's checks, and what to do otherwise."""
+    declared: Any = model.input_types[name]
     dtype = plain_dtype(declared)
-    if dtype is None:
-        return None, lambda source: Converted(to_native(source, declared))
-    needs_checks = dtype is BOOL or getattr(declared, "shape", None) == ()
-    return None if needs_checks else dtype, partial(_convert_plain, declared)
 
+    def convert(source: object) -> Any:
+        if dtype is None or (
+            type(source) is not ndarray
+            and (isinstance(source, Value) or is_on_foreign_device(source))
+        ):
+            return Converted(to_input(model, name, source))
+        return as_array(source, declared)
 
-def _convert_plain(declared: Any, source: object) -> Any:
-    if type(source) is not ndarray and (isinstance(source, Value) or is_on_foreign_device(source)):
-        return Converted(to_native(source, declared))
-    return as_array(source, declared)
+    return None if dtype is None or dtype is BOOL or declared.shape == () else dtype, convert
 
 
 def _address(array: Any) -> Pointer:

@@ -4,11 +4,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from ort_cffi.errors import InputError, OrtError, RunCancelled, RunTimeout, listing, unknown
+from ort_cffi.hardware import host
 from ort_cffi.loading.model import Model
+from ort_cffi.native import Handle
 from ort_cffi.types import TensorType, Type, present
 from ort_cffi.values import dense
 from ort_cffi.values.arrays import foreign_array
-from ort_cffi.values.value import to_native
+from ort_cffi.values.value import Value, is_on_foreign_device, to_native
 
 # A mapping by name, a list or tuple by position, or a data frame.
 Feed: TypeAlias = Mapping[str, Any] | Sequence[Any] | Any
@@ -66,6 +68,18 @@ def check_output_names(model: Model, names: Collection[str]) -> None:
         if name not in model.output_types
     ]:
         raise InputError("\n".join(problems[:10]))
+
+
+def to_input(model: Model, name: str, source: object, lasting: bool = False) -> Handle:
+    """`to_native`, with a copy to the host for a tensor that the session could not reach."""
+    declared = present(model.input_types[name])
+    value = to_native(source, declared, lasting)
+    may_be_elsewhere = type(declared) is TensorType and (
+        isinstance(source, Value) or is_on_foreign_device(source)
+    )
+    if may_be_elsewhere and not model.can_reach(dense.locate(value.pointer)):
+        return dense.transfer(value.pointer, host())
+    return value
 
 
 def input_problem(name: str, declared: Type, cause: object) -> str:

@@ -27,6 +27,10 @@ class Slot(NamedTuple):
     refresh: Callable[[], None] | None = None
     deliver: Callable[[Any], None] | None = None
 
+    def location(self) -> Memory:
+        is_elsewhere = isinstance(self.shown, Tensor) and self.value
+        return dense.locate(self.value.pointer) if is_elsewhere else self.memory or host()  # type: ignore[union-attr]
+
 
 def fixed_shape(declared: Type, dims: Mapping[str, int]) -> tuple[int, ...] | None:
     """The shape of a dense tensor, if it is all known."""
@@ -55,7 +59,10 @@ def input_slot(source: Any, declared: Type, dims: Mapping[str, int]) -> Slot:
         return Slot(source if isinstance(source, Value) else Value.around(value, declared), value)
     if isinstance(source, Value):
         value = to_native(source, declared)
-        check_shape(declared, dense.describe(value.pointer)[1])
+        shape = dense.describe(value.pointer)[1]
+        check_shape(declared, shape)
+        if shape != getattr(source, "shape", shape):  # It was copied, to make it a scalar.
+            raise InputError(f"got {source}; bind a tensor with no dimensions")
         return Slot(_shown(source), value)
 
     if isinstance(source, (list, tuple, range, bytes, SCALARS)):

@@ -15,11 +15,11 @@ from ort_cffi.running.plan import Plan
 from ort_cffi.running.runner import CLOSED
 from ort_cffi.running.slots import fixed_shape, zeros
 from ort_cffi.running.supervision import RunOptions, Supervision
-from ort_cffi.types import OptionalType, SequenceType, TensorType, Type, present, without_shapes
+from ort_cffi.types import OptionalType, SequenceType, TensorType, present, without_shapes
 from ort_cffi.values import dense
 from ort_cffi.values.tensor import adopt_tensor
 from ort_cffi.values.tray import value_array
-from ort_cffi.values.value import Value, to_native
+from ort_cffi.values.value import Value
 
 
 class Stream:
@@ -38,9 +38,7 @@ class Stream:
     ) -> None:
         state = dict(state)
         _check_pairs(model, state, initial)
-        start = {
-            name: _start(name, model.input_types[name], initial, dims) for name in state.values()
-        }
+        start = {name: _start(model, name, initial, dims) for name in state.values()}
         self._model = model
         self._fed = [name for name in model.input_names if name not in start]
         self._state_inputs = start.keys()
@@ -173,8 +171,7 @@ class _BoundSteps:
         try:
             inputs = {
                 name: Value.around(
-                    to_native(source, model.input_types[name], lasting=True),
-                    model.input_types[name],
+                    feeds.to_input(model, name, source, lasting=True), model.input_types[name]
                 )
                 for name, source in feed.items()
             }
@@ -216,9 +213,10 @@ def _check_pairs(model: Model, state: Mapping[str, str], initial: Mapping[str, A
 
 
 def _start(
-    name: str, declared: Type, initial: Mapping[str, Any], dims: Mapping[str, int]
+    model: Model, name: str, initial: Mapping[str, Any], dims: Mapping[str, int]
 ) -> Value | None:
     """A state's first value, in memory of its own."""
+    declared = model.input_types[name]
     if isinstance(declared, OptionalType) and initial.get(name) is None:
         return None
     if name in initial or isinstance(declared, SequenceType):
@@ -229,7 +227,7 @@ def _start(
         raise InputError(f"State {name!r} is {declared}, so it needs initial= or dims=.")
     declared = present(declared)
     try:
-        handle = to_native(source, declared, lasting=True)
+        handle = feeds.to_input(model, name, source, lasting=True)
         if type(declared) is not TensorType:
             return Value.around(handle, declared)
         feeds.check_shape(declared, dense.describe(handle.pointer)[1])

@@ -93,6 +93,10 @@ class Supervision:
         # Once this is set, the flights stay stopped, and are of no more use.
         self.reason: Callable[..., BaseException] | None = None
 
+    @property
+    def has_adapters(self) -> bool:
+        return bool(self._options and self._options._adapters)
+
     def own_flight(self, repeatable: Callable[[], bool]) -> Flight | None:
         """A flight with the caller's settings, if there are any. Each run can be stopped alone."""
         options = self._options

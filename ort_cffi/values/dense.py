@@ -92,7 +92,9 @@ def known_dtype(code: int) -> DType:
 
 def size_in_bytes(tensor: Pointer) -> int:
     is_text = describe(tensor)[0] == STRING
-    size: int = fetch(lib.GetStringTensorDataLength if is_text else lib.GetTensorSizeInBytes, tensor)
+    size: int = fetch(
+        lib.GetStringTensorDataLength if is_text else lib.GetTensorSizeInBytes, tensor
+    )
     return size
 
 

@@ -57,7 +57,10 @@ def make_sparse(source: Any, dtype: DType | None) -> Handle:
         fill, indices = lib.FillSparseTensorCsr, [coords[1][order], starts]
     else:
         # Kernels want pairs for a matrix; other ranks can only be flat.
-        fill, indices = lib.FillSparseTensorCoo, [np.transpose(coords)[order] if len(shape) == 2 else flat]
+        fill, indices = (
+            lib.FillSparseTensorCoo,
+            [np.transpose(coords)[order] if len(shape) == 2 else flat],
+        )
     buffers = [ffi.from_buffer("int64_t[]", np.ascontiguousarray(part)) for part in indices]
     sized = [argument for buffer in buffers for argument in (buffer, len(buffer))]
     values = ffi.from_buffer(data[order])

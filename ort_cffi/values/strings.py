@@ -15,7 +15,7 @@ def write_strings(tensor: Pointer, items: list[Any]) -> None:
     if text is not None and text.count(0) < len(items):
         sizes = ffi.NULL
     else:
-        encoded = list(map(_encode, items))
+        encoded = list(map(as_bytes, items))
         text, sizes = b"\0".join(encoded), list(map(len, encoded))
     check(lib.write_strings(tensor, len(items), text, sizes))
 
@@ -37,7 +37,7 @@ def read_strings(tensor: Pointer, count: int) -> list[str]:
     ]
 
 
-def _encode(item: object) -> bytes:
+def as_bytes(item: object) -> bytes:
     if isinstance(item, bytes):
         return item
     if not isinstance(item, str):
