@@ -16,6 +16,7 @@ from ort_cffi.errors import (
 from ort_cffi.hardware import Device, DeviceType, devices, register_provider
 from ort_cffi.loading.options import SessionOptions
 from ort_cffi.loading.providers import Provider, available_providers
+from ort_cffi.loading.weights import SharedWeights
 from ort_cffi.metadata import Metadata, ModelInfo, PlacedNode
 from ort_cffi.native.environment import configure, runtime_version, set_log_level
 from ort_cffi.running.outputs import Outputs
@@ -39,7 +40,6 @@ if TYPE_CHECKING:
     from ort_cffi.compiler import compile_model
     from ort_cffi.editor import Graph
     from ort_cffi.loading.inspection import inspect_model
-    from ort_cffi.loading.weights import SharedWeights
     from ort_cffi.operators import Operator, operator
     from ort_cffi.profiling import Profile
     from ort_cffi.running.binding import Binding
@@ -57,7 +57,6 @@ _LAZY = {
     "Graph": "editor",
     "Operator": "operators",
     "Profile": "profiling",
-    "SharedWeights": "loading.weights",
     "Stream": "running.stream",
     "compile_model": "compiler",
     "inspect_model": "loading.inspection",

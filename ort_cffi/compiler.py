@@ -1,6 +1,5 @@
 """Compiling a model for its providers ahead of time."""
 
-import os
 from typing import Unpack, overload
 
 from ort_cffi.errors import InputError, ModelError
@@ -78,8 +77,7 @@ def compile_model(
         set_option("OutputModelBuffer", runtime().allocator, result, size)
     else:
         target = absolute(output)
-        beside = [os.path.join(os.path.dirname(target), weights_file)] if weights_file else []
-        refuse_overwriting(original, [target, *beside])
+        refuse_overwriting(original, target, [weights_file] if weights_file else [])
         set_option("OutputModelPath", encode_path(target))
         if weights_file:
             name = encode_path(weights_file)

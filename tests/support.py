@@ -70,7 +70,7 @@ def f32(*values):
 
 def assert_same(actual, expected):
     """Equal bit for bit, in the same types."""
-    assert type(actual) is type(expected)
+    assert type(actual) is type(expected), (actual, expected)
     if isinstance(expected, list):
         assert len(actual) == len(expected)
         for pair in zip(actual, expected, strict=True):
@@ -82,7 +82,7 @@ def assert_same(actual, expected):
         else:
             assert actual.tobytes() == expected.tobytes()
     else:
-        assert repr(actual) == repr(expected)
+        assert repr(actual) == repr(expected), (actual, expected)
 
 
 def every_way(session, source):

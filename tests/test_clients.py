@@ -6,12 +6,22 @@ import pytest
 
 from support import ROOT, need, run_process
 
-QUIET = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "DO_NOT_TRACK": "1", "MALLOC_PERTURB_": None}
+QUIET = {
+    "HF_HUB_OFFLINE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "DO_NOT_TRACK": "1",
+    "MALLOC_PERTURB_": None,
+}
 
 
 @pytest.mark.parametrize(
     ("package", "sign_of_life"),
-    [("magika", "python"), ("rapidocr", "2027"), ("fastembed", "384 ["), ("skl2onnx", "{'different': ")],
+    [
+        ("magika", "python"),
+        ("rapidocr", "2027"),
+        ("fastembed", "384 ["),
+        ("skl2onnx", "{'different': "),
+    ],
 )
 def test_same_output(request, package, sign_of_life):
     need(package)
@@ -22,5 +32,9 @@ def test_same_output(request, package, sign_of_life):
     ours = run_process([sys.executable, "-m", "ort_cffi.compat", *program], env=QUIET).stdout
     assert sign_of_life in ours and ours == theirs
     # It really was our library that ran.
-    broken = run_process([sys.executable, "-m", "ort_cffi.compat", *program], env=QUIET | {"ORT_CFFI_LIBRARY": "absent"}, check=False)
+    broken = run_process(
+        [sys.executable, "-m", "ort_cffi.compat", *program],
+        env=QUIET | {"ORT_CFFI_LIBRARY": "absent"},
+        check=False,
+    )
     assert broken.returncode and "absent" in broken.stderr

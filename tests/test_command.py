@@ -47,12 +47,20 @@ def test_the_printed_call_runs(model):
 
 def test_json(model):
     report = json.loads(inspect("--json", model).stdout)
-    assert report["inputs"][0] == {"name": "x", "type": "tensor(float32, [batch, 3])", "dtype": "float32", "shape": [None, 3], "dim_names": ["batch", None]}
+    assert report["inputs"][0] == {
+        "name": "x",
+        "type": "tensor(float32, [batch, 3])",
+        "dtype": "float32",
+        "shape": [None, 3],
+        "dim_names": ["batch", None],
+    }
     assert [(value["dtype"], value["shape"]) for value in report["inputs"][1:]] == [
         ("string", [None]), (None, None), ("bfloat16", []), ("float32", []), ("float64", None),
     ]  # fmt: skip
     assert report["metadata"]["custom"][NASTY] == "v" * 500 and report["outputs"][1]["name"] == "n"
-    assert list(map(json.loads, inspect("--json", model, model).stdout.splitlines())) == [report] * 2
+    assert (
+        list(map(json.loads, inspect("--json", model, model).stdout.splitlines())) == [report] * 2
+    )
 
 
 def test_devices():
@@ -68,12 +76,20 @@ def test_bad_file_gives_one_line_and_the_others_go_on(model, tmp_path):
 
 
 def test_run(model):
-    trial = json.loads(inspect(model, "--run", "--json", "--dim", "batch=8", "--runs", 7, "--provider", "cpu").stdout)["run"]
+    trial = json.loads(
+        inspect(
+            model, "--run", "--json", "--dim", "batch=8", "--runs", 7, "--provider", "cpu"
+        ).stdout
+    )["run"]
     assert trial["outputs"]["y"] == {"type": "float32", "shape": [8, 3]} and trial["runs"] == 7
     assert trial["placement"] == {"CPUExecutionProvider": {"Relu": 1, "SequenceLength": 1}}
     assert list(trial["latency_ms"].values()) == sorted(trial["latency_ms"].values())
-    done = inspect(model, "--run", "--shape", "x=2,3", "--value", "x=-0.5", env={"PYTHONIOENCODING": "utf-8"})
-    assert all(part in done.stdout for part in ("[2, 3]", "p99", "2 nodes", "█")) and done.stderr == ""
+    done = inspect(
+        model, "--run", "--shape", "x=2,3", "--value", "x=-0.5", env={"PYTHONIOENCODING": "utf-8"}
+    )
+    assert (
+        all(part in done.stdout for part in ("[2, 3]", "p99", "2 nodes", "█")) and done.stderr == ""
+    )
 
 
 @pytest.mark.parametrize(
@@ -97,7 +113,11 @@ def test_progress_shows_on_a_terminal(tmp_path):
 
     (tmp_path / "m.onnx").write_bytes(models.counting_loop())
     terminal, its_end = os.openpty()
-    with subprocess.Popen([*TOOL, tmp_path / "m.onnx", "--run", "--value", f"steps={10**12}"], stderr=its_end, stdout=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        [*TOOL, tmp_path / "m.onnx", "--run", "--value", f"steps={10**12}"],
+        stderr=its_end,
+        stdout=subprocess.DEVNULL,
+    ) as process:
         os.close(its_end)
         shown = b""
         while b"Warming up (" not in shown:

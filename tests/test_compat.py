@@ -16,7 +16,7 @@ from ort_cffi import compat
 import models
 import pretrained
 from strategies import NATIVE, arrays
-from support import ROOT, assert_same, f32, isolated, run_process
+from support import assert_same, f32, isolated, run_process
 
 MODEL = models.build(
     "(float[N,2] x, int64[?] i, float[1] w) => (float[N,2] y, float[M,2] z) { y = Add(x, w)  z = Gather(x, i) }",
@@ -36,13 +36,17 @@ def plain_run(package, session, names, feed):
 
 
 def list_run(package, session, names, feed):
-    return session.run(names, {name: array.tolist() if array.size and array.dtype != "d" else array for name, array in feed.items()}, package.RunOptions())
+    lists = {name: feed[name].tolist() for name in "xi" if name in feed and feed[name].size}
+    return session.run(names, feed | lists, package.RunOptions())
 
 
 def value_run(package, session, names, feed):
     values = {name: package.OrtValue.ortvalue_from_numpy(array) for name, array in feed.items()}
     results = session.run_with_ort_values(names, values)
-    return [[value.numpy(), value.shape(), value.data_type(), value.element_type(), value.device_name()] for value in results] + session.run(names, values)
+    return [
+        [value.numpy(), value.shape(), value.data_type(), value.element_type(), value.device_name()]
+        for value in results
+    ] + session.run(names, values)
 
 
 def bound_run(package, session, names, feed):
@@ -58,7 +62,10 @@ def bound_run(package, session, names, feed):
 @st.composite
 def calls(draw):
     rows = draw(st.sampled_from([1, 1, 2, 0]))
-    feed = {"x": draw(arrays(NATIVE[0], st.just((rows, 2)))), "i": np.array(draw(st.lists(st.integers(-1, 1), max_size=2)), np.int64)}
+    feed = {
+        "x": draw(arrays(NATIVE[0], st.just((rows, 2)))),
+        "i": np.array(draw(st.lists(st.integers(-1, 1), max_size=2)), np.int64),
+    }
     feed["x"] = np.nan_to_num(feed["x"])
     mistakes = [{}] * 6 + [{"w": f32(3)}, {"x": np.ones((1, 2))}, {"x": f32(1)}, {"other": f32(1)}]
     feed |= draw(st.sampled_from(mistakes))
@@ -86,7 +93,10 @@ def described(session):
         [getattr(meta, name) for name in dir(meta) if not name.startswith("_")],
         session.get_providers(),
         session.get_provider_options(),
-        [info.name for info in session.get_input_memory_infos()[:1] + session.get_output_memory_infos()],
+        [
+            info.name
+            for info in session.get_input_memory_infos()[:1] + session.get_output_memory_infos()
+        ],
         session._model_path,
     )
 
@@ -105,7 +115,11 @@ def test_descriptions(official, model):
     assert described(compat.InferenceSession(model)) == described(official.InferenceSession(model))
 
 
-@pytest.mark.parametrize("model", ["absent.onnx", b"junk", 3, models.build("(float x) => (float y) { y = test.No(x) }")], ids=range(4))
+@pytest.mark.parametrize(
+    "model",
+    ["absent.onnx", b"junk", 3, models.build("(float x) => (float y) { y = test.No(x) }")],
+    ids=range(4),
+)
 def test_load_errors(official, model):
     assert outcome(compat.InferenceSession, model) == outcome(official.InferenceSession, model)
 
@@ -121,17 +135,34 @@ def test_options_providers_and_profiling(official, tmp_path):
         options.add_session_config_entry("a", "b")
         options.add_initializer("k", weights := package.OrtValue.ortvalue_from_numpy(f32(5)))
         model = models.build("(float[N] x) => (float[N] y) { y = Mul(x, k) }", k=f32(2))
-        providers = ["CANNExecutionProvider", "AzureExecutionProvider", ("CPUExecutionProvider", {"arena_extend_strategy": "kSameAsRequested"})]
+        providers = [
+            "CANNExecutionProvider",
+            "AzureExecutionProvider",
+            ("CPUExecutionProvider", {"arena_extend_strategy": "kSameAsRequested"}),
+        ]
         with pytest.warns(UserWarning, match="CANNExecutionProvider"):
             session = package.InferenceSession(model, options, providers)
-        seen = [session.run(None, {"x": [2]}), session.get_providers(), session.get_inputs()[0].shape]
-        assert session.get_profiling_start_time_ns() > 0 and session.end_profiling().startswith(options.profile_file_prefix)
+        seen = [
+            session.run(None, {"x": [2]}),
+            session.get_providers(),
+            session.get_inputs()[0].shape,
+        ]
+        assert session.get_profiling_start_time_ns() > 0 and session.end_profiling().startswith(
+            options.profile_file_prefix
+        )
         session.set_providers(["CPUExecutionProvider"])
-        return [*seen, session.get_providers(), options.get_session_config_entry("a"), weights.numpy()]
+        return [
+            *seen,
+            session.get_providers(),
+            options.get_session_config_entry("a"),
+            weights.numpy(),
+        ]
 
     assert_same(use(compat), use(official))
     assert (tmp_path / "ort_cffi.compat.onnx").exists()
-    assert compat.__version__ == ort.runtime_version() and compat.get_device() == official.get_device()
+    assert (
+        compat.__version__ == ort.runtime_version() and compat.get_device() == official.get_device()
+    )
 
 
 def test_binding_raw_pointers_and_values(official):
@@ -159,7 +190,10 @@ def test_wrong_answers_are_not_kept():
     session = compat.InferenceSession(models.identity("float[N]"))
     assert session.run([], {"x": np.array([1, 2], ">f4")})[0].tolist() == [1, 2]
     source, target = f32(1, 0, 2), f32(0, 0)
-    for bind_output in lambda: binding.bind_output("y"), lambda: binding.bind_output("y", "cpu", 0, np.float32, [2], target.ctypes.data):
+    for bind_output in (
+        lambda: binding.bind_output("y"),
+        lambda: binding.bind_output("y", "cpu", 0, np.float32, [2], target.ctypes.data),
+    ):
         binding = session.io_binding()
         binding.bind_cpu_input("x", source[::2])
         bind_output()
@@ -180,21 +214,36 @@ def test_subclass_async_and_terminate():
     session, done, options = Counting(models.counting_loop()), queue.Queue(), compat.RunOptions()
     assert session.run(None, {"steps": 2}) == [2] and session.calls == 1
     for steps in 3, 10**8:
-        session.run_async(None, {"steps": steps}, lambda *outcome: done.put(outcome), "mine", options)
+        session.run_async(
+            None, {"steps": steps}, lambda *outcome: done.put(outcome), "mine", options
+        )
         if steps > 3:
             threading.Timer(0.1, setattr, [options, "terminate", True]).start()
         results, data, error = done.get(timeout=60)
-        assert (results, data, "FAIL" in error) == (([3], "mine", False) if steps == 3 else ([], "mine", True))
+        assert (results, data, "FAIL" in error) == (
+            ([3], "mine", False) if steps == 3 else ([], "mine", True)
+        )
     options.terminate = False
     assert session.run(None, {"steps": 1}, options) == [1]
 
 
 def test_adapter_and_compiler(tmp_path):
     adapter, options = compat.LoraAdapter(), compat.RunOptions()
-    adapter.Load(str(models.save_adapter(tmp_path / "a.onnx_adapter", a=np.ones((4, 1), "f"), b=np.ones((1, 4), "f"))))
+    adapter.Load(
+        str(
+            models.save_adapter(
+                tmp_path / "a.onnx_adapter", a=np.ones((4, 1), "f"), b=np.ones((1, 4), "f")
+            )
+        )
+    )
     options.add_active_adapter(adapter)
-    compat.ModelCompiler(compat.SessionOptions(), models.low_rank_adaptable()).compile_to_file(tmp_path / "m.onnx")
-    assert compat.InferenceSession(tmp_path / "m.onnx").run(None, {"x": [[1] * 4]}, options)[0][0, 0] == 5
+    compat.ModelCompiler(compat.SessionOptions(), models.low_rank_adaptable()).compile_to_file(
+        tmp_path / "m.onnx"
+    )
+    assert (
+        compat.InferenceSession(tmp_path / "m.onnx").run(None, {"x": [[1] * 4]}, options)[0][0, 0]
+        == 5
+    )
 
 
 PROGRAM = """\

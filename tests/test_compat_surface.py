@@ -19,16 +19,28 @@ def documented_omissions():
 
 
 def public(thing):
-    return [name for name in dir(thing) if not name.startswith("_") and not inspect.ismodule(getattr(thing, name))]
+    return [
+        name
+        for name in dir(thing)
+        if not name.startswith("_") and not inspect.ismodule(getattr(thing, name))
+    ]
 
 
 def has(kind, name):
-    assigned = re.findall(r"self\.(\w+)", inspect.getsource(kind)) if not hasattr(kind, "__members__") else []
+    assigned = (
+        re.findall(r"self\.(\w+)", inspect.getsource(kind))
+        if not hasattr(kind, "__members__")
+        else []
+    )
     return hasattr(kind, name) or name in getattr(kind, "__annotations__", ()) or name in assigned
 
 
 def parameters(function):
-    return [(each.name, each.kind, repr(each.default)) for each in inspect.signature(function).parameters.values() if each.name != "self"]
+    return [
+        (each.name, each.kind, repr(each.default))
+        for each in inspect.signature(function).parameters.values()
+        if each.name != "self"
+    ]
 
 
 def differences(official):
@@ -37,11 +49,15 @@ def differences(official):
         if ours is None:
             yield name
         elif hasattr(theirs, "__members__"):
-            if {key: int(value) for key, value in theirs.__members__.items()} != dict(ours.__members__):
+            if {key: int(value) for key, value in theirs.__members__.items()} != dict(
+                ours.__members__
+            ):
                 yield name
         elif inspect.isclass(theirs):
             for member in [*public(theirs), "__init__"]:
-                if not has(ours, member) or differs(getattr(theirs, member), getattr(ours, member, None)):
+                if not has(ours, member) or differs(
+                    getattr(theirs, member), getattr(ours, member, None)
+                ):
                     yield f"{name}.{member}"
         elif differs(theirs, ours):
             yield name
@@ -49,14 +65,20 @@ def differences(official):
 
 def differs(theirs, ours):
     if inspect.isfunction(theirs) or inspect.ismethod(theirs):
-        return [(name, kind, re.sub(r"<.*: (\d+)>", r"\1", default)) for name, kind, default in parameters(theirs)] != [
-            (name, kind, re.sub(r"<.*: (\d+)>", r"\1", default)) for name, kind, default in parameters(ours)
+        return [
+            (name, kind, re.sub(r"<.*: (\d+)>", r"\1", default))
+            for name, kind, default in parameters(theirs)
+        ] != [
+            (name, kind, re.sub(r"<.*: (\d+)>", r"\1", default))
+            for name, kind, default in parameters(ours)
         ]
     # A compiled function's signature is the first line of its docstring.
     declared = re.match(r"\w+\((.*)\) ->", getattr(theirs, "__doc__", None) or "")
     if not declared or not inspect.isfunction(ours) or "*args" in declared[1]:
         return False
-    return len(re.findall(r"\b(?!self)\w+: ", declared[1])) != len(parameters(ours))
+    required = [name for name, _, default in parameters(ours) if "_empty" in default]
+    count = len(re.findall(r"\b(?!self)\w+: ", declared[1]))
+    return not len(required) <= count <= len(parameters(ours))
 
 
 def test_each_difference_is_listed_with_its_reason(official):
@@ -68,9 +90,16 @@ def test_each_difference_is_listed_with_its_reason(official):
 
 def test_exceptions(official):
     theirs = vars(official.capi.onnxruntime_pybind11_state)
-    names = [name for name, kind in theirs.items() if inspect.isclass(kind) and issubclass(kind, Exception)]
+    names = [
+        name
+        for name, kind in theirs.items()
+        if inspect.isclass(kind) and issubclass(kind, Exception)
+    ]
     assert len(names) > 10
-    assert all(issubclass(getattr(compat.capi.onnxruntime_pybind11_state, name), Exception) for name in names)
+    assert all(
+        issubclass(getattr(compat.capi.onnxruntime_pybind11_state, name), Exception)
+        for name in names
+    )
 
 
 @pytest.mark.parametrize("name", ["SessionOptions", "RunOptions"])

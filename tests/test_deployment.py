@@ -75,8 +75,13 @@ def test_shared_weights_survive_every_optimisation():
     assert np.array_equal(y, weights.T) and np.array_equal(z, -weights)
 
 
-def test_shared_weights_from_external_data(tmp_path):
-    path = models.save_with_external_data(models.perceptron(64, 64), tmp_path / "m.onnx")
+@linux_only
+def test_shared_weights_from_a_snapshot_with_external_data(tmp_path):
+    models.save_with_external_data(models.perceptron(64, 64, 2), tmp_path / "m.onnx")
+    (tmp_path / "snapshot").mkdir()
+    for name in "m.onnx", "weights.bin":
+        (tmp_path / "snapshot" / name).symlink_to(tmp_path / name)
+    path = tmp_path / "snapshot/m.onnx"
     x, shared = np.ones((1, 64), "f"), ort.SharedWeights(path)
     assert list(shared.arrays) == ["w0"]
     assert_same(ort.Session(path, weights=shared)(x)[0], ort.Session(path)(x)[0])

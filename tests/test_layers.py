@@ -40,7 +40,9 @@ def imports(node):
 def edges():
     for path in (ROOT / "ort_cffi").rglob("*.py"):
         importer = path.relative_to(ROOT / "ort_cffi").parts[0].removesuffix(".py")
-        yield from ((importer, name) for name in imports(ast.parse(path.read_text(encoding="utf-8"))))
+        yield from (
+            (importer, name) for name in imports(ast.parse(path.read_text(encoding="utf-8")))
+        )
 
 
 def layer(name):

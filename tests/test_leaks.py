@@ -7,7 +7,10 @@ UNPOISONED = {"MALLOC_PERTURB_": None, "GLIBC_TUNABLES": None}
 
 
 def test_no_handle_leaks():
-    done = isolated("import json, leak_cases; print(json.dumps(leak_cases.measure()))", env={"PYTHONMALLOC": "malloc"})
+    done = isolated(
+        "import json, leak_cases; print(json.dumps(leak_cases.measure()))",
+        env={"PYTHONMALLOC": "malloc"},
+    )
     leaks = json.loads(done.stdout)
     # The smallest leak that there can be, which shows that this test can fail.
     assert leaks.pop("deliberate") >= 24

@@ -112,7 +112,9 @@ def test_bad_library_names_the_fix_and_can_be_replaced(path, cause):
     ],
 )
 def test_any_call_may_be_the_first(call):
-    isolated(f"try: {call}\nexcept ort.OrtError as error: assert 'library' not in str(error)[:30]", BARE)
+    isolated(
+        f"try: {call}\nexcept ort.OrtError as error: assert 'library' not in str(error)[:30]", BARE
+    )
 
 
 def test_old_library_is_refused():

@@ -5,7 +5,13 @@ import gc
 import numpy as np
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 import ort_cffi as ort
 
@@ -51,13 +57,17 @@ class Lifetimes(RuleBasedStateMachine):
 
     def keep(self, outputs, number):
         for output, value in zip(outputs, (number + 1, number), strict=False):
-            self.live.append(("tensor" if isinstance(output, ort.Tensor) else "array", output, value))
+            self.live.append(
+                ("tensor" if isinstance(output, ort.Tensor) else "array", output, value)
+            )
         if len(outputs) == 3:
             self.live.append(("sequence", outputs[2], number))
 
     @rule(arena=st.sampled_from([True, False, "shared"]))
     def open_session(self, arena):
-        self.live.append(("session", ort.Session(MODEL, arena=arena, initializers={"w": np.ones(1, "f")}), None))
+        self.live.append(
+            ("session", ort.Session(MODEL, arena=arena, initializers={"w": np.ones(1, "f")}), None)
+        )
 
     @rule(index=indices, size=sizes, owned=st.booleans())
     def make_tensor(self, index, size, owned):
@@ -73,7 +83,13 @@ class Lifetimes(RuleBasedStateMachine):
         if tensor is not None:
             self.live.append(("array", how(tensor)[:], number))
 
-    @rule(index=indices, size=sizes, method=st.sampled_from(["run", "run_values"]), times=st.sampled_from([1, 12]), only_y=st.booleans())
+    @rule(
+        index=indices,
+        size=sizes,
+        method=st.sampled_from(["run", "run_values"]),
+        times=st.sampled_from([1, 12]),
+        only_y=st.booleans(),
+    )
     def run(self, index, size, method, times, only_y):
         _, session, _ = self.pick(index, "session")
         source, number = self.source(index, size)
@@ -127,7 +143,9 @@ class Lifetimes(RuleBasedStateMachine):
 
     @invariant()
     def everything_is_intact(self):
-        assert not self.problems + [problem for entry in self.live for problem in problems_of(*entry)]
+        assert not self.problems + [
+            problem for entry in self.live for problem in problems_of(*entry)
+        ]
 
 
 def problems_of(kind, thing, number):
@@ -143,7 +161,9 @@ def problems_of(kind, thing, number):
 
 def explore():
     gc.freeze()  # So that each collection is quick.
-    limits = settings(max_examples=150, stateful_step_count=40, derandomize=True, deadline=None, database=None)
+    limits = settings(
+        max_examples=150, stateful_step_count=40, derandomize=True, deadline=None, database=None
+    )
     run_state_machine_as_test(Lifetimes, settings=limits)
 
 

@@ -47,10 +47,8 @@ def passthrough(kind: onnx.TypeProto) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def relus(count: int, batch: int | str = "N") -> bytes:
-    inputs, outputs = (
-        ", ".join(f"float[{batch},16] {side}{i}" for i in range(count)) for side in "xy"
-    )
+def relus(count: int, dims: str = "N,16") -> bytes:
+    inputs, outputs = (", ".join(f"float[{dims}] {side}{i}" for i in range(count)) for side in "xy")
     nodes = "\n".join(f"y{i} = Relu(x{i})" for i in range(count))
     return build(f"({inputs}) => ({outputs}) {{ {nodes} }}")
 

@@ -31,8 +31,7 @@ class NodeArg:
 
 
 def node_arg(info: ort.ValueInfo) -> NodeArg:
-    tensor = info if isinstance(info.type, ort.TensorType) else None
-    pairs = zip(tensor.shape or (), tensor.dim_names or (), strict=True) if tensor else ()
+    pairs = zip(info.shape or (), info.dim_names or (), strict=True)
     dims = tuple(name if size is None else size for size, name in pairs)
     return NodeArg(info.name, type_text(info.type), dims)
 

@@ -8,7 +8,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from ort_cffi.errors import InputError, ModelError
 from ort_cffi.hardware import short_name
-from ort_cffi.loading import options
+from ort_cffi.loading import options, weights
 from ort_cffi.loading.diagnosis import explain
 from ort_cffi.loading.model import Model
 from ort_cffi.loading.options import NativeOptions
@@ -56,21 +56,23 @@ def load(source: Source | None, recipe: Mapping[str, Any], builder: Builder | No
 
 
 def prepare(
-    source: Source | None, recipe: Mapping[str, Any], lent: Collection[str] = ()
+    source: Source | None,
+    recipe: Mapping[str, Any],
+    lent: Collection[str] = (),
+    adding: Collection[str] = (),
 ) -> tuple[Source | None, NativeOptions]:
-    """The model, made ready for any weights that replace its own, and the runtime's options."""
+    """The model, ready for weights that replace its own and `adding` outputs, and its options."""
     arrays = (recipe["weights"].arrays if "weights" in recipe else {}) | recipe.get(
         "initializers", {}
     )
-    if not arrays:
-        return source, options.build(recipe, source)
     if source is None:
-        raise InputError("Give a graph its weights with Graph.initializer().")
-    from ort_cffi.loading import weights
-
-    source = weights.mark_external(source, arrays)
+        if arrays:
+            raise InputError("Give a graph its weights with Graph.initializer().")
+        return None, options.build(recipe, None)
+    source = (weights.mark_external(source, arrays) if arrays else source).with_outputs(adding)
     native = options.build(recipe, source)
-    native.needs.append(weights.add_weights(native.handle.pointer, arrays, lent))
+    if arrays:
+        native.needs.append(weights.add_weights(native.handle.pointer, arrays, lent))
     return source, native
 
 
@@ -115,8 +117,7 @@ def _load(source: Source | None, recipe: Mapping[str, Any], builder: Builder | N
     def make(
         source: Source | None, recipe: Mapping[str, Any], adding: Collection[str] = ()
     ) -> Model:
-        source, native = prepare(source, recipe, lent)
-        source = source and source.with_outputs(adding)
+        source, native = prepare(source, recipe, lent, adding)
         container = recipe["weights"].prepacked if "weights" in recipe else None
         native.needs.append(container)
         prepacked = container.pointer if container else ffi.NULL
@@ -142,18 +143,14 @@ def _for_saving(source: Source, recipe: Mapping[str, Any]) -> Mapping[str, Any]:
     target, config = recipe["save_optimized"], dict(recipe.get("config", {}))
     if source.external_files and not target.endswith(".ort"):
         config.setdefault(EXTERNAL_WEIGHTS, f"{os.path.basename(target)}.data")
-    weights = (
-        [os.path.join(os.path.dirname(target), config[EXTERNAL_WEIGHTS])]
-        if EXTERNAL_WEIGHTS in config
-        else []
-    )
-    refuse_overwriting(source, [target, *weights])
+    beside = [config[EXTERNAL_WEIGHTS]] if EXTERNAL_WEIGHTS in config else []
+    refuse_overwriting(source, target, beside)
     return {**recipe, "config": config}
 
 
-def refuse_overwriting(source: Source, targets: list[str]) -> None:
+def refuse_overwriting(source: Source, path: str, beside: list[str]) -> None:
     """The runtime reads a model's files while it writes the result."""
-    for target in targets:
+    for target in path, *(os.path.join(os.path.dirname(path), name) for name in beside):
         if not os.path.isdir(os.path.dirname(target)):
             raise InputError(f"Cannot write {target!r}: its folder does not exist.")
         for original in source.files():

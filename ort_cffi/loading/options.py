@@ -3,20 +3,18 @@
 import os
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeAlias, TypedDict, get_args
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypedDict, get_args
 
 from ort_cffi.errors import InputError, LibraryError, OrtError, unknown
 from ort_cffi.loading import providers
 from ort_cffi.loading.providers import OptionValue, Provider, ProviderChoice, option_text
 from ort_cffi.loading.source import Source, absolute
+from ort_cffi.loading.weights import SharedWeights
 from ort_cffi.native import Handle, Pointer, check, choose, create, encode, encode_path, ffi, lib
 from ort_cffi.native.calls import StrPath
 from ort_cffi.native.cores import usable_cores
 from ort_cffi.native.environment import runtime, thread_count
 from ort_cffi.native.log import LogLevel, severity
-
-if TYPE_CHECKING:
-    from ort_cffi.loading.weights import SharedWeights
 
 Policy: TypeAlias = Literal[
     "default",
@@ -54,7 +52,7 @@ class SessionOptions(TypedDict, total=False):
     dims: Mapping[str, int] | None
     denotations: Mapping[str, int] | None
     initializers: Mapping[str, object] | None
-    weights: "SharedWeights | None"
+    weights: SharedWeights | None
     data_dir: StrPath | None
     external_data: Mapping[str, bytes] | None
     save_optimized: StrPath | None
@@ -122,7 +120,7 @@ def build(recipe: Mapping[str, Any], source: Source | None) -> NativeOptions:
             lib.AddSessionConfigEntry(options, encode(key), encode(option_text(value))), InputError
         )
     needs.append(_add_operators(options, recipe.get("operators", ())))
-    if files := recipe.get("external_data"):
+    if files := recipe.get("external_data") or (source and source.linked_files()):
         needs.append(_add_external_data(options, files))
     chosen: list[Provider] = recipe["providers"]
     return NativeOptions(handle, providers.append_all(options, chosen), needs)
@@ -186,9 +184,10 @@ def _source_config(source: Source | None) -> dict[str, OptionValue]:
     config: dict[str, OptionValue] = {
         "session.load_model_format": "ORT" if source.is_ort_format else "ONNX"
     }
-    # For bytes alone. Left unset, the runtime would take external data from the working directory.
-    nowhere = os.path.join(os.path.dirname(__file__), "no data_dir was given")
-    config["session.model_external_initializers_file_folder_path"] = source.folder or nowhere
+    if not source.loads_by_path:
+        # Left unset, the runtime would take external data from the working directory.
+        nowhere = os.path.join(os.path.dirname(__file__), "no data_dir was given")
+        config["session.model_external_initializers_file_folder_path"] = source.folder or nowhere
     return config
 
 
@@ -218,7 +217,7 @@ def _add_operator_library(options: Pointer, path: StrPath) -> None:
         raise LibraryError(message, error.code, error.detail) from None
 
 
-def _add_external_data(options: Pointer, files: Mapping[str, bytes]) -> object:
+def _add_external_data(options: Pointer, files: Mapping[str, Any]) -> object:
     names = [ffi.new("ORTCHAR_T[]", encode_path(name)) for name in files]
     buffers = list(map(ffi.from_buffer, files.values()))
     sizes = list(map(len, buffers))

@@ -11,6 +11,7 @@ from ort_cffi.loading.load import Builder, load
 from ort_cffi.loading.model import Model
 from ort_cffi.loading.source import ModelData, Source
 from ort_cffi.loading.stamps import digest, status_stamp
+from ort_cffi.loading.weights import own_overrides
 from ort_cffi.protobuf import WireError
 
 
@@ -32,8 +33,6 @@ class Recipe:
         if self._digest and source.path and digest(source.path) != self._digest:
             raise source.error("it is not the file that the pickled session was made from.")
         if overrides := self.options.get("initializers"):
-            from ort_cffi.loading.weights import own_overrides
-
             try:
                 self.options["initializers"] = own_overrides(source, overrides)
             except WireError:

@@ -5,7 +5,7 @@ import os
 import stat
 from collections.abc import Collection, Iterator
 from functools import cached_property
-from typing import TypeAlias
+from typing import BinaryIO, TypeAlias
 
 from ort_cffi import onnx_schema as schema
 from ort_cffi.errors import ModelError
@@ -26,6 +26,7 @@ class Source:
         self.data = b""
         self.folder = None if data_dir is None else absolute(data_dir)
         self.label = "the model"
+        self.original: Source | None = None  # If this is a rewritten form of it.
         self.stamp = ""  # Of the file, as it was opened.
         if isinstance(model, bytes | bytearray | memoryview):
             self.data = bytes(model)
@@ -48,7 +49,7 @@ class Source:
                     self.data = file.read(MAX_BYTES + 1)  # A pipe can be read only once.
                     return
                 self.stamp = status_stamp(file.fileno())
-                self.contents = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+                self.contents = _map(file)
         except (OSError, ValueError) as error:
             raise self.error(_why_unreadable(path, error)) from None
         self.path = absolute(path)
@@ -110,6 +111,30 @@ class Source:
         outputs = self.graph.messages(schema.Graph.OUTPUTS)
         return {output.text(schema.ValueInfo.NAME) for output in outputs}
 
+    def map_external(self, name: str) -> memoryview:
+        """An external file, which must lie beside the model or beside the file that it links to."""
+        if self.folder is None:
+            raise ValueError(f"{name!r} is external, so name its folder with data_dir=")
+        path = os.path.realpath(os.path.join(self.folder, name))
+        homes = [
+            self.folder,
+            *([os.path.dirname(os.path.realpath(self.path))] if self.path else []),
+        ]
+        if not any(path.startswith(os.path.join(os.path.realpath(home), "")) for home in homes):
+            raise ValueError(f"{name!r} lies outside the model's folder")
+        with open(path, "rb") as file:
+            return _map(file)
+
+    def linked_files(self) -> dict[str, memoryview]:
+        """The runtime follows a snapshot's links only from its path, which a rewritten model lacks."""
+        original = self.original
+        if not (original and original.path and os.path.islink(original.path)):
+            return {}
+        try:
+            return {name: original.map_external(name) for name in original.external_files}
+        except (OSError, ValueError) as error:
+            raise self.error(f"its external data cannot be read: {error}") from None
+
     def with_outputs(self, names: Collection[str]) -> "Source":
         if not names:
             return self
@@ -121,7 +146,7 @@ class Source:
 
     def rewritten(self, data: bytes) -> "Source":
         source = Source(data, self.folder)
-        source.label = self.label
+        source.label, source.original = self.label, self.original or self
         return source
 
     def error(self, cause: str, found: ModelError | None = None) -> ModelError:
@@ -143,6 +168,10 @@ def entries(message: Message, number: int) -> dict[str, str]:
 def external_place(tensor: Message) -> dict[str, str]:
     is_external = tensor.integer(schema.Tensor.IS_EXTERNAL)
     return entries(tensor, schema.Tensor.EXTERNAL_DATA) if is_external else {}
+
+
+def _map(file: BinaryIO) -> memoryview:
+    return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
 
 def _why_unreadable(path: str, error: Exception) -> str:

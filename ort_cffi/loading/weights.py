@@ -1,6 +1,5 @@
 """Weights that replace a model's own, or that several sessions share."""
 
-import os
 from collections.abc import Collection, Mapping
 from math import prod
 from typing import Any
@@ -153,13 +152,4 @@ def _stored_bytes(source: Source, tensor: Message) -> Any:
     place = external_place(tensor)
     if not place:
         return next(iter(tensor.blobs(schema.Tensor.RAW_DATA)), None)
-    if source.folder is None:
-        raise ValueError("they are external, so name their folder with data_dir=")
-    path = os.path.join(source.folder, place.get("location", ""))
-    # The runtime's own rule: beside the model, or beside the file that the model links to.
-    homes = {source.folder, os.path.dirname(os.path.realpath(source.path or source.folder + "/_"))}
-    if not any(
-        os.path.realpath(path).startswith(os.path.realpath(home) + os.sep) for home in homes
-    ):
-        raise ValueError(f"{place.get('location')!r} lies outside the model's folder")
-    return np.memmap(path, np.uint8, "r", int(place.get("offset", 0)))
+    return source.map_external(place.get("location", ""))[int(place.get("offset", 0)) :]

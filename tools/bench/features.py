@@ -1,0 +1,279 @@
+"""Workloads of other values, and of features beyond `run`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import onnxruntime
+
+import ort_cffi as ort
+from ort_cffi import compat
+
+import models
+import pretrained
+from bench.runs import floats, pair
+from bench.timing import Workload
+
+
+def values(_: Path) -> Iterator[Workload]:
+    """Strings, sequences, lists and maps, in and out again"""
+    for count in 1, 100, 100_000:
+        size = f"{count:,} item{'s' * (count > 1)}"
+        words = np.array([f"word {index} é" for index in range(count)], object)
+        cases = {
+            "strings": ("string[N]", words),
+            "nested list": ("float[N,M]", floats(max(1, count // 10), min(count, 10)).tolist()),
+            "sequence": ("seq(float[])", list(floats(count, 4))),
+        }
+        if count > 1:
+            cases["sequence of mixed shapes"] = (
+                "seq(float[])",
+                [floats(1 + i % 7) for i in range(count)],
+            )
+        for name, (kind, source) in cases.items():
+            headline = count == 100_000 and name in ("strings", "sequence")
+            yield pair(
+                f"{name}, {size}",
+                models.identity(kind),
+                {"x": source},
+                1,
+                with_c=False,
+                rounds=9,
+                headline=headline,
+            )
+    for rows in 1, 10_000:
+        yield pair(
+            f"ZipMap, {rows:,} row{'s' * (rows > 1)}",
+            models.zip_map(),
+            {"x": floats(rows, 3)},
+            1,
+            headline=rows > 1,
+        )
+    for count in 16, 1_000_000:
+        yield from _low_precision(count)
+
+
+def _low_precision(count: int) -> Iterator[Workload]:
+    """The official package refuses these arrays, so it is given their bits, already packed."""
+    wrap = onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type
+    for name, code in ("bfloat16", 16), ("int4", 22):
+        model = models.build(f"({name}[N] x) => (float[N] y) {{ y = Cast<to=1>(x) }}")
+        array = floats(count).astype(getattr(ml_dtypes, name))
+        bits = array.view(f"u{array.itemsize}").copy()
+        if name == "int4":
+            bits[: count // 2] = bits[::2] & 15 | bits[1::2] << 4
+        theirs, ours = onnxruntime.InferenceSession(model), ort.Session(model)
+        yield Workload(
+            f"{name}, {count:,} items, against bits in an `OrtValue`",
+            lambda theirs=theirs, bits=bits, code=code: theirs.run(None, {"x": wrap(bits, code)}),  # type: ignore[misc]
+            lambda ours=ours, array=array: ours(array),  # type: ignore[misc]
+            threaded=count > 16,
+        )
+
+
+def _stream(
+    name: str,
+    model: bytes,
+    state: Any,
+    initial: dict[str, Any],
+    feed: dict[str, Any],
+    steps: int,
+    target: float | None = None,
+    **settings: Any,
+) -> Workload:
+    theirs, stream = onnxruntime.InferenceSession(model), ort.Session(model).stream(state, initial)
+    names = list(state.values())
+
+    def official() -> Any:
+        carried = feed | initial
+        for _ in range(steps):
+            first, *rest = theirs.run(None, carried)
+            carried.update(zip(names, rest, strict=True))
+        return first
+
+    def ours() -> Any:
+        stream.reset()
+        for _ in range(steps):
+            (first,) = stream.run(feed)
+        return first
+
+    return Workload(f"`stream`, {name}", official, ours, target, calls=steps, **settings)
+
+
+def features(folder: Path) -> Iterator[Workload]:
+    """Other features, each against the nearest that the official package has"""
+    for count in 1, 32:
+        model, state = models.counters(count)
+        initial = {name: floats(1, 16) for name in state.values()}
+        yield _stream(
+            f"{count} state tensor{'s' * (count > 1)}",
+            model,
+            state,
+            initial,
+            {"x": floats(1, 16)},
+            100,
+            2 if count == 32 else None,
+            headline=count == 32,
+        )
+    audio, start = {"input": floats(1, 576), "sr": np.array(16000)}, {"state": floats(2, 1, 128)}
+    yield _stream(
+        "Silero VAD",
+        pretrained.silero_vad().read_bytes(),
+        {"stateN": "state"},
+        start,
+        audio,
+        50,
+        threaded=True,
+    )
+    cache = {"new_keys": "keys", "new_values": "values"}
+    yield _stream(
+        "decoder, 200 tokens",
+        models.decoder(),
+        cache,
+        dict.fromkeys(cache.values(), floats(0, 16)),
+        {"token": np.array([3])},
+        200,
+    )
+    yield from _small_runs(folder)
+    yield from _making_models()
+
+
+def _small_runs(folder: Path) -> Iterator[Workload]:
+    model, feed = models.relus(1), {"x0": floats(1, 16)}
+    theirs, ours, adapter = (
+        onnxruntime.InferenceSession(model),
+        ort.Session(model),
+        compat.InferenceSession(model),
+    )
+    yield Workload(
+        "`timeout=`, against none",
+        lambda: theirs.run(None, feed),
+        lambda: ours.run(feed, timeout=9),
+    )
+    their_values, our_values = (
+        {"x0": onnxruntime.OrtValue.ortvalue_from_numpy(feed["x0"])},
+        {"x0": ort.Tensor(feed["x0"])},
+    )
+    yield Workload(
+        "`run_values`, then `numpy()`",
+        lambda: theirs.run_with_ort_values(None, their_values)[0].numpy(),
+        lambda: ours.run_values(our_values)[0].numpy(),
+    )
+
+    def rebind_and_run(session: Any, binding: Any) -> Any:
+        binding.bind_cpu_input("x0", feed["x0"][:])
+        binding.bind_output("y0")
+        session.run_with_iobinding(binding)
+        return binding.copy_outputs_to_cpu()
+
+    their_binding, compat_binding, binding = (
+        theirs.io_binding(),
+        adapter.io_binding(),
+        ours.bind(feed),
+    )
+    yield Workload(
+        "`compat` binding, rebound for each run",
+        lambda: rebind_and_run(theirs, their_binding),
+        lambda: rebind_and_run(adapter, compat_binding),
+        1,
+    )
+
+    def official_varying() -> Any:
+        their_binding.bind_output("y0")  # Or the next run would overwrite the result.
+        theirs.run_with_iobinding(their_binding)
+        return their_binding.copy_outputs_to_cpu()[0]
+
+    def ours_varying() -> Any:
+        binding.run()
+        return binding.outputs["y0"]
+
+    def ours_rebound() -> Any:
+        binding.bind_input("x0", feed["x0"][:])
+        return [ours_varying()]
+
+    yield Workload("`bind`, output of varying shape", official_varying, ours_varying, 1)
+    yield Workload(
+        "`bind`, rebound for each run",
+        lambda: rebind_and_run(theirs, their_binding),
+        ours_rebound,
+        1,
+    )
+    dynamic = {"ep.dynamic.workload_type": "Efficient"}
+    yield Workload(
+        "`set_provider_options`",
+        lambda: theirs.set_ep_dynamic_options(dynamic),
+        lambda: ours.set_provider_options(dynamic),
+    )
+    yield _adapter(folder)
+    yield _operator()
+
+
+def _adapter(folder: Path) -> Workload:
+    path = models.save_adapter(folder / "a.onnx_adapter", a=floats(4, 2), b=floats(2, 4))
+    their_adapter, their_options = onnxruntime.LoraAdapter(), onnxruntime.RunOptions()
+    their_adapter.Load(str(path))
+    their_options.add_active_adapter(their_adapter)
+    model, feed, options = (
+        models.low_rank_adaptable(),
+        {"x": floats(1, 4)},
+        ort.RunOptions(adapters=[ort.Adapter(path)]),
+    )
+    theirs, ours = onnxruntime.InferenceSession(model), ort.Session(model)
+    return Workload(
+        "LoRA adapter",
+        lambda keep=their_adapter: theirs.run(None, feed, their_options),
+        lambda: ours.run(feed, options=options),
+    )  # type: ignore[misc]
+
+
+def _operator() -> Workload:
+    operator = ort.operator(domain="test", name="Sort", inputs=["f"], outputs=["f"])(
+        lambda x: np.sort(x)
+    )
+    model = models.build(
+        "(float[1,16] x0) => (float[1,16] y) { a = Relu(x0)  b = test.Sort(a)  y = Relu(b) }"
+    )
+    half, ours, x = (
+        onnxruntime.InferenceSession(models.relus(1)),
+        ort.Session(model, operators=[operator]),
+        floats(1, 16),
+    )
+    return Workload(
+        "Python operator, against a model split around numpy",
+        lambda: half.run(None, {"x0": np.sort(half.run(None, {"x0": x})[0])}),
+        lambda: ours(x),
+    )
+
+
+def _making_models() -> Iterator[Workload]:
+    from onnx import helper, numpy_helper
+
+    x, weights = floats(1, 64), [floats(64, 64) / 8 for _ in range(20)]
+
+    def official() -> Any:
+        nodes = [helper.make_node("MatMul", [f"h{i}", f"w{i}"], [f"h{i + 1}"]) for i in range(20)]
+        ends = [[helper.make_tensor_value_info(name, 1, [1, 64])] for name in ("h0", "h20")]
+        tensors = [numpy_helper.from_array(array, f"w{i}") for i, array in enumerate(weights)]
+        graph = helper.make_graph(nodes, "graph", ends[0], ends[1], tensors)
+        model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 21)])
+        return onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"h0": x})
+
+    def ours() -> Any:
+        graph = ort.Graph()
+        value = graph.input("x", np.float32, [1, 64])
+        for array in weights:
+            value = graph.node("MatMul", value, array)
+        graph.output(value, np.float32, [1, 64])
+        return ort.Session(graph)(x)
+
+    yield Workload("`Graph` of 20 nodes, against `onnx.helper`", official, ours)
+    model = models.perceptron(*[256] * 9).SerializeToString()
+    yield Workload(
+        "`compile_model` to bytes",
+        lambda: len(
+            onnxruntime.ModelCompiler(onnxruntime.SessionOptions(), model).compile_to_bytes()
+        ),
+        lambda: len(ort.compile_model(model, optimization="none")),
+    )

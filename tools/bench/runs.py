@@ -1,0 +1,276 @@
+"""Workloads of plain tensors."""
+
+import asyncio
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+import ort_cffi as ort
+from ort_cffi import compat
+
+import models
+import pretrained
+from bench.c_loop import c_loop
+from bench.timing import Workload
+
+Feed = dict[str, Any]
+RANDOM = np.random.default_rng(0)
+
+
+def floats(*shape: int) -> Any:
+    return RANDOM.standard_normal(shape, np.float32)
+
+
+def pair(
+    name: str,
+    model: bytes,
+    feed: Feed,
+    target: float | None = None,
+    with_c: bool = True,
+    **settings: Any,
+) -> Workload:
+    """`run` against the official `run`, both with default settings."""
+    theirs, ours = onnxruntime.InferenceSession(model), ort.Session(model)
+    floor = c_loop(model, feed, [info.name for info in ours.outputs]) if with_c else None
+    return Workload(
+        name, lambda: theirs.run(None, feed), lambda: ours.run(feed), target, floor, **settings
+    )
+
+
+def in_turn(
+    name: str, model: bytes, feeds: Sequence[Feed], target: float | None, **settings: Any
+) -> Workload:
+    theirs, ours = onnxruntime.InferenceSession(model), ort.Session(model)
+
+    def official() -> Any:
+        for feed in feeds:
+            outputs = theirs.run(None, feed)
+        return outputs
+
+    def own() -> Any:
+        for feed in feeds:
+            outputs = ours.run(feed)
+        return outputs
+
+    return Workload(name, official, own, target, calls=len(feeds), **settings)
+
+
+def interfaces(
+    label: str, model: bytes, feed: Feed, small: bool, headline: bool = False, **settings: Any
+) -> Iterator[Workload]:
+    run = pair(f"`run`, {label}", model, feed, 2 if small else 1, headline=headline, **settings)
+    yield run
+    session, adapter, inputs = (
+        ort.Session(model),
+        compat.InferenceSession(model),
+        tuple(feed.values()),
+    )
+    yield Workload(f"call form, {label}", run.official, lambda: session(*inputs), **settings)
+    yield Workload(
+        f"`compat`, {label}",
+        run.official,
+        lambda: adapter.run(None, feed),
+        1.5 if small else 1,
+        **settings,
+    )
+
+
+def small_models(_: Path) -> Iterator[Workload]:
+    """Small models: n Relu nodes, each on 16 floats a row"""
+    for count in 1, 4, 32:
+        label = f"{count} tensor{'s' * (count > 1)}"
+        feeds = [{f"x{i}": floats(rows, 16) for i in range(count)} for rows in range(1, 33)]
+        yield from interfaces(
+            label, models.relus(count, "1,16"), feeds[0], small=True, headline=count != 4
+        )
+        yield in_turn(
+            f"`run`, {label}, batch cycles 1 to 32",
+            models.relus(count),
+            feeds,
+            1.3,
+            headline=count == 4,
+        )
+        yield from _bound(label, models.relus(count, "1,16"), feeds[0], headline=count == 1)
+        # More shapes than the binding keeps, so each run takes the general path.
+        shapes = [shape for shape in np.ndindex(*[6] * 5) if np.prod(np.add(shape, 1)) <= 512]
+        arrays = [floats(*np.add(shapes[index], 1)) for index in RANDOM.permutation(len(shapes))]
+        feeds = [{f"x{i}": array for i in range(count)} for array in arrays]
+        any_shape = models.relus(count, dims="A,B,C,D,E")
+        yield in_turn(
+            f"`run`, {label}, {len(feeds):,} shapes in turn",
+            any_shape,
+            feeds,
+            1.3,
+            rounds=3,
+            headline=count == 4,
+        )
+
+
+def _bound(label: str, model: bytes, feed: Feed, headline: bool) -> Iterator[Workload]:
+    theirs, binding = onnxruntime.InferenceSession(model), ort.Session(model).bind(feed)
+    views, their_views = list(binding.outputs.values()), [np.empty_like(x) for x in feed.values()]
+    their_binding = theirs.io_binding()
+    for (name, array), view in zip(feed.items(), their_views, strict=True):
+        their_binding.bind_cpu_input(name, array)
+        their_binding.bind_output(
+            f"y{name[1:]}", "cpu", 0, np.float32, view.shape, view.ctypes.data
+        )
+
+    def ours() -> Any:
+        binding.run()
+        return views
+
+    def official_bound() -> Any:
+        theirs.run_with_iobinding(their_binding)
+        return their_views
+
+    yield Workload(f"`bind`, {label}", lambda: theirs.run(None, feed), ours, 3, headline=headline)
+    yield Workload(
+        f"`bind` against `run_with_iobinding`, {label}",
+        official_bound,
+        ours,
+        1.5 if len(feed) == 1 else 1,
+    )
+
+
+def tensor_sizes(_: Path) -> Iterator[Workload]:
+    """One Relu node on a larger tensor"""
+    for label, rows in ("4 KB", 64), ("64 KB", 1024), ("1 MB", 2**14), ("32 MB", 2**19):
+        yield from interfaces(
+            label,
+            models.relus(1),
+            {"x0": floats(rows, 16)},
+            small=False,
+            headline=label == "32 MB",
+            threaded=rows > 1024,
+        )
+
+
+def minilm_feed(batch: int, length: int) -> Feed:
+    ids = RANDOM.integers(1000, 20000, (batch, length))
+    return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
+
+
+def real_models(_: Path) -> Iterator[Workload]:
+    """Real models"""
+    from skl2onnx import to_onnx
+    from sklearn.ensemble import RandomForestClassifier
+    from sklearn.linear_model import LogisticRegression, Ridge
+
+    rows = floats(1000, 20)
+    labels = rows[:, :3].argmax(axis=1)
+    estimators = {
+        "ridge regression": Ridge(),
+        "logistic regression": LogisticRegression(),
+        "forest of 50 trees": RandomForestClassifier(50, max_depth=8, random_state=0),
+    }
+    for name, estimator in estimators.items():
+        model = to_onnx(estimator.fit(rows, labels), rows[:1]).SerializeToString()
+        yield pair(f"scikit-learn {name}, 1 row", model, {"X": rows[:1]})
+        yield pair(f"scikit-learn {name}, 1,000 rows", model, {"X": rows}, threaded=True)
+    yield pair(
+        "policy network, 24-64-64-4",
+        models.perceptron(24, 64, 64, 4).SerializeToString(),
+        {"h0": floats(1, 24)},
+        headline=True,
+    )
+    audio = {"input": floats(1, 576), "state": floats(2, 1, 128), "sr": np.array(16000)}
+    yield pair("Silero VAD, 1 chunk", pretrained.silero_vad().read_bytes(), audio, threaded=True)
+    for batch, length in (1, 16), (8, 128):
+        yield pair(
+            f"MiniLM, {batch} x {length} tokens",
+            pretrained.minilm().read_bytes(),
+            minilm_feed(batch, length),
+            1,
+            threaded=True,
+            rounds=41,
+            headline=batch == 1,
+        )
+    # Scales of zero turn its noise off, so that each run has the same length.
+    phonemes = {
+        "input": RANDOM.integers(1, 100, (1, 40)),
+        "input_lengths": np.array([40]),
+        "scales": np.array([0, 1, 0], np.float32),
+    }
+    yield pair(
+        "Piper voice, 40 phonemes",
+        pretrained.piper_voice().read_bytes(),
+        phonemes,
+        1,
+        threaded=True,
+        rounds=41,
+    )
+
+
+def _in_two_threads(
+    pool: ThreadPoolExecutor, run: Callable[[], Any], count: int
+) -> Callable[[], Any]:
+    def repeat(_: int) -> Any:
+        for _ in range(count):
+            outputs = run()
+        return outputs
+
+    return lambda: list(pool.map(repeat, range(2)))
+
+
+def threads(_: Path) -> Iterator[Workload]:
+    """Threads, with default settings"""
+    minilm, feed = pretrained.minilm().read_bytes(), minilm_feed(1, 16)
+    with ThreadPoolExecutor(2) as pool:
+        small = pair("small model", models.relus(1, "1,16"), {"x0": floats(1, 16)}, 2, with_c=False)
+        for one, count in (small, 5000), (pair("MiniLM", minilm, feed, 1, with_c=False), 10):
+            sides = (_in_two_threads(pool, side, count) for side in (one.official, one.ours))
+            yield Workload(
+                f"{one.name}, two threads at once",
+                next(sides),
+                next(sides),
+                one.target,
+                calls=2 * count,
+                threaded=True,
+                headline=one is small,
+            )
+    three = [pair("", minilm, feed, with_c=False) for _ in range(3)]
+    yield Workload(
+        "three MiniLM sessions in turn",
+        lambda: [one.official() for one in three],
+        lambda: [one.ours() for one in three],
+        1.8,
+        calls=3,
+        threaded=True,
+        headline=True,
+    )
+    yield _asynchronous("small model", models.relus(1, "1,16"), {"x0": floats(1, 16)}, 200)
+    yield _asynchronous("MiniLM", minilm, feed, 5)
+
+
+def _asynchronous(label: str, model: bytes, feed: Feed, count: int) -> Workload:
+    theirs, ours, loop = (
+        onnxruntime.InferenceSession(model),
+        ort.Session(model),
+        asyncio.new_event_loop(),
+    )
+
+    def official() -> "asyncio.Future[Any]":
+        done = loop.create_future()
+        theirs.run_async(
+            None,
+            feed,
+            lambda outputs, *_: loop.call_soon_threadsafe(done.set_result, outputs),
+            None,
+        )
+        return done
+
+    async def repeat(run: Callable[[], Any]) -> Any:
+        return [await run() for _ in range(count)]
+
+    return Workload(
+        f"`run_async`, {label}",
+        lambda: loop.run_until_complete(repeat(official)),
+        lambda: loop.run_until_complete(repeat(lambda: ours.run_async(feed))),
+        calls=count,
+        threaded=True,
+    )

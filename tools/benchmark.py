@@ -1,0 +1,55 @@
+"""Time ort_cffi beside the official package, interleaved, and print official time / our time."""
+
+import argparse
+import os
+import re
+import tempfile
+from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+from bench import features, processes, report, runs, scale
+from bench.timing import Result, measure
+
+GROUPS = {
+    "small": runs.small_models,
+    "sizes": runs.tensor_sizes,
+    "real": runs.real_models,
+    "threads": runs.threads,
+    "values": features.values,
+    "features": features.features,
+    "loading": processes.loading,
+    "processes": processes.new_processes,
+    "scale": scale.ten_times_the_size,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", help=f"default: all of {', '.join(GROUPS)}")
+    parser.add_argument("--match", default="", help="only workloads whose name has this pattern")
+    parser.add_argument(
+        "--write", action="store_true", help="update docs/performance.md and its chart"
+    )
+    arguments = parser.parse_args()
+    if unknown := set(arguments.groups) - GROUPS.keys():
+        parser.error(f"no such group: {', '.join(unknown)}")
+    if arguments.write and (arguments.groups or arguments.match):
+        parser.error("--write needs every workload")
+
+    sections: dict[str, list[Result]] = {}
+    for name in arguments.groups or GROUPS:
+        title = GROUPS[name].__doc__ or name
+        print(f"\n{title}\n\n{report.HEADER}")
+        with tempfile.TemporaryDirectory() as folder:
+            for workload in GROUPS[name](Path(folder)):
+                if re.search(arguments.match, workload.name):
+                    result = measure(workload)
+                    sections.setdefault(title, []).append(result)
+                    print(report.row(result), flush=True)
+    if arguments.write:
+        report.write(sections)
+
+
+if __name__ == "__main__":
+    main()
