@@ -8,6 +8,8 @@ from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+import onnxruntime
+
 from bench import features, processes, report, runs, scale
 from bench.timing import Result, measure
 
@@ -37,6 +39,7 @@ def main() -> None:
     if arguments.write and (arguments.groups or arguments.match):
         parser.error("--write needs every workload")
 
+    onnxruntime.set_default_logger_severity(3)
     sections: dict[str, list[Result]] = {}
     for name in arguments.groups or GROUPS:
         title = GROUPS[name].__doc__ or name

@@ -3,14 +3,17 @@
 The tensor that feeds a ZipMap becomes a hidden output, and the dicts are made from that.
 """
 
+from collections import deque
 from itertools import repeat
-from typing import NamedTuple
+from operator import setitem
+from typing import Any, NamedTuple
 
 from ort_cffi import onnx_schema as schema
 from ort_cffi.dtypes import Array
 from ort_cffi.loading.source import Source
 from ort_cffi.protobuf import Message
 
+_MANY_ROWS = 128
 _ML_DOMAIN = "ai.onnx.ml"
 
 
@@ -23,7 +26,19 @@ class ZipMap(NamedTuple):
         table = scores if scores.ndim == 2 else scores.reshape(-1, len(self.labels))
         if self.columns:
             table = table.take(self.columns, axis=1)
-        return list(map(dict, map(zip, repeat(self.labels), table.tolist())))  # type: ignore[arg-type]
+        if len(table) < _MANY_ROWS:
+            return list(map(dict, map(zip, repeat(self.labels), table.tolist())))  # type: ignore[arg-type]
+        # Copying a dict that has the keys, and filling it in, is faster than growing one.
+        rows: list[Any] = list(map(dict.copy, repeat(dict.fromkeys(self.labels), len(table))))
+        for start in range(
+            0, len(rows), _MANY_ROWS
+        ):  # A block at a time, which stays in the cache.
+            block = rows[start : start + _MANY_ROWS]
+            for label, column in zip(
+                self.labels, table[start : start + _MANY_ROWS].T.tolist(), strict=True
+            ):
+                deque(map(setitem, block, repeat(label), column), maxlen=0)
+        return rows
 
 
 def find_zip_maps(source: Source) -> dict[str, ZipMap]:

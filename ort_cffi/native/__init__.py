@@ -6,6 +6,7 @@
 from ort_cffi.native._ffi import ffi, lib
 from ort_cffi.native.calls import (
     Pointer,
+    as_int64s,
     check,
     choose,
     decode,
@@ -22,6 +23,7 @@ from ort_cffi.native.handle import Handle, create
 __all__ = [
     "Handle",
     "Pointer",
+    "as_int64s",
     "check",
     "choose",
     "create",

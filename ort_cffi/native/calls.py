@@ -1,9 +1,10 @@
 """Checked calls into the runtime, and their arguments."""
 
 import os
+import struct
 import sys
-from collections.abc import Callable, Iterable, Mapping
-from functools import cache
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, lru_cache
 from typing import Any, TypeAlias, TypeVar
 
 from ort_cffi.errors import InputError, OrtError, plain_cause, unknown
@@ -36,7 +37,8 @@ def result_type(function: Function, position: int = -1) -> Any:
 def fetch(function: Function, *arguments: object, error: type[OrtError] = OrtError) -> Any:
     """Call a function whose last parameter receives its result."""
     result = ffi.new(result_type(function))
-    check(function(*arguments, result), error)
+    if status := function(*arguments, result):
+        raise failure(status, error)
     return result[0]
 
 
@@ -69,6 +71,16 @@ def encode_path(path: StrPath) -> str | bytes:
 def text_array(texts: Iterable[str]) -> list[Pointer]:
     """C strings, for a `char **` parameter. They live as long as the list."""
     return [ffi.new("char[]", encode(text)) for text in texts]
+
+
+def as_int64s(numbers: Sequence[int]) -> bytes:
+    """For a `void *` parameter. cffi converts a list several times more slowly."""
+    return _int64_packer(len(numbers))(*numbers)
+
+
+@lru_cache(maxsize=256)
+def _int64_packer(count: int) -> Callable[..., bytes]:
+    return struct.Struct(f"{count}q").pack
 
 
 def choose(kind: str, name: object, choices: Mapping[Any, T]) -> T:

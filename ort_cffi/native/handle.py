@@ -30,9 +30,11 @@ class _Lease:
         self.era = _era
 
     def __del__(self) -> None:
-        # Unset if Ctrl-C interrupted the constructor.
-        if hasattr(self, "era") and not self.era.over:
-            self.release(self.pointer)
+        try:
+            if not self.era.over:
+                self.release(self.pointer)
+        except AttributeError:  # Ctrl-C interrupted the constructor.
+            pass
 
 
 class Handle:

@@ -31,15 +31,30 @@ typedef struct Call {
   Tray *tray;
 } Call;
 
-/* One tensor of a binding, less its memory. `shape` is its rank and then its dimensions. */
+/* One tensor of a binding, less its shape and its memory. */
 typedef struct Bindable {
   OrtIoBinding *binding;
   OrtMemoryInfo *cpu;
   const char *name;
   bool is_output;
   ONNXTensorElementDataType type;
-  const int64_t *shape;
 } Bindable;
+
+/* The arguments of RunWithBinding. cffi converts one argument faster than three. */
+typedef struct BoundRun {
+  OrtSession *session;
+  OrtRunOptions *options;
+  OrtIoBinding *binding;
+} BoundRun;
+
+typedef struct TensorFacts {
+  ONNXTensorElementDataType type;
+  const int64_t *shape;
+  size_t rank;
+  void *data;
+  const OrtMemoryInfo *memory;
+  OrtMemoryInfoDeviceType device_type;
+} TensorFacts;
 
 /* Cleared at exit, when calling into Python would abort the process. */
 static OrtLoggingFunction log_target;
@@ -63,6 +78,16 @@ static void move_values(OrtValue **target, OrtValue **source, size_t count) {
   release_values(target, count);
   memcpy(target, source, count * sizeof *source);
   memset(source, 0, count * sizeof *source);
+}
+
+static OrtStatus *run_bound(const BoundRun *run) { return RunWithBinding(run->session, run->options, run->binding); }
+
+static OrtStatus *describe_tensor(OrtValue *tensor, TensorFacts *facts) {
+  TRY(GetTensorElementTypeAndShapeDataReference(tensor, &facts->type, &facts->shape, &facts->rank));
+  TRY(GetTensorMutableData(tensor, &facts->data));
+  TRY(GetTensorMemoryInfo(tensor, &facts->memory));
+  MemoryInfoGetDeviceType(facts->memory, &facts->device_type);
+  return NULL;
 }
 
 static OrtStatus *fill_tray(Tray *tray) {
@@ -110,13 +135,16 @@ static OrtStatus *wrap_next(OrtMemoryInfo *cpu, ONNXTensorElementDataType type, 
   return NULL;
 }
 
-/* The inputs lie end to end in `packed`, or else each at its own address. A rank of -1 in
- * `shapes` marks an address that is already a value. */
-static OrtStatus *run_call(Call *call, OrtRunOptions *options, const int64_t *shapes, char *packed, void **addresses) {
+/* The inputs lie end to end in `packed`, or else each at its own address. `words` has the rank
+ * and dimensions of each, and a rank of -1 marks an address that is already a value. That of
+ * strings always is. */
+static OrtStatus *run_call(Call *call, OrtRunOptions *options, const void *words, char *packed, void **addresses) {
+  const int64_t *shapes = words;
   OrtStatus *status = NULL;
   for (size_t i = 0; i < call->fed && !status; i++) {
     if (addresses) packed = addresses[i];
     if (*shapes < 0) shapes++;
+    else if (call->types[i] == ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING) shapes += 1 + *shapes;
     else status = wrap_next(call->cpu, call->types[i], &packed, &shapes, call->wrapped + i);
     call->inputs[i] = call->wrapped[i] ? call->wrapped[i] : (OrtValue *)packed;
   }
@@ -127,7 +155,8 @@ static OrtStatus *run_call(Call *call, OrtRunOptions *options, const int64_t *sh
 }
 
 /* A sequence over tensors that are laid out as for run_call. `items` is scratch space. */
-static OrtStatus *make_sequence(OrtMemoryInfo *cpu, ONNXTensorElementDataType type, const int64_t *shapes, char *packed, OrtValue **items, size_t count, OrtValue **out) {
+static OrtStatus *make_sequence(OrtMemoryInfo *cpu, ONNXTensorElementDataType type, const void *words, char *packed, OrtValue **items, size_t count, OrtValue **out) {
+  const int64_t *shapes = words;
   OrtStatus *status = NULL;
   for (size_t i = 0; i < count && !status; i++) status = wrap_next(cpu, type, &packed, &shapes, items + i);
   if (!status) status = CreateValue((const OrtValue **)items, count, ONNX_TYPE_SEQUENCE, out);
@@ -135,9 +164,9 @@ static OrtStatus *make_sequence(OrtMemoryInfo *cpu, ONNXTensorElementDataType ty
   return status;
 }
 
-static OrtStatus *bind_memory(const Bindable *tensor, char *data) {
+static OrtStatus *bind_memory(const Bindable *tensor, const void *words, char *data) {
   OrtValue *value = NULL;
-  const int64_t *shape = tensor->shape;
+  const int64_t *shape = words;
   OrtStatus *status = wrap_next(tensor->cpu, tensor->type, &data, &shape, &value);
   if (!status) status = (tensor->is_output ? BindOutput : BindInput)(tensor->binding, tensor->name, value);
   release_values(&value, 1);
@@ -172,12 +201,15 @@ static OrtStatus *write_strings(OrtValue *tensor, size_t count, const char *text
   return NULL;
 }
 
-/* The reverse of write_strings. `text` needs room for the strings' bytes and one NUL each. */
-static OrtStatus *read_strings(OrtValue *tensor, size_t count, char *text, size_t size, size_t *starts) {
+/* The reverse of write_strings. `starts` gets the offset of each string without its NULs, and
+ * then their total size. If they need more room than there is, that total is all that is set. */
+static OrtStatus *read_strings(OrtValue *tensor, size_t count, char *text, size_t room, size_t *starts) {
   char *packed = text + count;
-  TRY(GetStringTensorContent(tensor, packed, size, starts, count));
+  if (count) TRY(GetStringTensorDataLength(tensor, starts + count));
+  if (!count || starts[count] + count > room) return NULL;
+  TRY(GetStringTensorContent(tensor, packed, starts[count], starts, count));
   for (size_t i = 0; i < count; i++) {
-    size_t length = (i + 1 < count ? starts[i + 1] : size) - starts[i];
+    size_t length = starts[i + 1] - starts[i];
     memmove(text, packed + starts[i], length);
     text[length] = 0;
     text += length + 1;

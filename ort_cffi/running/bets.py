@@ -4,18 +4,20 @@ import mmap
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from ort_cffi.dtypes import Array
+from ort_cffi.dtypes import STRING, Array
 from ort_cffi.loading.model import Model
 from ort_cffi.native import check, lib
 from ort_cffi.running.call import Converted, plain_dtype
 from ort_cffi.running.replay import Replay
 from ort_cffi.running.supervision import new_flight
+from ort_cffi.types import TensorType, Type
 
-Shapes: TypeAlias = tuple[int, ...]
+Shapes: TypeAlias = bytes
 
 _SLAB_SIZE = 1024 * 1024
 # The runtime's arena serves larger outputs without the page faults of fresh memory.
 _MOST_OUTPUT_BYTES = 4 * 1024 * 1024
+_MOST_STRINGS, _MOST_TEXT = 1024, 32 * 1024
 _MOST_TENSORS = 8192
 _MOST_SHAPES = 1024
 _FIRST_PATIENCE = 8
@@ -27,9 +29,15 @@ def may_bet(model: Model, inputs: Sequence[str], outputs: tuple[str, ...]) -> bo
     return (
         model.cpu_only  # A device would copy the inputs once, as they are bound.
         and outputs not in model.lost_bets
-        and all(plain_dtype(declared) is not None for declared in types)
+        and all(_is_replayable(declared) for declared in types)
         # The runtime would leave such an output's place unwritten.
         and model.input_types.keys().isdisjoint(outputs)
+    )
+
+
+def _is_replayable(declared: Type) -> bool:
+    return plain_dtype(declared) is not None or (
+        type(declared) is TensorType and declared.dtype is STRING
     )
 
 
@@ -62,6 +70,7 @@ class Bets:
         if (
             any(type(array) is Converted for array in inputs.values())
             or sum(array.nbytes for array in outputs.values()) > _MOST_OUTPUT_BYTES
+            or _is_much_text([*inputs.values(), *outputs.values()])
             or not all(declared[name].admits(array.shape) for name, array in outputs.items())
             or not self._model.is_repeatable()
         ):
@@ -74,3 +83,12 @@ class Bets:
         # Private, or a forked child would share it. It takes arrays faster than a numpy view does.
         self._slab = self._slab or mmap.mmap(-1, _SLAB_SIZE, access=mmap.ACCESS_COPY)
         self.replays[shapes] = Replay(self._model, inputs, outputs, self._slab, self.flight)
+
+
+def _is_much_text(arrays: list[Array]) -> bool:
+    """A replay keeps its strings, and gains little if there are many."""
+    texts = [array for array in arrays if array.dtype == STRING]
+    return (
+        sum(array.size for array in texts) > _MOST_STRINGS
+        or sum(len(text) for array in texts for text in array.flat) > _MOST_TEXT
+    )

@@ -9,26 +9,27 @@ from ort_cffi.errors import InputError, RunError, unknown
 from ort_cffi.loading.model import Model
 from ort_cffi.native import check, lib
 from ort_cffi.running import feeds
+from ort_cffi.running.bindables import bound_run
 from ort_cffi.running.native_binding import NativeBinding
 from ort_cffi.running.runner import CLOSED
 from ort_cffi.running.slots import Slot, check_overlap, fixed_shape, input_slot, output_slot, zeros
 from ort_cffi.running.supervision import RunOptions, Supervision
 
 _UNBOUND = object()
-_run_with_binding = lib.RunWithBinding
+_run_bound = lib.run_bound
 
 
 class Bound(Mapping[str, Any]):
     """A binding's inputs or outputs by name. Each array is a new view, so none can be reshaped."""
 
     def __init__(self, kind: str) -> None:
-        self._kind = kind
+        self.kind = kind
         self.slots: dict[str, Slot] = {}
         self.results: dict[str, Any] = {}  # What the runtime allocated in the last run.
 
     def __getitem__(self, name: str) -> Any:
         if name not in self.slots:
-            raise KeyError(unknown(f"bound {self._kind}", name, self.slots))
+            raise KeyError(unknown(f"bound {self.kind}", name, self.slots))
         shown = self.slots[name].shown
         if shown is not None:
             return shown.view() if type(shown) is np.ndarray else shown
@@ -37,7 +38,7 @@ class Bound(Mapping[str, Any]):
         return self.results[name]
 
     def __setitem__(self, name: str, _: object) -> NoReturn:
-        raise TypeError(f"Refill it with [{name!r}][...] = x, or call bind_{self._kind}().")
+        raise TypeError(f"Refill it with [{name!r}][...] = x, or call bind_{self.kind}().")
 
     def __contains__(self, name: object) -> bool:
         return name in self.slots
@@ -49,7 +50,7 @@ class Bound(Mapping[str, Any]):
         return len(self.slots)
 
     def __repr__(self) -> str:
-        return f"<bound {self._kind}s {list(self.slots)}>"
+        return f"<bound {self.kind}s {list(self.slots)}>"
 
 
 class Binding:
@@ -77,26 +78,24 @@ class Binding:
                 for name in model.required
                 if fixed_shape(model.input_types[name], dims) is not None
             ]
-        self._change(
-            self._targets("input", inputs, model.input_types),
-            self._targets(
-                "output", model.output_types if outputs is None else outputs, model.output_types
-            ),
-        )
+        self._has_buffers = False  # Whether any output could overlap something.
+        self._change(self.inputs, self._targets("input", inputs, model.input_types))
+        outputs = list(model.output_types) if outputs is None else outputs
+        self._change(self.outputs, self._targets("output", outputs, model.output_types))
 
     def bind_input(self, name: str, source: object) -> None:
         """Bind an array or a value, or a new tensor on a `Device`. None unbinds an optional."""
-        self._change({name: source}, {})
+        self._change(self.inputs, {name: source})
 
     def bind_output(self, name: str, target: object = "cpu") -> None:
         """Bind an array or a tensor to overwrite, or a device for a new value on each run."""
-        self._change({}, {name: target})
+        self._change(self.outputs, {name: target})
 
     def clear_inputs(self) -> None:
-        self._change(dict.fromkeys(self.inputs, _UNBOUND), {})
+        self._change(self.inputs, dict.fromkeys(self.inputs, _UNBOUND))
 
     def clear_outputs(self) -> None:
-        self._change({}, dict.fromkeys(self.outputs, _UNBOUND))
+        self._change(self.outputs, dict.fromkeys(self.outputs, _UNBOUND))
 
     def run(self, *, timeout: float | None = None, options: RunOptions | None = None) -> None:
         """Run on what the inputs hold now. The results are then in `outputs`."""
@@ -110,7 +109,7 @@ class Binding:
                 for step in native.before:
                     step()
             if timeout is None and options is None:
-                native.flight.launch(_run_with_binding, native.arguments)
+                native.flight.launch(_run_bound, native.arguments)
             else:
                 self._supervise(native, Supervision(options, timeout))
             if native.tray:
@@ -135,7 +134,7 @@ class Binding:
         return f"<Binding {list(self.inputs)} -> {list(self.outputs)}>"
 
     def _targets(self, kind: str, given: Any, types: Mapping[str, Any]) -> Mapping[str, Any]:
-        if isinstance(given, Mapping) and given is not types:
+        if isinstance(given, Mapping):
             return given
         targets: dict[str, Any] = {}
         for name in feeds.name_list(given) or ():
@@ -149,46 +148,51 @@ class Binding:
             targets[name] = "cpu" if shape is None else zeros(types[name], shape)
         return targets
 
-    def _change(self, sources: Mapping[str, Any], targets: Mapping[str, Any]) -> None:
+    def _change(self, side: Bound, changes: Mapping[str, Any]) -> None:
         """Make all of these changes, or none."""
-        model = self._model
         try:
             self._free.pop()
         except IndexError:
             raise _in_use() from None
         try:
-            unbound = {name: _UNBOUND for name in model.optional if sources.get(name, ...) is None}
-            inputs = self._changed("input", self.inputs, {**sources, **unbound})
-            outputs = self._changed("output", self.outputs, targets)
-            if any(slot.shown is not None for slot in outputs.values()):
-                check_overlap(inputs, outputs)
-            self.inputs.slots, self.outputs.slots, self._native = inputs, outputs, None
-            for name in targets:
-                self.outputs.results.pop(name, None)
+            old, slots = side.slots, side.slots.copy()
+            for name, given in changes.items():
+                if slot := self._slot(side, name, given):
+                    slots[name] = slot
+                else:
+                    slots.pop(name, None)
+            if side is self.outputs:
+                check_overlap(self.inputs.slots, slots)
+                self._has_buffers = any(slot.shown is not None for slot in slots.values())
+                for name in changes:
+                    side.results.pop(name, None)
+            elif self._has_buffers:
+                check_overlap(slots, self.outputs.slots)
+            side.slots, native, self._native = slots, self._native, None
+            if native and side is self.inputs and native.swap_inputs(changes, old, slots):
+                self._native = native
         finally:
             self._free.append(True)
 
-    def _changed(self, kind: str, bound: Bound, changes: Mapping[str, Any]) -> dict[str, Slot]:
-        model, slots = self._model, dict(bound.slots)
-        types = model.input_types if kind == "input" else model.output_types
-        for name, given in changes.items():
-            if name not in types:
-                raise InputError(unknown(kind, name, types))
-            if given is _UNBOUND:
-                slots.pop(name, None)
-                continue
-            try:
-                if kind == "input":
-                    slots[name] = input_slot(given, types[name], self._dims)
-                else:
-                    slots[name] = output_slot(given, types[name], name in model.input_types)
-                if not model.can_reach(memory := slots[name].location()):
-                    raise InputError(f"this session does not use {memory.device.provider}")
-            except InputError as cause:
-                raise InputError(
-                    f"Cannot bind {kind} {name!r}, which is {types[name]}: {cause}."
-                ) from None
-        return slots
+    def _slot(self, side: Bound, name: str, given: object) -> Slot | None:
+        model, is_input = self._model, side is self.inputs
+        types = model.input_types if is_input else model.output_types
+        if name not in types:
+            raise InputError(unknown(side.kind, name, types))
+        if given is _UNBOUND or (given is None and is_input and name in model.optional):
+            return None
+        try:
+            if is_input:
+                slot = input_slot(given, types[name], self._dims)
+            else:
+                slot = output_slot(given, types[name], name in model.input_types)
+            if (slot.value or slot.memory) and not model.can_reach(memory := slot.location()):
+                raise InputError(f"this session does not use {memory.device.provider}")
+        except InputError as cause:
+            raise InputError(
+                f"Cannot bind {side.kind} {name!r}, which is {types[name]}: {cause}."
+            ) from None
+        return slot
 
     def _prepare(self) -> NativeBinding:
         if problems := feeds.name_problems(self._model, self.inputs):
@@ -204,10 +208,9 @@ class Binding:
         if supervision.has_adapters:  # The runtime would run without them, and say nothing.
             raise InputError("Adapters do not apply to a binding. Use Session.run().")
         flight = supervision.own_flight(self._model.is_repeatable) or native.flight
-        session, _, binding = native.arguments
         try:
             supervision.begin([flight])
-            flight.launch(_run_with_binding, (session, flight.pointer, binding))
+            flight.launch(_run_bound, bound_run(self._model.handle, flight, native.handle))
         finally:
             supervision.end()
             if supervision.reason:

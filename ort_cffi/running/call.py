@@ -6,13 +6,15 @@ from typing import Any
 
 from numpy import ndarray
 
-from ort_cffi.dtypes import BOOL, DType, is_plain
+from ort_cffi.dtypes import BOOL, STRING, DType, element, is_plain
 from ort_cffi.loading.model import Model
-from ort_cffi.native import Handle, Pointer, ffi, lib, runtime, text_array
+from ort_cffi.native import Handle, Pointer, as_int64s, ffi, lib, runtime, text_array
 from ort_cffi.native.flights import Flight
 from ort_cffi.running.feeds import to_input
 from ort_cffi.types import ANY_TENSOR, TensorType, Type
+from ort_cffi.values import dense
 from ort_cffi.values.arrays import as_array
+from ort_cffi.values.packing import pack
 from ort_cffi.values.tray import Tray, type_codes
 from ort_cffi.values.value import Value, is_on_foreign_device, to_python
 
@@ -20,6 +22,7 @@ Reader = Callable[[Handle, Type, bool], Any]
 
 # Up to this many bytes an input, copying all of them costs less than asking where they are.
 _PACKABLE = 4096
+_ON_HOST = frozenset({ndarray, list, tuple, int, float, str})
 _run_call, _NULL = lib.run_call, ffi.NULL
 
 
@@ -54,11 +57,16 @@ class Call:
         carried: Mapping[str, str],
     ) -> None:
         self._model = model
-        dtypes = {name: plain_dtype(model.input_types[name]) for name in inputs}
+        types = [model.input_types[name] for name in inputs]
+        dtypes = {
+            name: getattr(declared, "dtype", None)
+            for name, declared in zip(inputs, types, strict=True)
+        }
         # With the widest elements first, inputs laid end to end are all aligned.
         self.inputs = sorted(inputs, key=lambda name: -getattr(dtypes[name], "itemsize", 0))
         self._inputs = [(name, *_intake(model, name)) for name in self.inputs]
-        self._packable = _PACKABLE * len(inputs)
+        all_plain = all(plain_dtype(declared) is not None for declared in types)
+        self._packable = _PACKABLE * len(inputs) if all_plain else -1
 
         # These outputs share their memory with an input, or with a carried value.
         shared = [name in model.input_types or name in carried for name in outputs]
@@ -82,33 +90,37 @@ class Call:
             "wrapped": ffi.new("OrtValue *[]", len(inputs)),
             "tray": self._tray.pointer,
         }
+        self.converted = False  # Whether the last `gather` gave anything but the feed's own arrays.
         self._pointer = ffi.new("Call *", self._fields)
         self.carried_inputs: Pointer = self._pointer.inputs + len(inputs)
         self.carried_outputs: Pointer = self._tray.values + len(outputs)
 
-    def gather(self, feed: Mapping[str, Any]) -> tuple[list[Any], tuple[int, ...]]:
+    def gather(self, feed: Mapping[str, Any]) -> tuple[list[Any], bytes]:
         """The arrays in the order of `inputs`, and the rank and dimensions of each."""
         arrays, shapes = [], []
+        self.converted = False
         for name, ready_dtype, convert in self._inputs:
             array = feed[name]
             if type(array) is not ndarray or array.dtype is not ready_dtype:
-                array = convert(array)
+                given, array = array, convert(array)
+                self.converted |= array is not given
             arrays.append(array)
             shapes.append(array.ndim)
             shapes += array.shape
-        return arrays, tuple(shapes)
+        return arrays, as_int64s(shapes)
 
-    def run(self, arrays: list[Any], shapes: tuple[int, ...], flight: Flight) -> list[Any]:
-        room, packed, addresses = self._packable, _NULL, _NULL
+    def run(self, arrays: list[Any], shapes: bytes, flight: Flight) -> list[Any]:
+        room = self._packable
         for array in arrays:
             room -= array.nbytes
         if room >= 0:
             try:
-                packed = b"".join(arrays)
+                packed, addresses = b"".join(arrays), _NULL
             except TypeError:  # One is not contiguous.
-                packed = b"".join([array.tobytes() for array in arrays])
+                packed, addresses = b"".join([array.tobytes() for array in arrays]), _NULL
         else:
-            addresses = list(map(_address, arrays))
+            owners: list[Handle] = []
+            packed, addresses = _NULL, [_address(array, owners) for array in arrays]
         flight.launch(_run_call, (self._pointer, flight.pointer, shapes, packed, addresses))
         return self._tray.unload(self._read)
 
@@ -129,11 +141,11 @@ def output_tray(
 def _intake(model: Model, name: str) -> tuple[DType | None, Callable[[Any], Any]]:
     """The dtype with which an array needs only the runtime's checks, and what to do otherwise."""
     declared: Any = model.input_types[name]
-    dtype = plain_dtype(declared)
+    dtype = declared.dtype if type(declared) is TensorType else None
 
     def convert(source: object) -> Any:
         if dtype is None or (
-            type(source) is not ndarray
+            type(source) not in _ON_HOST
             and (isinstance(source, Value) or is_on_foreign_device(source))
         ):
             return Converted(to_input(model, name, source))
@@ -142,7 +154,12 @@ def _intake(model: Model, name: str) -> tuple[DType | None, Callable[[Any], Any]
     return None if dtype is None or dtype is BOOL or declared.shape == () else dtype, convert
 
 
-def _address(array: Any) -> Pointer:
+def _address(array: Any, owners: list[Handle]) -> Pointer:
     if type(array) is Converted:
         return array.handle.pointer
-    return ffi.from_buffer(array if array.flags.carray else as_array(array, ANY_TENSOR))
+    if is_plain(array.dtype):
+        return ffi.from_buffer(array if array.flags.carray else as_array(array, ANY_TENSOR))
+    if array.dtype is not STRING:
+        return ffi.from_buffer(pack(array, element(array.dtype).per_byte))
+    owners.append(dense.copy_of(array))
+    return owners[-1].pointer

@@ -122,7 +122,7 @@ def _check_value(
 ) -> None:
     value, tensor = to_native(source, declared), present(declared)
     if type(tensor) is TensorType:
-        _, shape = dense.describe(value.pointer)
+        _, shape, _ = dense.describe(value.pointer)
         check_shape(tensor, shape)
         for dim, size in zip(tensor.dim_names or (), shape, strict=False):
             if dim:

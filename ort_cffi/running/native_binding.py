@@ -1,6 +1,6 @@
 """The runtime's IoBinding, and what has to happen around each of its runs."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -8,16 +8,18 @@ from ort_cffi.errors import RunError
 from ort_cffi.loading.model import Model
 from ort_cffi.native import Handle, check, create, encode, lib, runtime
 from ort_cffi.native.flights import Flight
+from ort_cffi.running.bindables import Bindable, bound_run
 from ort_cffi.running.call import plain_dtype
 from ort_cffi.running.slots import Slot
 from ort_cffi.running.supervision import new_flight
+from ort_cffi.values import dense
 from ort_cffi.values.tensor import to_value
 from ort_cffi.values.tray import Tray
 from ort_cffi.values.value import to_python
 
 
 class NativeBinding:
-    """The runtime's side of one state of a `Binding`. A change makes a new one."""
+    """The runtime's side of one state of a `Binding`. Most changes make a new one."""
 
     def __init__(
         self,
@@ -28,16 +30,18 @@ class NativeBinding:
     ) -> None:
         self._model, self._outputs, self._results = model, list(outputs.items()), results
         # A device's tensor must outlive the binding's own reference to it.
-        needs = model.handle, [slot.value for slot in (*inputs.values(), *outputs.values())]
+        needs = [model.handle, *(slot.value for slot in outputs.values())]
         self.handle = create(lib.CreateIoBinding, model.handle.pointer, needs=needs)
         self.flight: Flight = new_flight(model.is_repeatable)
-        self.arguments = model.handle.pointer, self.flight.pointer, self.handle.pointer
+        self.arguments = bound_run(model.handle, self.flight, self.handle)
+        self._swappable: dict[str, Bindable] = {}
 
         self.before: list[Callable[[], None]] = []
         for name, slot in inputs.items():
             self.before += filter(None, [slot.refresh])
             # For a node on a device, binding copies: so it has to be done for every run.
-            self._bind(lib.BindInput, name, slot.value, every_run=not model.cpu_only)
+            needs.append(value := slot.value or dense.from_array(slot.shown))
+            self._bind(lib.BindInput, name, value, every_run=not model.cpu_only)
         if not model.cpu_only:
             self.before.append(partial(_checked, lib.SynchronizeBoundInputs, self.handle.pointer))
         for name, slot in self._outputs:
@@ -52,6 +56,25 @@ class NativeBinding:
             self.before.insert(0, results.clear)
             self.tray = Tray([self._copyable_dtype(*output) for output in self._outputs])
             self._fetch = self.handle.pointer, runtime().allocator, self.tray.pointer
+
+    def swap_inputs(
+        self, names: Iterable[str], old: Mapping[str, Slot], new: Mapping[str, Slot]
+    ) -> bool:
+        """Put arrays in the place of arrays. False means that this binding must be made anew."""
+        for name in names:
+            if (
+                not (self._model.cpu_only and name in old and name in new)
+                or old[name].value
+                or new[name].value
+            ):
+                return False
+            array = new[name].shown
+            if name not in self._swappable:
+                self._swappable[name] = Bindable(
+                    self.handle.pointer, name, array.dtype, is_output=False
+                )
+            self._swappable[name].bind(array)
+        return True
 
     def collect(self) -> None:
         """Take the outputs that the runtime allocated."""

@@ -66,7 +66,13 @@ class Plan:
         try:
             arrays, shapes = self.call.gather(feed)
             replay = bets.replays.get(shapes) if bets else None
-            results: Any = replay and self._replay(replay, feed, arrays)
+            results: Any = None
+            if replay and not replay.failed:
+                results = replay.run(
+                    dict(zip(self.call.inputs, arrays, strict=False))
+                    if self.call.converted
+                    else feed
+                )
             if results is None:
                 self.shortcut = None
                 results = self.call.run(arrays, shapes, flight or self._flight)
@@ -77,7 +83,8 @@ class Plan:
                     inputs = dict(zip(self.call.inputs, arrays, strict=True))
                     bets.place(shapes, inputs, dict(zip(self._fetched, results, strict=True)))
             elif self._arrangement is None:
-                self.shortcut = replay if replay is self._last_replay else None
+                is_habit = replay is self._last_replay and not self.call.converted
+                self.shortcut = replay if is_habit else None
                 self._last_replay = replay
                 return results  # type: ignore[no-any-return]
         except (InputError, RunError) as error:
@@ -93,12 +100,6 @@ class Plan:
             return self.run(feed, flight)
         finally:
             supervision.end()
-
-    def _replay(self, replay: Replay, feed: dict[str, Any], arrays: list[Any]) -> Outputs | None:
-        results = None if replay.failed else replay.run(feed)
-        if results is None and not replay.failed:  # Some inputs had to be converted.
-            results = replay.run(dict(zip(self.call.inputs, arrays, strict=False)))
-        return results
 
     def _arrange(self, fetched: list[Any]) -> list[Any]:
         results, given = [], set()

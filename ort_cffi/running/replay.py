@@ -5,23 +5,21 @@ from functools import partial
 from mmap import mmap
 from typing import Any
 
-import numpy as np
 from numpy import ndarray
 
-from ort_cffi.dtypes import BOOL, Array, element
+from ort_cffi.dtypes import BOOL, STRING, Array
 from ort_cffi.errors import RunError
 from ort_cffi.loading.model import Model
-from ort_cffi.native import Pointer, check, create, encode, ffi, lib, runtime
+from ort_cffi.native import create, lib
 from ort_cffi.native.flights import Flight
+from ort_cffi.running.bindables import Large, Texts, bound_run
 from ort_cffi.running.outputs import Outputs, outputs_class
-from ort_cffi.types import TensorType
-from ort_cffi.values.arrays import as_array
 
 # Past this many bytes, binding a tensor anew for each run costs less than copying it.
 _WORTH_COPYING = 16 * 1024
 _ALIGNMENT = 64
 _TRUE_IS_ONE = bytes([0] + [1] * 255)
-_run_with_binding = lib.RunWithBinding
+_run_bound = lib.run_bound
 
 
 class Replay:
@@ -42,12 +40,13 @@ class Replay:
         self._binding = create(
             lib.CreateIoBinding, model.handle.pointer, needs=(model.handle, slab)
         )
-        self._arguments = model.handle.pointer, flight.pointer, self._binding.pointer
+        self._arguments = bound_run(model.handle, flight, self._binding)
         self._flight = flight
         self._slab: Any = slab
         self._slab_used = 0
         self._preparations: list[Callable[[], None]] = []
         self._output_makers = [self._add_output(*output) for output in outputs.items()]
+        self._only_output = self._output_makers[0] if len(outputs) == 1 else None
         self._outputs_class = outputs_class(tuple(outputs))
         self.failed = False
 
@@ -80,26 +79,30 @@ class Replay:
                 if type(place) is slice:
                     self._slab[place] = array
                 else:
-                    place.borrow(array)
-        except (KeyError, ValueError):  # Other names, or an array that is not contiguous.
+                    place.take(array)
+        except (KeyError, ValueError):  # Other names, or an array that needs converting.
             return None
         if self._preparations:
             for prepare in self._preparations:
                 prepare()
         try:
-            self._flight.launch(_run_with_binding, self._arguments)
+            self._flight.launch(_run_bound, self._arguments)
         except RunError:
             self.failed = True
             return None
+        if self._only_output:
+            return self._outputs_class((self._only_output(),))
         outputs = []
         for make in self._output_makers:  # A comprehension would cost a call on Python 3.11.
             outputs.append(make())
         return self._outputs_class(outputs)
 
     def _add_input(self, name: str, like: Array) -> Any:
-        tensor = _Bindable(self._binding.pointer, name, like, is_output=False)
-        place = self._reserve(like.nbytes)
-        if place is None:
+        """A place in the slab, or something that takes each array."""
+        if like.dtype == STRING:
+            return Texts(self._binding.pointer, name, like, is_output=False)
+        tensor = Large(self._binding.pointer, name, like, is_output=False)
+        if not (place := self._reserve(like.nbytes)):
             return tensor
         tensor.bind(ndarray(like.shape, like.dtype, self._slab, place.start))
         if like.dtype == BOOL:
@@ -107,9 +110,13 @@ class Replay:
         return place
 
     def _add_output(self, name: str, like: Array) -> Callable[[], Array]:
-        tensor = _Bindable(self._binding.pointer, name, like, is_output=True)
-        place = self._reserve(like.nbytes)
-        if place is None:
+        """What makes the caller's array after a run."""
+        if like.dtype == STRING:
+            texts = Texts(self._binding.pointer, name, like, is_output=True)
+            self._preparations.append(texts.clear)
+            return texts.read
+        tensor = Large(self._binding.pointer, name, like, is_output=True)
+        if not (place := self._reserve(like.nbytes)):
             self._preparations.append(tensor.allocate)
             return tensor.allocated.pop
         view = ndarray(like.shape, like.dtype, self._slab, place.start)
@@ -122,37 +129,6 @@ class Replay:
             return None
         self._slab_used += size + _ALIGNMENT - size % _ALIGNMENT
         return slice(start, start + size)
-
-
-class _Bindable:
-    """An input or output of a binding. It reads an array only during the run that follows."""
-
-    def __init__(self, binding: Pointer, name: str, like: Array, is_output: bool) -> None:
-        self._type = TensorType(like.dtype, like.shape)
-        self._shape = like.shape
-        self._fields = {
-            "binding": binding,
-            "cpu": runtime().cpu,
-            "name": ffi.new("char[]", encode(name)),
-            "is_output": is_output,
-            "type": element(like.dtype).code,
-            "shape": ffi.new("int64_t[]", [like.ndim, *like.shape]),
-        }
-        self._pointer = ffi.new("Bindable *", self._fields)
-        self.allocated: list[Array] = []
-
-    def bind(self, array: Array) -> None:
-        check(lib.bind_memory(self._pointer, ffi.from_buffer(array)))
-
-    def borrow(self, array: Array) -> None:
-        if as_array(array, self._type) is not array:
-            raise ValueError
-        self.bind(array)
-
-    def allocate(self) -> None:
-        array = np.empty(self._shape, self._type.dtype)
-        self.allocated[:] = (array,)
-        self.bind(array)
 
 
 def _normalise_bools(slab: mmap, place: slice) -> None:

@@ -1,6 +1,5 @@
 """`run` in all its forms, over a bounded pool of plans, which calls never share."""
 
-from collections import deque
 from collections.abc import Set
 from typing import Any, NoReturn
 
@@ -33,7 +32,7 @@ class Runner:
     def _use(self, model: Model) -> None:
         self._model = model
         # The most recently used is last.
-        self._idle: deque[Plan] = deque(maxlen=_MOST_IDLE_PLANS)
+        self._idle: list[Plan] = []
 
     def run(
         self,
@@ -115,13 +114,14 @@ class Runner:
         # A plan that failed or was stopped is dropped, with whatever that left in it.
         if not (supervision and supervision.reason):
             idle.append(plan)
+            del idle[:-_MOST_IDLE_PLANS]
         return results
 
 
 def _take(
-    idle: deque[Plan], inputs: Set[str], wanted: list[str] | None, read: Reader
+    idle: list[Plan], inputs: Set[str], wanted: list[str] | None, read: Reader
 ) -> Plan | None:
-    for plan in reversed(list(idle)):
+    for plan in idle[::-1]:
         if plan.read is read and plan.wanted == wanted and plan.input_names == inputs:
             try:
                 idle.remove(plan)

@@ -9,7 +9,7 @@ import numpy as np
 from ort_cffi.dtypes import BOOL, STRING, Array, canonical, dtype_name, is_plain
 from ort_cffi.errors import InputError
 from ort_cffi.hardware import Device, Memory, host, memory_of
-from ort_cffi.native import Handle
+from ort_cffi.native import Handle, ffi
 from ort_cffi.running.feeds import check_shape
 from ort_cffi.types import TensorType, Type, present
 from ort_cffi.values import dense
@@ -18,11 +18,13 @@ from ort_cffi.values.scalars import SCALARS
 from ort_cffi.values.tensor import Tensor
 from ort_cffi.values.value import Value, is_on_foreign_device, to_native
 
+_MISSED = "a refill would be missed"
+
 
 class Slot(NamedTuple):
     shown: Any = None  # What the caller sees in `binding.inputs` or `binding.outputs`.
-    value: Handle | None = None  # None for an output that the runtime allocates,
-    memory: Memory | None = None  # here.
+    value: Handle | None = None  # None for an input that is the array shown.
+    memory: Memory | None = None  # Where the runtime is to allocate an output that has no value.
     # For memory that the runtime cannot use in place: copies it in before a run, or out after.
     refresh: Callable[[], None] | None = None
     deliver: Callable[[Any], None] | None = None
@@ -48,6 +50,8 @@ def zeros(declared: Any, shape: tuple[int, ...]) -> Array:
 
 def input_slot(source: Any, declared: Type, dims: Mapping[str, int]) -> Slot:
     declared = present(declared)
+    if type(source) is np.ndarray and type(declared) is TensorType:
+        return _array_slot(_borrowed(source, _MISSED), declared)
     if isinstance(source, Device):
         if (shape := fixed_shape(declared, dims)) is None:
             raise InputError("its shape is not fixed; give dims=, or bind an array")
@@ -65,14 +69,17 @@ def input_slot(source: Any, declared: Type, dims: Mapping[str, int]) -> Slot:
             raise InputError(f"got {source}; bind a tensor with no dimensions")
         return Slot(_shown(source), value)
 
-    if isinstance(source, (list, tuple, range, bytes, SCALARS)):
-        array = as_array(source, declared)
-    else:
-        array = _borrowed(source, "a refill would be missed")
+    is_literal = isinstance(source, (list, tuple, range, bytes, SCALARS))
+    return _array_slot(
+        as_array(source, declared) if is_literal else _borrowed(source, _MISSED), declared
+    )
+
+
+def _array_slot(array: Array, declared: TensorType) -> Slot:
     clean = as_array(array, declared)
     check_shape(declared, clean.shape)
-    if is_plain(clean.dtype) and clean.dtype != BOOL:
-        return Slot(array, dense.from_array(clean))
+    if is_plain(clean.dtype) and clean.dtype is not BOOL:
+        return Slot(clean)
     staged = dense.copy_of(clean)
     return Slot(array, staged, refresh=partial(_refresh, staged, array, declared))
 
@@ -123,7 +130,8 @@ def check_overlap(inputs: Mapping[str, Slot], outputs: Mapping[str, Slot]) -> No
 
 def _span(shown: Any) -> tuple[str, int, int] | None:
     if isinstance(shown, np.ndarray) and shown.size:
-        return "host", shown.ctypes.data, shown.ctypes.data + shown.nbytes
+        start = int(ffi.cast("uintptr_t", ffi.from_buffer(shown)))
+        return "host", start, start + shown.nbytes
     if isinstance(shown, Tensor) and all(shown.shape):
         # A WebGPU address names a buffer, not a range of bytes.
         size = 1 if shown.device.provider.startswith("WebGpu") else shown.nbytes

@@ -49,7 +49,7 @@ class RunOptions:
             self._settings.append((lib.RunOptionsSetRunLogVerbosityLevel, verbosity))
         self._cancelled = False
         self._running: set[Supervision] = set()
-        self._native()  # Reports bad settings now.
+        self._idle = [Flight(self._native(), bool)]  # Making one now reports bad settings now.
 
     @property
     def cancelled(self) -> bool:
@@ -81,7 +81,7 @@ def new_flight(repeatable: Callable[[], bool]) -> Flight:
 class Supervision:
     """Stops one run when it is cancelled or runs out of time, which counts from now."""
 
-    __slots__ = ("_deadline", "_flights", "_options", "_timeout", "reason")
+    __slots__ = ("_borrowed", "_deadline", "_flights", "_options", "_timeout", "reason")
 
     def __init__(self, options: RunOptions | None, timeout: float | None) -> None:
         if timeout is not None and not timeout >= 0:
@@ -90,6 +90,7 @@ class Supervision:
         self._timeout = timeout
         self._deadline = None if timeout is None else time.monotonic() + timeout
         self._flights: Sequence[Flight] = ()
+        self._borrowed: Flight | None = None
         # Once this is set, the flights stay stopped, and are of no more use.
         self.reason: Callable[..., BaseException] | None = None
 
@@ -100,9 +101,15 @@ class Supervision:
     def own_flight(self, repeatable: Callable[[], bool]) -> Flight | None:
         """A flight with the caller's settings, if there are any. Each run can be stopped alone."""
         options = self._options
-        if options and (options._settings or options._adapters):
-            return Flight(options._native(), repeatable)
-        return None
+        if not (options and (options._settings or options._adapters)):
+            return None
+        try:
+            flight = options._idle.pop()
+            flight.repeatable = repeatable
+        except IndexError:
+            flight = Flight(options._native(), repeatable)
+        self._borrowed = flight
+        return flight
 
     def begin(self, flights: Sequence[Flight]) -> None:
         self._flights = flights
@@ -119,6 +126,9 @@ class Supervision:
         _clock.deadlines.pop(self, None)
         if self._options:
             self._options._running.discard(self)
+            if self._borrowed and not self.reason:
+                self._borrowed.repeatable = bool  # So that it does not keep the model alive.
+                self._options._idle.append(self._borrowed)
 
     def cancel(self) -> None:
         self._stop(_CANCELLED)

@@ -9,12 +9,11 @@ import numpy as np
 from ort_cffi.dtypes import BOOL, STRING, Array, DType, canonical, dtype_name
 from ort_cffi.errors import InputError
 from ort_cffi.types import TensorType
-from ort_cffi.values.scalars import SCALARS, from_scalars
+from ort_cffi.values.scalars import MAX_RANK, SCALARS, from_plain_lists, from_scalars
 
 # DLPack's device types for host memory: ordinary, or pinned by CUDA or ROCm.
 DLPACK_HOST = (1, 3, 11)
 _NESTED = frozenset({list, tuple, range})
-_MAX_RANK = 64
 
 
 def as_array(source: object, declared: TensorType) -> Array:
@@ -24,6 +23,8 @@ def as_array(source: object, declared: TensorType) -> Array:
     """
     if type(source) is np.ndarray and source.dtype is declared.dtype and source.flags.carray:
         array = source
+    elif (literal := from_plain_lists(source, declared.dtype)) is not None:
+        array = literal
     else:
         array = _clean(_any_array(source, declared.dtype, depth=0))
     # Kernels take a bool's byte at face value, and numpy lets it be more than 1.
@@ -39,15 +40,18 @@ def as_array(source: object, declared: TensorType) -> Array:
 
 def why_not_borrowable(array: Array) -> str | None:
     """Why the runtime cannot use an array's own memory."""
-    if not array.flags.c_contiguous:
+    flags = array.flags
+    if not flags.c_contiguous:
         return "it is not C-contiguous"
-    if not array.flags.aligned:
+    if not flags.aligned:
         return "it is not aligned"
     return None if array.dtype.isnative else "its byte order is not native"
 
 
 def foreign_array(source: Any) -> Array:
     """A view of an object that has the array, DLPack or buffer protocol."""
+    if type(source) is np.ndarray:
+        return source
     masked = sys.modules.get("numpy.ma")
     if masked and isinstance(source, masked.MaskedArray) and masked.is_masked(source):
         raise InputError("got a masked array with masked items; fill them in with .filled()")
@@ -73,14 +77,12 @@ def foreign_array(source: Any) -> Array:
 
 
 def _any_array(source: Any, dtype: DType | None, depth: int) -> Array:
-    if type(source) is np.ndarray:
-        array = source
-    elif isinstance(source, list | tuple | range):
-        return _from_nested(source, dtype, depth)
-    elif isinstance(source, SCALARS) or (isinstance(source, bytes) and _may_be_text(dtype)):
-        return from_scalars([source], {type(source)}, dtype).reshape(())
-    else:
-        array = foreign_array(source)
+    if type(source) is not np.ndarray:
+        if isinstance(source, (list, tuple, range)):
+            return _from_nested(source, dtype, depth)
+        if isinstance(source, SCALARS) or (isinstance(source, bytes) and _may_be_text(dtype)):
+            return from_scalars([source], {type(source)}, dtype).reshape(())
+    array = foreign_array(source)
     if dtype is not None and array.dtype != dtype and not _same_elements(array.dtype, dtype):
         target = "str" if dtype == STRING else repr(dtype.name)
         got = "object" if array.dtype == STRING else dtype_name(array.dtype)
@@ -100,13 +102,13 @@ def _from_nested(source: Any, dtype: DType | None, depth: int) -> Array:
     shape, items = [len(source)], source
     while (kinds := set(map(type, items))) and kinds <= _NESTED:
         lengths = set(map(len, items))
-        if len(lengths) > 1 or len(shape) >= _MAX_RANK:
+        if len(lengths) > 1 or len(shape) >= MAX_RANK:
             raise InputError("got nested lists whose lengths differ, or that nest too deeply")
         shape += lengths
         items = items[0] if len(items) == 1 else list(chain.from_iterable(items))
     if all(issubclass(kind, (SCALARS, bytes)) for kind in kinds):
         return from_scalars(items, kinds, dtype).reshape(shape)
-    if depth >= _MAX_RANK:
+    if depth >= MAX_RANK:
         raise InputError("got lists that nest too deeply")
     parts = [_clean(_any_array(item, dtype, depth + len(shape))) for item in items]
     if len({(part.shape, part.dtype) for part in parts}) > 1:

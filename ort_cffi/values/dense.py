@@ -7,13 +7,15 @@ import numpy as np
 
 from ort_cffi.dtypes import STRING, Array, DType, element, from_code, is_plain
 from ort_cffi.errors import InputError, OrtError, ProviderError
-from ort_cffi.hardware import Memory, memory_at
+from ort_cffi.hardware import Memory, host, memory_at
 from ort_cffi.native import Handle, Pointer, check, create, fetch, ffi, lib, runtime
 from ort_cffi.values.packing import pack, unpack
-from ort_cffi.values.strings import read_strings, write_strings
+from ort_cffi.values.strings import StringReader, write_strings
 
 # Up to this many bytes, a copy is cheaper than a view, and does not pin the session's arena.
 SMALL = 64 * 1024
+_BYTE = np.dtype(np.uint8)
+_CPU = lib.OrtMemoryInfoDeviceType_CPU
 
 
 def view_memory(data: Pointer, dtype: DType, shape: Sequence[int], owner: object) -> Array:
@@ -54,40 +56,41 @@ def copy_of(array: Array) -> Handle:
 
 def write(tensor: Pointer, array: Array) -> None:
     """Fill a host tensor from an array of the same dtype and shape."""
-    if array.dtype == STRING:
-        write_strings(tensor, array.ravel().tolist())
-    elif is_plain(array.dtype):
-        if array.size:
-            ffi.memmove(fetch(lib.GetTensorMutableData, tensor), array, array.nbytes)
-    else:
-        pack(array, element(array.dtype).per_byte, _packed_bytes(tensor))
+    if array.dtype.hasobject:
+        write_strings(tensor, array)
+    elif array.size:
+        data = array if is_plain(array.dtype) else pack(array, element(array.dtype).per_byte)
+        ffi.memmove(fetch(lib.GetTensorMutableData, tensor), data, data.nbytes)
 
 
 def read(tensor: Pointer, owner: object = None) -> Array:
     """A host tensor's elements. With an `owner` to keep alive, a view where the layout allows."""
-    dtype, shape = describe(tensor)
-    if dtype == STRING:
-        count = prod(shape)
-        return np.fromiter(read_strings(tensor, count), STRING, count).reshape(shape)
-    if is_plain(dtype):
-        view = view_memory(fetch(lib.GetTensorMutableData, tensor), dtype, shape, owner)
-        return view.copy() if owner is None else view
+    dtype, shape, facts = _look_at(tensor)
+    if dtype is STRING:
+        return StringReader(shape).read(tensor)
+    if not is_plain(dtype):
+        count, per_byte = prod(shape), element(dtype).per_byte
+        packed = view_memory(facts.data, _BYTE, [-(-count // per_byte)], None)
+        return unpack(packed, per_byte, count).view(dtype).reshape(shape)
+    if owner is not None:
+        return view_memory(facts.data, dtype, shape, owner)
     array = np.empty(shape, dtype)
-    unpack(_packed_bytes(tensor), element(dtype).per_byte, array)
+    ffi.memmove(array, facts.data, array.nbytes)
     return array
 
 
-def describe(tensor: Pointer) -> tuple[DType, tuple[int, ...]]:
-    code, dims = ffi.new("ONNXTensorElementDataType *"), ffi.new("int64_t **")
-    rank = fetch(lib.GetTensorElementTypeAndShapeDataReference, tensor, code, dims)
-    return known_dtype(code[0]), tuple(ffi.unpack(dims[0], rank)) if rank else ()
+def describe(tensor: Pointer) -> tuple[DType, tuple[int, ...], Memory]:
+    dtype, shape, facts = _look_at(tensor)
+    return dtype, shape, host() if facts.device_type == _CPU else memory_at(facts.memory)
 
 
-def known_dtype(code: int) -> DType:
-    dtype = from_code(code)
+def _look_at(tensor: Pointer) -> tuple[DType, tuple[int, ...], Pointer]:
+    facts = ffi.new("TensorFacts *")
+    check(lib.describe_tensor(tensor, facts))
+    dtype, rank = from_code(facts.type), facts.rank
     if dtype is None:
-        raise OrtError(f"Element type {code} is newer than this version of ort_cffi.")
-    return dtype
+        raise OrtError(f"Element type {facts.type} is newer than this version of ort_cffi.")
+    return dtype, tuple(ffi.unpack(facts.shape, rank)) if rank else (), facts
 
 
 def size_in_bytes(tensor: Pointer) -> int:
@@ -99,12 +102,12 @@ def size_in_bytes(tensor: Pointer) -> int:
 
 
 def locate(tensor: Pointer) -> Memory:
-    return memory_at(fetch(lib.GetTensorMemoryInfo, tensor))
+    return describe(tensor)[2]
 
 
 def transfer(tensor: Pointer, target: Memory) -> Handle:
     """A copy of a tensor, in any memory."""
-    dtype, shape = describe(tensor)
+    dtype, shape, _ = describe(tensor)
     if dtype == STRING and not target.on_host:
         raise InputError("Strings can live only on the CPU.")
     copy = allocate(dtype, shape, target.allocator)
@@ -118,8 +121,3 @@ def copy_into(target: Pointer, source: Pointer) -> None:
         write(target, read(source, owner=source))
     elif size_in_bytes(source):
         check(lib.CopyTensors(runtime().env, [source], [target], ffi.NULL, 1), ProviderError)
-
-
-def _packed_bytes(tensor: Pointer) -> Array:
-    data = fetch(lib.GetTensorMutableData, tensor)
-    return view_memory(data, np.dtype(np.uint8), [size_in_bytes(tensor)], None)

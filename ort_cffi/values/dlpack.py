@@ -69,7 +69,7 @@ def dlpack_device(memory: Memory) -> tuple[int, int]:
 
 
 def export(tensor: Handle, memory: Memory, writable: bool, options: dict[str, Any]) -> object:
-    dtype, shape = dense.describe(tensor.pointer)
+    dtype, shape, _ = dense.describe(tensor.pointer)
     if not is_plain(dtype):
         raise BufferError(f"DLPack cannot carry {dtype_name(dtype)}.")
     asked = options.get("dl_device")

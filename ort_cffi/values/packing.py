@@ -4,19 +4,23 @@ import numpy as np
 
 from ort_cffi.dtypes import Array
 
-
-def pack(array: Array, per_byte: int, packed: Array) -> None:
-    bits = 8 // per_byte
-    elements = array.reshape(-1).view(np.uint8)
-    np.bitwise_and(elements[::per_byte], (1 << bits) - 1, out=packed)
-    for place in range(1, per_byte):
-        column = elements[place::per_byte]
-        packed[: column.size] |= (column & (1 << bits) - 1) << bits * place
+# By elements a byte: the word that holds that many unpacked, the bits that count in it, and the
+# shifts that bring them together.
+_LAYOUTS = {2: ("<u2", 0x0F0F, (4,)), 4: ("<u4", 0x03030303, (6, 12))}
 
 
-def unpack(packed: Array, per_byte: int, array: Array) -> None:
-    bits = 8 // per_byte
-    elements = array.reshape(-1).view(np.uint8)
-    for place in range(per_byte):
-        column = elements[place::per_byte]
-        np.bitwise_and(packed[: column.size] >> bits * place, (1 << bits) - 1, out=column)
+def pack(array: Array, per_byte: int) -> Array:
+    word, mask, shifts = _LAYOUTS[per_byte]
+    words = np.frombuffer(array.tobytes() + bytes(-array.size % per_byte), word) & mask
+    for shift in shifts:
+        words |= words >> shift
+    return words.astype(np.uint8)
+
+
+def unpack(packed: Array, per_byte: int, count: int) -> Array:
+    word, mask, shifts = _LAYOUTS[per_byte]
+    words = packed.astype(word)
+    for shift in shifts:
+        words |= words << shift
+    words &= mask
+    return words.view(np.uint8)[:count]

@@ -2,8 +2,10 @@
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache, reduce
 from numbers import Integral, Real
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from ort_cffi.dtypes import BOOL, STRING, Array, DType, dtype_name
 from ort_cffi.errors import InputError
 
 SCALARS = (float, int, str, np.generic, Real, complex)
+MAX_RANK = 64  # numpy's limit.
 _TEXT = (str, bytes)
 _PLAIN_NUMBERS = frozenset({float, int, bool})
 
@@ -24,6 +27,36 @@ _FORMATS = {
         strict=True,
     )
 }
+
+
+def from_plain_lists(source: Any, dtype: DType | None) -> Array | None:
+    """A quick way for the usual case: rectangular lists of Python numbers, or of strings.
+
+    None leaves anything else, and every refusal, to `from_scalars`.
+    """
+    shape, items = [], [source]
+    try:
+        while type(items[0]) is list and len(shape) < MAX_RANK:
+            shape.append(len(items[0]))
+            if len(items) == 1:
+                items = items[0]
+            elif len(set(map(list.__len__, items))) == 1:
+                items = reduce(iadd, items, [])
+            else:
+                return None
+        if dtype is STRING:
+            "".join(items)  # Which fails unless all are text.
+            return np.fromiter(items, STRING, len(items)).reshape(shape)
+        # A sum is a plain number only if all its terms are.
+        if (
+            dtype is None
+            or type(items[0]) not in _PLAIN_NUMBERS
+            or type(sum(items)) not in _PLAIN_NUMBERS
+        ):
+            return None
+        return np.ndarray(shape, dtype, _pack_numbers(items, dtype))
+    except (ArithmeticError, LookupError, TypeError, ValueError, struct.error):
+        return None
 
 
 def from_scalars(items: Sequence[Any], kinds: set[type], dtype: DType | None) -> Array:
@@ -79,9 +112,16 @@ def _pack(items: Sequence[float], kinds: set[type], dtype: DType) -> Array:
         if whole != list(items):
             raise ValueError
         items = whole
-    array = np.empty(len(items), dtype)
-    struct.pack_into(f"={len(items)}{_FORMATS[dtype]}", array, 0, *items)  # type: ignore[arg-type]
-    return array
+    return np.ndarray(len(items), dtype, _pack_numbers(items, dtype))
+
+
+def _pack_numbers(items: Sequence[float], dtype: DType) -> bytearray:
+    return bytearray(_packer(len(items), _FORMATS[dtype])(*items))
+
+
+@lru_cache(maxsize=256)
+def _packer(count: int, code: str) -> Callable[..., bytes]:
+    return struct.Struct(f"={count}{code}").pack
 
 
 def _narrow(wide: Array, dtype: DType) -> Array:

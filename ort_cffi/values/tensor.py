@@ -1,5 +1,6 @@
 """`Tensor`: a dense value of the runtime, on the CPU or on a device."""
 
+import math
 import operator
 from collections.abc import Iterable
 from typing import Any, Generic, TypeVar, overload
@@ -175,10 +176,9 @@ class Tensor(Value, Generic[ElementT]):
         return Tensor, (self.to_python(),)
 
     def _hold(self, handle: Handle, writable: bool) -> None:
-        dtype, shape = dense.describe(handle.pointer)
+        dtype, shape, self._memory = dense.describe(handle.pointer)
         self._handle = handle
         self._type = TensorType(dtype, shape, (None,) * len(shape))
-        self._memory = dense.locate(handle.pointer)
         self._writable = writable
 
 
@@ -194,9 +194,15 @@ def to_value(handle: Handle, declared: Type, shared: bool = False) -> Value | No
         return None
     declared = present(declared)
     if type(declared) is TensorType:
-        memory = dense.locate(handle.pointer)
-        small = memory.on_host and dense.size_in_bytes(handle.pointer) <= dense.SMALL
-        return adopt_tensor(dense.transfer(handle.pointer, memory) if shared or small else handle)
+        tensor = adopt_tensor(handle)
+        if not tensor.on_host:
+            return (
+                adopt_tensor(dense.transfer(handle.pointer, tensor._memory)) if shared else tensor
+            )
+        is_small = math.prod(tensor.shape) * tensor.dtype.itemsize <= dense.SMALL
+        if shared or is_small:
+            tensor._handle = dense.from_array(dense.read(handle.pointer))
+        return tensor
     if isinstance(declared, SequenceType) and (count := containers.count_items(handle.pointer)):
         # A computed sequence still points into the tensors that it was made from.
         items = [containers.copy_item(handle.pointer, index) for index in range(count)]

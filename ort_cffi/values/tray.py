@@ -17,7 +17,7 @@ _MAX_BYTES = 256 * 1024
 
 
 def type_codes(dtypes: Sequence[DType | None]) -> Pointer:
-    codes = [0 if dtype is None else element(dtype).code for dtype in dtypes]
+    codes = [0 if dtype is None or dtype.kind == "c" else element(dtype).code for dtype in dtypes]
     return ffi.new("ONNXTensorElementDataType[]", codes)
 
 

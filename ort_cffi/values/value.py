@@ -1,5 +1,6 @@
 """`Value`, and the one conversion between Python objects and the runtime's values."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ from ort_cffi.types import (
 )
 from ort_cffi.values import containers, dense
 from ort_cffi.values.arrays import DLPACK_HOST, as_array, foreign_array
+from ort_cffi.values.strings import as_bytes
 from ort_cffi.values.type_info import type_from_info
 
 
@@ -73,43 +75,44 @@ def to_native(source: Any, declared: Type, lasting: bool = False) -> Handle:
     declared = present(declared)
     if isinstance(source, Value):
         return _checked_handle(source, declared)
-    match declared:
-        case SparseType():
-            from ort_cffi.values.sparse import make_sparse
-
-            return make_sparse(source, declared.dtype)
-        case TensorType() if is_on_foreign_device(source):
-            from ort_cffi.values.dlpack import import_device_tensor
-
-            return import_device_tensor(source)
-        case TensorType():
+    if type(declared) is TensorType:
+        if not is_on_foreign_device(source):
             return dense.from_array(as_array(source, declared))
-        case SequenceType():
-            return _make_sequence(source, declared.element, lasting)
-        case MapType(key, TensorType(dtype)):
-            return _make_map(source, key, dtype)
+        from ort_cffi.values.dlpack import import_device_tensor
+
+        return import_device_tensor(source)
+    if type(declared) is SequenceType:
+        return _make_sequence(source, declared.element, lasting)
+    if type(declared) is MapType and isinstance(declared.value, TensorType):
+        return _make_map(source, declared.key, declared.value.dtype)
+    if type(declared) is SparseType:
+        from ort_cffi.values.sparse import make_sparse
+
+        return make_sparse(source, declared.dtype)
     raise InputError(f"the C API cannot make a value of type {declared}")
 
 
 def to_python(handle: Handle, declared: Type, shared: bool = False) -> Any:
     """Convert for the caller to keep. A large tensor is copied only if it is `shared`."""
-    pointer = handle.pointer
-    match declared:
-        case OptionalType():
-            return to_python(handle, declared.element, shared) if has_value(handle) else None
-        case SparseType():
-            from ort_cffi.values.sparse import read_sparse
+    if not has_value(handle):
+        if type(declared) is OptionalType:
+            return None
+        raise OrtError("The model did not produce one of its outputs.")
+    declared, pointer = present(declared), handle.pointer
+    if type(declared) is TensorType:
+        return _read_tensor(handle, shared)
+    if type(declared) is SequenceType:
+        item: Any = declared.element
+        if type(item) is TensorType and item.dtype is not None and is_plain(item.dtype):
+            return containers.read_plain_sequence(handle, item.dtype)
+        indices = range(containers.count_items(pointer))
+        return [to_python(containers.copy_item(pointer, index), item) for index in indices]
+    if type(declared) is MapType:
+        return containers.read_map(pointer)
+    if type(declared) is SparseType:
+        from ort_cffi.values.sparse import read_sparse
 
-            return read_sparse(pointer)
-        case TensorType():
-            return _read_tensor(handle, shared)
-        case SequenceType(TensorType(dtype)) if is_plain(dtype):
-            return containers.read_plain_sequence(pointer, dtype)  # type: ignore[arg-type]
-        case SequenceType(item):
-            indices = range(containers.count_items(pointer))
-            return [to_python(containers.copy_item(pointer, index), item) for index in indices]
-        case MapType():
-            return containers.read_map(pointer)
+        return read_sparse(pointer)
     raise OrtError(f"The C API cannot read a value of type {declared}.")
 
 
@@ -119,7 +122,7 @@ def has_value(handle: Handle) -> bool:
 
 
 def is_on_foreign_device(source: Any) -> bool:
-    if isinstance(source, np.ndarray | Value) or not hasattr(source, "__dlpack_device__"):
+    if not hasattr(source, "__dlpack_device__") or isinstance(source, (np.ndarray, Value)):
         return False
     try:
         return bool(source.__dlpack_device__()[0] not in DLPACK_HOST)
@@ -137,19 +140,18 @@ def _checked_handle(value: Value, declared: Type) -> Handle:
     return value._handle
 
 
-def _read_tensor(handle: Handle, shared: bool = False) -> Array:
-    if not has_value(handle):
-        raise OrtError("The model did not produce one of its outputs.")
-    if not dense.locate(handle.pointer).on_host:
+def _read_tensor(handle: Handle, shared: bool) -> Array:
+    dtype, shape, memory = dense.describe(handle.pointer)
+    if not memory.on_host:
         handle, shared = dense.transfer(handle.pointer, host()), False
-    array = dense.read(handle.pointer, handle)
-    return (
-        array.copy() if is_plain(array.dtype) and (shared or array.nbytes <= dense.SMALL) else array
-    )
+    is_small = math.prod(shape) * dtype.itemsize <= dense.SMALL
+    return dense.read(handle.pointer, None if shared or is_small else handle)
 
 
 def _make_sequence(source: Any, item: Type, lasting: bool) -> Handle:
-    if isinstance(source, str | bytes) or not isinstance(source, Sequence):
+    if type(source) is not list and (
+        isinstance(source, str | bytes) or not isinstance(source, Sequence)
+    ):
         raise InputError(f"got a {type(source).__name__}; give a list")
     if not source:
         return containers.empty_sequence(item)
@@ -164,12 +166,11 @@ def _make_sequence(source: Any, item: Type, lasting: bool) -> Handle:
 
 def _sequence_arrays(source: Sequence[Any], dtype: DType | None) -> list[Array]:
     # Items may differ from their declared shape: the runtime does not hold them to it.
-    item = TensorType(dtype)
     ready = None if dtype is BOOL else dtype
     return [
         part
         if type(part) is np.ndarray and part.dtype is ready and part.flags.c_contiguous
-        else as_array(part, item)
+        else as_array(part, TensorType(dtype))
         for part in source
     ]
 
@@ -184,7 +185,7 @@ def _make_map(source: Any, key: DType | None, value: DType | None) -> Handle:
     columns = [dense.from_array(keys), dense.from_array(values.reshape(-1))]
     mapping = containers.make_container(lib.ONNX_TYPE_MAP, columns)
     # "a" and b"a" are two keys to Python and one to the runtime, which would drop a value.
-    if len(set(dense.read(columns[0].pointer).tolist())) != len(source):
+    if keys.dtype.hasobject and len(set(map(as_bytes, keys))) != len(source):
         raise InputError("got a dict with two keys that are the same text")
     return mapping
 

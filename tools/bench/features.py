@@ -248,7 +248,7 @@ def _operator() -> Workload:
 
 
 def _making_models() -> Iterator[Workload]:
-    from onnx import helper, numpy_helper
+    from onnx import helper, load_from_string, numpy_helper
 
     x, weights = floats(1, 64), [floats(64, 64) / 8 for _ in range(20)]
 
@@ -269,11 +269,15 @@ def _making_models() -> Iterator[Workload]:
         return ort.Session(graph)(x)
 
     yield Workload("`Graph` of 20 nodes, against `onnx.helper`", official, ours)
+
+    def operators(compiled: bytes) -> list[str]:
+        return [node.op_type for node in load_from_string(compiled).graph.node]
+
     model = models.perceptron(*[256] * 9).SerializeToString()
     yield Workload(
         "`compile_model` to bytes",
-        lambda: len(
+        lambda: operators(
             onnxruntime.ModelCompiler(onnxruntime.SessionOptions(), model).compile_to_bytes()
         ),
-        lambda: len(ort.compile_model(model, optimization="none")),
+        lambda: operators(ort.compile_model(model, optimization="none")),
     )

@@ -1,0 +1,99 @@
+"""One-node models, for what the C API cannot do, or does slowly."""
+
+from collections.abc import Sequence
+from functools import cache
+
+from ort_cffi import onnx_schema as schema
+from ort_cffi.dtypes import STRING, DType, element
+from ort_cffi.errors import OrtError
+from ort_cffi.native import Handle, check, create, ffi, lib, runtime, text_array
+from ort_cffi.protobuf import field
+
+_INT64 = 7
+
+
+class Helper:
+    def __init__(self, operator: str, inputs: Sequence[bytes], *node: bytes) -> None:
+        """`inputs` are encoded types, and `node` is the rest of the node's fields."""
+        names = [f"input{index}" for index in range(len(inputs))]
+        links = [field(schema.Node.INPUTS, name) for name in names] + [
+            field(schema.Node.OUTPUTS, "result")
+        ]
+        model = schema.encode_model(
+            {"": 18, "ai.onnx.ml": 1},
+            field(schema.Graph.NODES, field(schema.Node.OPERATOR, operator), *links, *node),
+            *(
+                field(
+                    schema.Graph.INPUTS,
+                    field(schema.ValueInfo.NAME, name),
+                    field(schema.ValueInfo.TYPE, kind),
+                )
+                for name, kind in zip(names, inputs, strict=True)
+            ),
+            field(schema.Graph.OUTPUTS, field(schema.ValueInfo.NAME, "result")),
+        )
+        options = create(lib.CreateSessionOptions)
+        check(lib.DisablePerSessionThreads(options.pointer))
+        check(lib.DisableCpuMemArena(options.pointer))
+        check(lib.DisableMemPattern(options.pointer))  # Or it would remember every shape.
+        check(lib.SetSessionLogSeverityLevel(options.pointer, lib.ORT_LOGGING_LEVEL_FATAL))
+        self._session = create(
+            lib.CreateSessionFromArray, runtime().env, model, len(model), options.pointer
+        )
+        self._names = text_array(names), text_array(["result"])
+
+    def __call__(self, *inputs: Handle) -> Handle:
+        fed = self._names[0], [value.pointer for value in inputs], len(inputs)
+        return create(lib.Run, self._session.pointer, ffi.NULL, *fed, self._names[1], 1)
+
+
+@cache
+def empty_sequence_maker(dtype: DType) -> Helper:
+    return Helper("SequenceEmpty", [], _integer("dtype", element(dtype).onnx_code))
+
+
+@cache
+def row_zipper(key: DType) -> Helper:
+    """Makes a sequence of maps from a column of floats."""
+    kinds, values = schema.Kind, schema.Attribute
+    if key == STRING:
+        labels = _attribute("classlabels_strings", kinds.TEXTS, field(values.TEXTS, "label"))
+    else:
+        labels = _attribute("classlabels_int64s", kinds.INTEGERS, field(values.INTEGERS, 0))
+    return Helper("ZipMap", [_tensor(1)], field(schema.Node.DOMAIN, "ai.onnx.ml"), labels)
+
+
+@cache
+def splitter(dtype: DType) -> Helper | None:
+    """Cuts a tensor into a sequence, by lengths along its first axis. Few dtypes have a kernel."""
+    try:
+        return Helper("SplitToSequence", [_tensor(element(dtype).onnx_code), _tensor(_INT64)])
+    except OrtError:
+        return None
+
+
+@cache
+def stacker(dtype: DType) -> Helper | None:
+    """Stacks a sequence into a tensor, and fails if the items' shapes differ."""
+    sequence = field(
+        schema.Type.SEQUENCE, field(schema.Type.ELEMENT, _tensor(element(dtype).onnx_code))
+    )
+    try:
+        return Helper(
+            "ConcatFromSequence", [sequence], _integer("axis", 0), _integer("new_axis", 1)
+        )
+    except OrtError:
+        return None
+
+
+def _tensor(code: int) -> bytes:
+    return field(schema.Type.TENSOR, field(schema.Type.ELEMENT, code))
+
+
+def _integer(name: str, value: int) -> bytes:
+    return _attribute(name, schema.Kind.INTEGER, field(schema.Attribute.INTEGER, value))
+
+
+def _attribute(name: str, kind: int, value: bytes) -> bytes:
+    header = field(schema.Attribute.NAME, name), field(schema.Attribute.KIND, kind)
+    return field(schema.Node.ATTRIBUTES, *header, value)
