@@ -7,7 +7,7 @@ from threading import get_ident
 from weakref import WeakValueDictionary
 
 from ort_cffi.errors import ModelError, OrtError, RunError
-from ort_cffi.native._ffi import lib
+from ort_cffi.native._ffi import ffi, lib
 from ort_cffi.native.callbacks import chores, do_chores
 from ort_cffi.native.calls import Function, check, failure
 from ort_cffi.native.handle import Handle, after_fork
@@ -63,7 +63,7 @@ class Flight:
             if chores:
                 do_chores()
         if status:
-            self._raise_unless_interrupted(failure(status, self.error))
+            self._raise_unless_interrupted(failure(ffi.cast("OrtStatus *", status), self.error))
             self.launch(function, arguments)
 
     def stop(self, reason: Callable[..., BaseException]) -> None:

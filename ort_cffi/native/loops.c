@@ -80,7 +80,8 @@ static void move_values(OrtValue **target, OrtValue **source, size_t count) {
   memset(source, 0, count * sizeof *source);
 }
 
-static OrtStatus *run_bound(const BoundRun *run) { return RunWithBinding(run->session, run->options, run->binding); }
+/* The status is a number, which spares cffi making a pointer object for each success. */
+static uintptr_t run_bound(const BoundRun *run) { return (uintptr_t)RunWithBinding(run->session, run->options, run->binding); }
 
 static OrtStatus *describe_tensor(OrtValue *tensor, TensorFacts *facts) {
   TRY(GetTensorElementTypeAndShapeDataReference(tensor, &facts->type, &facts->shape, &facts->rank));

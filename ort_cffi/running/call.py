@@ -15,8 +15,9 @@ from ort_cffi.types import ANY_TENSOR, TensorType, Type
 from ort_cffi.values import dense
 from ort_cffi.values.arrays import as_array
 from ort_cffi.values.packing import pack
+from ort_cffi.values.tensor import Tensor
 from ort_cffi.values.tray import Tray, type_codes
-from ort_cffi.values.value import Value, is_on_foreign_device, to_python
+from ort_cffi.values.value import Value, is_on_foreign_device
 
 Reader = Callable[[Handle, Type, bool], Any]
 
@@ -90,7 +91,6 @@ class Call:
             "wrapped": ffi.new("OrtValue *[]", len(inputs)),
             "tray": self._tray.pointer,
         }
-        self.converted = False  # Whether the last `gather` gave anything but the feed's own arrays.
         self._pointer = ffi.new("Call *", self._fields)
         self.carried_inputs: Pointer = self._pointer.inputs + len(inputs)
         self.carried_outputs: Pointer = self._tray.values + len(outputs)
@@ -98,12 +98,10 @@ class Call:
     def gather(self, feed: Mapping[str, Any]) -> tuple[list[Any], bytes]:
         """The arrays in the order of `inputs`, and the rank and dimensions of each."""
         arrays, shapes = [], []
-        self.converted = False
         for name, ready_dtype, convert in self._inputs:
             array = feed[name]
             if type(array) is not ndarray or array.dtype is not ready_dtype:
-                given, array = array, convert(array)
-                self.converted |= array is not given
+                array = convert(array)
             arrays.append(array)
             shapes.append(array.ndim)
             shapes += array.shape
@@ -130,7 +128,7 @@ def output_tray(
 ) -> tuple[Tray, Callable[[Tray, int], Any]]:
     """A tray for outputs of these types, and the reader for those that it leaves alone."""
     dtypes = [
-        plain_dtype(declared) if read is to_python and not alias else None
+        plain_dtype(declared) if not alias else None
         for declared, alias in zip(types, shared, strict=True)
     ]
     return Tray(dtypes, spare), lambda tray, index: read(
@@ -143,8 +141,10 @@ def _intake(model: Model, name: str) -> tuple[DType | None, Callable[[Any], Any]
     declared: Any = model.input_types[name]
     dtype = declared.dtype if type(declared) is TensorType else None
 
-    def convert(source: object) -> Any:
-        if dtype is None or (
+    def convert(source: Any) -> Any:
+        if type(source) is Tensor and source._view is not None and source._view.dtype is dtype:
+            source = source._view
+        elif dtype is None or (
             type(source) not in _ON_HOST
             and (isinstance(source, Value) or is_on_foreign_device(source))
         ):

@@ -12,8 +12,9 @@ from ort_cffi.errors import RunError
 from ort_cffi.loading.model import Model
 from ort_cffi.native import create, lib
 from ort_cffi.native.flights import Flight
+from ort_cffi.running.arrangement import Arrange
 from ort_cffi.running.bindables import Large, Texts, bound_run
-from ort_cffi.running.outputs import Outputs, outputs_class
+from ort_cffi.running.outputs import Outputs
 
 # Past this many bytes, binding a tensor anew for each run costs less than copying it.
 _WORTH_COPYING = 16 * 1024
@@ -34,6 +35,7 @@ class Replay:
         model: Model,
         inputs: Mapping[str, Array],
         outputs: Mapping[str, Array],
+        arrange: Arrange,
         slab: mmap,
         flight: Flight,
     ) -> None:
@@ -42,18 +44,20 @@ class Replay:
         )
         self._arguments = bound_run(model.handle, flight, self._binding)
         self._flight = flight
-        self._slab: Any = slab
+        self._slab = slab
         self._slab_used = 0
         self._preparations: list[Callable[[], None]] = []
         self._output_makers = [self._add_output(*output) for output in outputs.items()]
         self._only_output = self._output_makers[0] if len(outputs) == 1 else None
-        self._outputs_class = outputs_class(tuple(outputs))
+        self._arrange = arrange
         self.failed = False
 
         slots = {
             name: (like.dtype, like.shape, self._add_input(name, like))
             for name, like in inputs.items()
         }
+        all_in_slab = all(type(place) is slice for _, _, place in slots.values())
+        self._inputs: Any = slab if all_in_slab else _SlabOrElsewhere(slab)
         self._by_name = [(name, *slot) for name, slot in slots.items()]
         leading = model.input_names[: len(slots)]
         self._by_position = None
@@ -76,10 +80,7 @@ class Replay:
                 array = feed[key]
                 if type(array) is not ndarray or array.dtype is not dtype or array.shape != shape:
                     return None
-                if type(place) is slice:
-                    self._slab[place] = array
-                else:
-                    place.take(array)
+                self._inputs[place] = array
         except (KeyError, ValueError):  # Other names, or an array that needs converting.
             return None
         if self._preparations:
@@ -90,12 +91,13 @@ class Replay:
         except RunError:
             self.failed = True
             return None
-        if self._only_output:
-            return self._outputs_class((self._only_output(),))
+        arrange, make = self._arrange, self._only_output
+        if make is not None:
+            return arrange((make(),))
         outputs = []
         for make in self._output_makers:  # A comprehension would cost a call on Python 3.11.
             outputs.append(make())
-        return self._outputs_class(outputs)
+        return arrange(outputs)
 
     def _add_input(self, name: str, like: Array) -> Any:
         """A place in the slab, or something that takes each array."""
@@ -129,6 +131,17 @@ class Replay:
             return None
         self._slab_used += size + _ALIGNMENT - size % _ALIGNMENT
         return slice(start, start + size)
+
+
+class _SlabOrElsewhere:
+    def __init__(self, slab: Any) -> None:
+        self._slab = slab
+
+    def __setitem__(self, place: slice | Large | Texts, array: Array) -> None:
+        if isinstance(place, slice):
+            self._slab[place] = array
+        else:
+            place.take(array)
 
 
 def _normalise_bools(slab: mmap, place: slice) -> None:

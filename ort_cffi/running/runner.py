@@ -3,6 +3,8 @@
 from collections.abc import Set
 from typing import Any, NoReturn
 
+from numpy import ndarray
+
 from ort_cffi.errors import RunError
 from ort_cffi.loading.model import Model
 from ort_cffi.running.call import Reader
@@ -10,7 +12,7 @@ from ort_cffi.running.feeds import Feed, OutputNames, as_dict, by_position, name
 from ort_cffi.running.outputs import Outputs
 from ort_cffi.running.plan import Plan
 from ort_cffi.running.supervision import RunOptions, Supervision
-from ort_cffi.values.tensor import to_value
+from ort_cffi.values.tensor import Tensor, to_value
 from ort_cffi.values.value import to_python
 
 _MOST_IDLE_PLANS = 32
@@ -80,7 +82,8 @@ class Runner:
     ) -> Outputs:
         """Like `run`, but the outputs stay `Value`s, which any session can be fed."""
         supervision = None if timeout is None and options is None else Supervision(options, timeout)
-        return self._run_planned(feed, outputs, to_value, supervision)
+        results = self._run_planned(feed, outputs, to_value, supervision)
+        return type(results)([Tensor(each) if type(each) is ndarray else each for each in results])
 
     async def run_async(
         self,

@@ -21,12 +21,17 @@ def as_array(source: object, declared: TensorType) -> Array:
 
     Arrays are never cast. Python numbers and lists take the declared dtype where they fit.
     """
-    if type(source) is np.ndarray and source.dtype is declared.dtype and source.flags.carray:
-        array = source
-    elif (literal := from_plain_lists(source, declared.dtype)) is not None:
-        array = literal
+    dtype = declared.dtype
+    if type(source) is np.ndarray:
+        is_clean = (
+            source.dtype is (canonical(source.dtype) if dtype is None else dtype)
+            and source.flags.carray
+        )
+        array = source if is_clean else None
     else:
-        array = _clean(_any_array(source, declared.dtype, depth=0))
+        array = from_plain_lists(source, dtype)
+    if array is None:
+        array = _clean(_any_array(source, dtype, depth=0))
     # Kernels take a bool's byte at face value, and numpy lets it be more than 1.
     if array.dtype is BOOL and _has_odd_bools(array):
         array = array.astype(np.uint8).view(BOOL)

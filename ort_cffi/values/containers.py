@@ -14,7 +14,7 @@ from ort_cffi.values import dense, helper_models
 from ort_cffi.values.tray import Tray
 
 # From this many items, a model's kernel beats the C API's calls for each.
-_MANY = 32
+_MANY = 100
 _CHUNK = 256
 _idle_trays: dict[DType, Tray] = {}
 
@@ -40,8 +40,6 @@ def empty_sequence(item: Any) -> Handle:
 def sequence_over(arrays: Sequence[Array]) -> Handle:
     """A sequence of plain, contiguous arrays. What is computed from it may borrow its memory."""
     dtype, data = arrays[0].dtype, b"".join(arrays)  # type: ignore[arg-type]
-    if len(arrays) >= _MANY and (split := _by_splitting(arrays, data)):
-        return split
     shapes: list[int] = []
     for array in arrays:
         shapes.append(array.ndim)
@@ -49,18 +47,6 @@ def sequence_over(arrays: Sequence[Array]) -> Handle:
     scratch = ffi.new("OrtValue *[]", len(arrays))
     layout = runtime().cpu, element(dtype).code, as_int64s(shapes), data
     return create(lib.make_sequence, *layout, scratch, len(arrays), needs=data, error=InputError)
-
-
-def _by_splitting(arrays: Sequence[Array], data: bytes) -> Handle | None:
-    shapes, dtype = {array.shape for array in arrays}, arrays[0].dtype
-    rest = {shape[1:] for shape in shapes}
-    if len(rest) > 1 or not all(shape and all(shape) for shape in shapes):
-        return None
-    if not (split := helper_models.splitter(dtype)):
-        return None
-    lengths = np.fromiter(map(len, arrays), np.int64, len(arrays))
-    whole = np.frombuffer(data, dtype).reshape(-1, *rest.pop())
-    return split(dense.from_array(whole), dense.from_array(lengths))
 
 
 def count_items(sequence: Pointer) -> int:

@@ -9,8 +9,6 @@ from ort_cffi.errors import OrtError
 from ort_cffi.native import Handle, check, create, ffi, lib, runtime, text_array
 from ort_cffi.protobuf import field
 
-_INT64 = 7
-
 
 class Helper:
     def __init__(self, operator: str, inputs: Sequence[bytes], *node: bytes) -> None:
@@ -61,15 +59,6 @@ def row_zipper(key: DType) -> Helper:
     else:
         labels = _attribute("classlabels_int64s", kinds.INTEGERS, field(values.INTEGERS, 0))
     return Helper("ZipMap", [_tensor(1)], field(schema.Node.DOMAIN, "ai.onnx.ml"), labels)
-
-
-@cache
-def splitter(dtype: DType) -> Helper | None:
-    """Cuts a tensor into a sequence, by lengths along its first axis. Few dtypes have a kernel."""
-    try:
-        return Helper("SplitToSequence", [_tensor(element(dtype).onnx_code), _tensor(_INT64)])
-    except OrtError:
-        return None
 
 
 @cache

@@ -1,6 +1,5 @@
 """`Tensor`: a dense value of the runtime, on the CPU or on a device."""
 
-import math
 import operator
 from collections.abc import Iterable
 from typing import Any, Generic, TypeVar, overload
@@ -8,10 +7,10 @@ from typing import Any, Generic, TypeVar, overload
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ort_cffi.dtypes import Array, canonical, dtype_name, is_plain
+from ort_cffi.dtypes import Array, DType, canonical, dtype_name, is_plain
 from ort_cffi.errors import InputError
 from ort_cffi.hardware import Device, Memory, host, memory_of, short_name
-from ort_cffi.native import Handle, fetch, ffi, lib
+from ort_cffi.native import Handle, fetch, ffi, lib, runtime
 from ort_cffi.types import ANY_TENSOR, SequenceType, TensorType, Type, present, tensor_type
 from ort_cffi.values import containers, dense
 from ort_cffi.values.arrays import as_array
@@ -28,9 +27,10 @@ class Tensor(Value, Generic[ElementT]):
     strings, and 4-bit or 2-bit elements. `dtype` is for lists; arrays are never cast.
     """
 
-    __slots__ = ("_memory", "_writable")
+    __slots__ = ("_memory", "_view", "_writable")
     _type: TensorType
     _memory: Memory
+    _view: Array | None  # Of the elements, if numpy can see them as they are.
     _writable: bool
 
     @overload
@@ -40,14 +40,16 @@ class Tensor(Value, Generic[ElementT]):
     @overload
     def __init__(self: "Tensor[Any]", source: object, dtype: DTypeLike | None = None) -> None: ...
     def __init__(self, source: object, dtype: DTypeLike | None = None) -> None:
-        host()
+        runtime()
         declared = ANY_TENSOR if dtype is None else tensor_type(dtype)
         try:
             if isinstance(source, Tensor) or is_on_foreign_device(source):
                 self._hold(to_native(source, declared), getattr(source, "_writable", True))
             else:
                 array = as_array(source, declared)
-                self._hold(dense.from_array(array), array.flags.writeable)
+                view = array.view() if is_plain(array.dtype) else None
+                layout = array.dtype, array.shape, host()
+                self._hold(dense.from_array(array), array.flags.writeable, layout, view)
         except InputError as error:
             raise InputError(f"Cannot make a tensor: {error}.") from error.__cause__
 
@@ -117,10 +119,12 @@ class Tensor(Value, Generic[ElementT]):
 
     def numpy(self) -> NDArray[ElementT]:
         """A view that keeps the memory alive. Strings and packed elements give a read-only copy."""
+        if self._view is not None:
+            return self._view.view()
         if not self._memory.on_host:
             raise InputError(f"{self!r} is not in host memory; copy it there with .to('cpu').")
-        array = dense.read(self._handle.pointer, self._handle)
-        array.flags.writeable = self._writable and is_plain(self.dtype)
+        array = dense.read(self._handle.pointer)
+        array.flags.writeable = False
         return array
 
     def to(self, device: Device | str) -> "Tensor[ElementT]":
@@ -175,8 +179,18 @@ class Tensor(Value, Generic[ElementT]):
     def __reduce__(self) -> tuple[Any, ...]:
         return Tensor, (self.to_python(),)
 
-    def _hold(self, handle: Handle, writable: bool) -> None:
-        dtype, shape, self._memory = dense.describe(handle.pointer)
+    def _hold(
+        self,
+        handle: Handle,
+        writable: bool,
+        layout: tuple[DType, tuple[int, ...], Memory] | None = None,
+        view: Array | None = None,
+    ) -> None:
+        dtype, shape, self._memory = layout or dense.describe(handle.pointer)
+        if view is None and self._memory.on_host and is_plain(dtype):
+            view = dense.read(handle.pointer, handle)
+            view.flags.writeable = writable
+        self._view = view
         self._handle = handle
         self._type = TensorType(dtype, shape, (None,) * len(shape))
         self._writable = writable
@@ -194,15 +208,11 @@ def to_value(handle: Handle, declared: Type, shared: bool = False) -> Value | No
         return None
     declared = present(declared)
     if type(declared) is TensorType:
-        tensor = adopt_tensor(handle)
-        if not tensor.on_host:
-            return (
-                adopt_tensor(dense.transfer(handle.pointer, tensor._memory)) if shared else tensor
-            )
-        is_small = math.prod(tensor.shape) * tensor.dtype.itemsize <= dense.SMALL
-        if shared or is_small:
-            tensor._handle = dense.from_array(dense.read(handle.pointer))
-        return tensor
+        memory = dense.locate(handle.pointer)
+        is_small = memory.on_host and dense.size_in_bytes(handle.pointer) <= dense.SMALL
+        return adopt_tensor(
+            dense.transfer(handle.pointer, memory) if shared or is_small else handle
+        )
     if isinstance(declared, SequenceType) and (count := containers.count_items(handle.pointer)):
         # A computed sequence still points into the tensors that it was made from.
         items = [containers.copy_item(handle.pointer, index) for index in range(count)]
