@@ -13,54 +13,63 @@ from ort_cffi.errors import (
     RunError,
     RunTimeout,
 )
-from ort_cffi.hardware import Device, DeviceType, devices, register_provider
-from ort_cffi.loading.options import SessionOptions
-from ort_cffi.loading.providers import Provider, available_providers
-from ort_cffi.loading.weights import SharedWeights
-from ort_cffi.metadata import Metadata, ModelInfo, PlacedNode
 from ort_cffi.native.environment import configure, runtime_version, set_log_level
-from ort_cffi.running.outputs import Outputs
-from ort_cffi.running.supervision import RunOptions
 from ort_cffi.session import Session
-from ort_cffi.types import (
-    MapType,
-    OpaqueType,
-    OptionalType,
-    SequenceType,
-    SparseType,
-    TensorType,
-    ValueInfo,
-    tensor_type,
-)
-from ort_cffi.values.tensor import Tensor
-from ort_cffi.values.value import Value
 
 if TYPE_CHECKING:
     from ort_cffi.adapters import Adapter
     from ort_cffi.compiler import compile_model
     from ort_cffi.editor import Graph
+    from ort_cffi.hardware import Device, DeviceType, devices, register_provider
     from ort_cffi.loading.inspection import inspect_model
+    from ort_cffi.loading.options import SessionOptions
+    from ort_cffi.loading.providers import Provider, available_providers
+    from ort_cffi.loading.weights import SharedWeights
+    from ort_cffi.metadata import Metadata, ModelInfo, PlacedNode
     from ort_cffi.operators import Operator, operator
     from ort_cffi.profiling import Profile
     from ort_cffi.running.binding import Binding
+    from ort_cffi.running.outputs import Outputs
     from ort_cffi.running.stream import Stream
+    from ort_cffi.running.supervision import RunOptions
+    from ort_cffi.types import (
+        MapType,
+        OpaqueType,
+        OptionalType,
+        SequenceType,
+        SparseType,
+        TensorType,
+        ValueInfo,
+        tensor_type,
+    )
     from ort_cffi.values.sparse import Coo, Csr
+    from ort_cffi.values.tensor import Tensor
+    from ort_cffi.values.value import Value
 
 __version__ = "0.1.0"
 
-# Features that cost nothing until they are used.
+# These cost nothing until they are used.
 _LAZY = {
-    "Adapter": "adapters",
-    "Binding": "running.binding",
-    "Coo": "values.sparse",
-    "Csr": "values.sparse",
-    "Graph": "editor",
-    "Operator": "operators",
-    "Profile": "profiling",
-    "Stream": "running.stream",
-    "compile_model": "compiler",
-    "inspect_model": "loading.inspection",
-    "operator": "operators",
+    "adapters": "Adapter",
+    "compiler": "compile_model",
+    "editor": "Graph",
+    "hardware": "Device DeviceType devices register_provider",
+    "loading.inspection": "inspect_model",
+    "loading.options": "SessionOptions",
+    "loading.providers": "Provider available_providers",
+    "loading.weights": "SharedWeights",
+    "metadata": "Metadata ModelInfo PlacedNode",
+    "operators": "Operator operator",
+    "profiling": "Profile",
+    "running.binding": "Binding",
+    "running.outputs": "Outputs",
+    "running.stream": "Stream",
+    "running.supervision": "RunOptions",
+    "types": "MapType OpaqueType OptionalType SequenceType SparseType TensorType ValueInfo "
+    "tensor_type",
+    "values.sparse": "Coo Csr",
+    "values.tensor": "Tensor",
+    "values.value": "Value",
 }
 
 __all__ = [
@@ -76,10 +85,11 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name not in _LAZY:
-            raise AttributeError(f"module 'ort_cffi' has no attribute {name!r}")
-        found = globals()[name] = getattr(import_module(f"ort_cffi.{_LAZY[name]}"), name)
-        return found
+        for module, names in _LAZY.items():
+            if name in names.split():
+                globals()[name] = getattr(import_module(f"ort_cffi.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'ort_cffi' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

@@ -24,7 +24,7 @@ class Function:
 
 class Graph:
     NODES, NAME, INITIALIZERS, DESCRIPTION, INPUTS, OUTPUTS = 1, 2, 5, 10, 11, 12
-    SPARSE_INITIALIZERS = 15
+    VALUES, SPARSE_INITIALIZERS = 13, 15
 
 
 class Node:

@@ -52,9 +52,9 @@ class Message:
     def integer(self, number: int) -> int:
         return [0, *self.integers(number)][-1]
 
-    def without(self, unwanted: int) -> bytes:
-        """The encoded message, less one field."""
-        return b"".join(raw for number, _, raw in _scan(self.data) if number != unwanted)
+    def without(self, *unwanted: int) -> bytes:
+        """The encoded message, less some fields."""
+        return b"".join(raw for number, _, raw in _scan(self.data) if number not in unwanted)
 
 
 def field(number: int, *parts: int | str | bytes | memoryview) -> bytes:

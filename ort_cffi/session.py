@@ -1,31 +1,40 @@
-"""`Session`: a loaded model, ready to run."""
+"""`Session`: a loaded model, ready to run.
 
-from collections.abc import Iterable, Mapping
+The layers below are imported as the first session is made, while the runtime starts.
+"""
+
+from __future__ import annotations
+
 from functools import cache
-from typing import TYPE_CHECKING, Any, Self, Unpack, cast
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Self, Unpack
 from weakref import WeakSet, WeakValueDictionary
 
-from ort_cffi.errors import ProviderError
-from ort_cffi.hardware import Device
-from ort_cffi.loading.load import Builder
-from ort_cffi.loading.model import Model
-from ort_cffi.loading.options import SessionOptions
-from ort_cffi.loading.providers import OptionValue, option_text
-from ort_cffi.loading.recipe import Recipe
-from ort_cffi.loading.source import ModelData
-from ort_cffi.metadata import Metadata, PlacedNode
-from ort_cffi.native import check, fetch, lib, text_array
+from ort_cffi.native.environment import start_runtime_during
 from ort_cffi.native.handle import after_fork
-from ort_cffi.running.runner import CLOSED, Runner
-from ort_cffi.types import ValueInfo
+from ort_cffi.running.closed import CLOSED
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable, Mapping
+
+    from ort_cffi.hardware import Device
+    from ort_cffi.loading.load import Builder
+    from ort_cffi.loading.options import SessionOptions
+    from ort_cffi.loading.providers import OptionValue
+    from ort_cffi.loading.recipe import Recipe
+    from ort_cffi.loading.source import ModelData
+    from ort_cffi.metadata import Metadata, PlacedNode
     from ort_cffi.profiling import Profile
     from ort_cffi.running.binding import Binding
+    from ort_cffi.running.feeds import Feed, OutputNames
+    from ort_cffi.running.outputs import Outputs
+    from ort_cffi.running.pool import Pool
     from ort_cffi.running.stream import Stream
+    from ort_cffi.running.supervision import RunOptions
+    from ort_cffi.types import ValueInfo
 
 
-class Session(Runner):
+class Session:
     """A model, from a path, bytes or a `Graph`. Any number of threads may run it at once.
 
     `SessionOptions` lists the keywords.
@@ -38,18 +47,68 @@ class Session(Runner):
     providers: tuple[str, ...]
 
     def __init__(self, model: ModelData | Builder, **options: Unpack[SessionOptions]) -> None:
+        start_runtime_during(_import_layers)
+        from ort_cffi.loading.recipe import Recipe
+
         self._open(Recipe(model, options))
 
-    def _open(self, recipe: Recipe) -> None:
-        model = recipe.load()
-        self.inputs, self.outputs = model.inputs, model.outputs
-        self.overridable_initializers = model.overridable_initializers
-        self.metadata, self.providers = model.metadata, model.providers
-        self._recipe = recipe
-        self._dependents: WeakValueDictionary[int, Binding | Stream] = WeakValueDictionary()
-        self._use(model)
-        if recipe.options.get("execution_mode") == "parallel":
-            _parallel_sessions.add(self)
+    def run(
+        self,
+        feed: Feed,
+        outputs: OutputNames = None,
+        *,
+        timeout: float | None = None,
+        options: RunOptions | None = None,
+    ) -> Outputs:
+        """Run on inputs given by name or by position, for the named outputs or all of them."""
+        if timeout is not None or options is not None:
+            return self._pool.run(feed, outputs, timeout, options)
+        # Most calls are like the last, so try its plan here, where that costs no further call.
+        idle = self._idle
+        try:
+            plan = idle.pop()
+        except IndexError:
+            return self._pool.run(feed, outputs)
+        results = None
+        if outputs is plan.wanted or (type(outputs) is list and outputs == plan.wanted):
+            if plan.shortcut is not None:
+                results = plan.shortcut.run(feed)
+            if (
+                results is None
+                and type(feed) is plan.ready_feed
+                and feed.keys() == plan.input_names
+            ):
+                results = plan.run(feed)
+        idle.append(plan)
+        return self._pool.run(feed, outputs) if results is None else results
+
+    def __call__(self, /, *inputs: Any, **named_inputs: Any) -> Outputs:
+        """Run on inputs given as arguments, for all outputs."""
+        if inputs and named_inputs:
+            return self._pool.call(inputs, named_inputs)
+        return self.run(inputs or named_inputs)
+
+    def run_values(
+        self,
+        feed: Feed,
+        outputs: OutputNames = None,
+        *,
+        timeout: float | None = None,
+        options: RunOptions | None = None,
+    ) -> Outputs:
+        """Like `run`, but the outputs stay `Value`s, which any session can be fed."""
+        return self._pool.run_values(feed, outputs, timeout, options)
+
+    async def run_async(
+        self,
+        feed: Feed,
+        outputs: OutputNames = None,
+        *,
+        timeout: float | None = None,
+        options: RunOptions | None = None,
+    ) -> Outputs:
+        """Like `run`, in another thread. Cancelling the task stops it at the next operator."""
+        return await self._pool.run_async(feed, outputs, timeout, options)
 
     def bind(
         self,
@@ -57,11 +116,11 @@ class Session(Runner):
         outputs: Mapping[str, Any] | Iterable[str] | None = None,
         *,
         dims: Mapping[str, int] | None = None,
-    ) -> "Binding":
+    ) -> Binding:
         """Fix where inputs and outputs live, for runs that copy nothing. See `Binding`."""
         from ort_cffi.running.binding import Binding
 
-        binding = Binding(self._model, inputs, outputs, dims or {})
+        binding = Binding(self._pool.model, inputs, outputs, dims or {})
         self._dependents[id(binding)] = binding
         return binding
 
@@ -71,62 +130,53 @@ class Session(Runner):
         initial: Mapping[str, Any] | None = None,
         *,
         dims: Mapping[str, int] | None = None,
-    ) -> "Stream":
+    ) -> Stream:
         """Runs that feed the outputs named in `state` to its inputs, next time. See `Stream`."""
         from ort_cffi.running.stream import Stream
 
-        stream = Stream(self._model, state, initial or {}, dims or {})
+        stream = Stream(self._pool.model, state, initial or {}, dims or {})
         self._dependents[id(stream)] = stream
         return stream
 
     @property
     def placement(self) -> Mapping[str, tuple[PlacedNode, ...]]:
         """The nodes that each provider got."""
-        return self._model.placement
+        return self._pool.model.placement
 
     @property
     def input_devices(self) -> dict[str, Device]:
         """Where each input is used. One that is there already needs no copy."""
-        return self._model.devices("Inputs")
+        return self._pool.model.devices("Inputs")
 
     @property
     def output_devices(self) -> dict[str, Device]:
         """Where each output is made."""
-        devices = self._model.devices("Outputs")
+        devices = self._pool.model.devices("Outputs")
         return {info.name: devices[info.name] for info in self.outputs}
+
+    def set_provider_options(self, options: Mapping[str, OptionValue]) -> None:
+        """Change an option of the loaded providers, such as "ep.dynamic.workload_type"."""
+        self._pool.model.set_provider_options(options)
 
     @property
     def profiling_start_ns(self) -> int:
         """The moment that the profile's times count from, in nanoseconds of the runtime's clock."""
-        handle = self._model.handle
-        return int(fetch(lib.SessionGetProfilingStartTimeNs, handle.pointer))
+        return self._pool.model.profiling_start_ns()
 
-    def set_provider_options(self, options: Mapping[str, OptionValue]) -> None:
-        """Change an option of the loaded providers, such as "ep.dynamic.workload_type"."""
-        handle, values = self._model.handle, map(option_text, options.values())
-        pairs = text_array(options), text_array(values), len(options)
-        check(lib.SetEpDynamicOptions(handle.pointer, *pairs), ProviderError)
-
-    def end_profiling(self) -> "Profile":
+    def end_profiling(self) -> Profile:
         """Stop the profiling that `profile=` started, and give what it recorded."""
         from ort_cffi.profiling import end_profiling
 
-        return end_profiling(self._model)
+        return end_profiling(self._pool.model)
 
     @property
     def closed(self) -> bool:
-        return self._model is CLOSED
+        return self._pool is CLOSED
 
     def close(self) -> None:
         """Free the model, once the runs under way have ended. Earlier results stay valid."""
-        self._use(CLOSED)
-        self._recipe = CLOSED
-        self._close_dependents()
-
-    def _close_dependents(self) -> None:
-        for reference in self._dependents.valuerefs():
-            if dependent := reference():
-                dependent.close()
+        self._recipe: Recipe = CLOSED
+        self._replace_pool(CLOSED)
 
     def __enter__(self) -> Self:
         return self
@@ -150,6 +200,31 @@ class Session(Runner):
 
         return as_html(self)
 
+    def _open(self, recipe: Recipe) -> None:
+        from ort_cffi.running.pool import Pool
+
+        model = recipe.load()
+        self.inputs, self.outputs = model.inputs, model.outputs
+        self.overridable_initializers = model.overridable_initializers
+        self.metadata, self.providers = model.metadata, model.providers
+        self._recipe = recipe
+        self._dependents: WeakValueDictionary[int, Binding | Stream] = WeakValueDictionary()
+        self._replace_pool(Pool(model))
+        if recipe.options.get("execution_mode") == "parallel":
+            _parallel_sessions.add(self)
+
+    def _replace_pool(self, pool: Pool) -> None:
+        self._pool = pool
+        self._idle = [] if pool is CLOSED else pool.idle
+        for reference in self._dependents.valuerefs():
+            if dependent := reference():
+                dependent.close()
+
+
+def _import_layers() -> None:
+    import_module("ort_cffi.loading.recipe")
+    import_module("ort_cffi.running.pool")
+
 
 class _Reloaded:
     """Stands for a model, which it loads when first asked about it."""
@@ -169,5 +244,5 @@ def _reload_parallel_sessions() -> None:
     """They hand all their work to threads that a forked child lacks, and would wait for ever."""
     for session in _parallel_sessions:
         if not session.closed:
-            session._use(cast(Model, _Reloaded(session._recipe)))
-            session._close_dependents()
+            model: Any = _Reloaded(session._recipe)
+            session._replace_pool(type(session._pool)(model))

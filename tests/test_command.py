@@ -1,5 +1,6 @@
 import json
 import os
+import subprocess
 import sys
 
 import onnx
@@ -109,8 +110,6 @@ def test_bad_run(model, arguments, words):
 
 @linux_only
 def test_progress_shows_on_a_terminal(tmp_path):
-    import subprocess
-
     (tmp_path / "m.onnx").write_bytes(models.counting_loop())
     terminal, its_end = os.openpty()
     with subprocess.Popen(

@@ -50,6 +50,7 @@ def value_run(package, session, names, feed):
 
 
 def bound_run(package, session, names, feed):
+    feed = {name: array for name, array in feed.items() if name != "w"}  # Only we can bind that.
     binding = session.io_binding()
     for name, array in feed.items():
         binding.bind_cpu_input(name, array)
@@ -190,13 +191,10 @@ def test_wrong_answers_are_not_kept():
     session = compat.InferenceSession(models.identity("float[N]"))
     assert session.run([], {"x": np.array([1, 2], ">f4")})[0].tolist() == [1, 2]
     source, target = f32(1, 0, 2), f32(0, 0)
-    for bind_output in (
-        lambda: binding.bind_output("y"),
-        lambda: binding.bind_output("y", "cpu", 0, np.float32, [2], target.ctypes.data),
-    ):
+    for buffer in (), ("cpu", 0, np.float32, [2], target.ctypes.data):
         binding = session.io_binding()
         binding.bind_cpu_input("x", source[::2])
-        bind_output()
+        binding.bind_output("y", *buffer)
         for _ in range(2):
             source += 1
             session.run_with_iobinding(binding)

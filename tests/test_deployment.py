@@ -68,7 +68,8 @@ def test_sharing_weights_saves_memory(tmp_path):
 
 def test_shared_weights_survive_every_optimisation():
     weights = np.arange(1600, dtype="f").reshape(40, 40)
-    graph = "(float[40,40] x) => (float[40,40] y, float[40,40] z) { a = Transpose<perm=[1,0]>(x)  b = Add(a, w)  y = Transpose<perm=[1,0]>(b)  z = Neg(v) }"
+    graph = """(float[40,40] x) => (float[40,40] y, float[40,40] z) {
+        a = Transpose<perm=[1,0]>(x)  b = Add(a, w)  y = Transpose<perm=[1,0]>(b)  z = Neg(v) }"""
     model = models.build(graph, w=weights * 0, v=weights * 0)
     session = ort.Session(model, weights=ort.SharedWeights({"w": weights, "v": weights}))
     y, z = session(weights * 0)

@@ -35,7 +35,8 @@ def test_text_and_tensor_attributes_without_the_onnx_package():
         import numpy as np, ort_cffi as ort
         graph = ort.Graph(domains={"ai.onnx.ml": 2})
         text = graph.node("StringConcat", graph.input("x", str, [1]), np.array([["!", "?"]]))
-        codes = graph.node("LabelEncoder", text, domain="ai.onnx.ml", keys_strings=["a?"], values_floats=[2.5], default_float=1.0)
+        codes = graph.node("LabelEncoder", text, domain="ai.onnx.ml",
+                           keys_strings=["a?"], values_floats=[2.5], default_float=1.0)
         sevens = graph.node("ConstantOfShape", graph.node("Shape", codes), value=np.float32([7]))
         total = graph.node("Sum", codes, sevens, graph.node("Constant", value=np.float32(10)))
         graph.output(total, np.float32)

@@ -47,6 +47,10 @@ def test_raw_api_reaches_the_last_slot():
         capi.check(api.CreateStatus(1, b"broken"))
 
 
+def test_every_public_name_exists():
+    assert all(getattr(ort, name).__name__ == name for name in ort.__all__)
+
+
 def test_import_opens_nothing_and_use_never_imports_the_official_package():
     code = """
         from ort_cffi.native import lib

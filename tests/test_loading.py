@@ -87,7 +87,8 @@ def test_element_types_newer_than_ours():
     # The runtime loads no type that we lack, so forget one.
     isolated("""
         import onnx
-        del ort.dtypes._BY_CODE[26]
+        from ort_cffi import dtypes
+        del dtypes._BY_CODE[26]
         session = ort.Session(models.passthrough(onnx.helper.make_tensor_type_proto(24, [2])))
         assert (session.inputs[0].dtype, session.inputs[0].shape) == (None, (2,))
         with pytest.raises(ort.OrtError):

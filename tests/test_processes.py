@@ -125,7 +125,8 @@ class Vanishing:
 
 if __name__ == "__main__":
     partitions = [np.full((5, 16), n - 10, "f") for n in range(40)]
-    with distributed.LocalCluster(n_workers=2, threads_per_worker=2, host="127.0.0.1", dashboard_address=None) as cluster:
+    loopback = dict(host="127.0.0.1", dashboard_address=None)
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=2, **loopback) as cluster:
         client = cluster.get_client()
         client.run(count_loads)
         results = score_partitions(client, Vanishing(), partitions)

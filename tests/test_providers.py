@@ -130,7 +130,8 @@ def test_missing_libraries_are_named_and_wheels_are_found(tmp_path):
 
 def test_placement_tells_the_truth(on_device):
     on_device("""
-        model = models.build("(float[N] x) => (int64[1,M] y) { a = Neg(x)  b = Det(m)  c = Add(a, b)  y = NonZero(c) }".replace("x)", "x, float[2,2] m)", 1))
+        model = models.build("(float[N] x, float[2,2] m) => (int64[1,M] y)"
+                             "{ a = Neg(x)  b = Det(m)  c = Add(a, b)  y = NonZero(c) }")
         for choice in NAME, device, (device.provider, {}):
             session = ort.Session(model, providers=[choice])
             assert session.providers == (device.provider, "CPUExecutionProvider")
@@ -231,7 +232,8 @@ def test_no_release_order_crashes(on_device):
 def test_stream_state_stays_on_the_device(on_device):
     on_device("""
         cache = {"new_keys": "keys", "new_values": "values"}
-        streams = [ort.Session(models.decoder(), providers=[name]).stream(cache, dims={"past": 0}) for name in (NAME, "cpu")]
+        sessions = [ort.Session(models.decoder(), providers=[name]) for name in (NAME, "cpu")]
+        streams = [session.stream(cache, dims={"past": 0}) for session in sessions]
         for token in range(6):
             np.testing.assert_allclose(*(stream([token])[0] for stream in streams), atol=1e-4)
         assert streams[0]._steps._current["keys"].device == device
@@ -263,7 +265,8 @@ def test_plugin(on_device):
             ort.register_provider("webgpu", sys.executable)
         # An option reaches the provider under its bare name.
         bad = {"preferredLayout": "sideways"}
-        for options in dict(providers=[(NAME, bad)]), dict(providers=[NAME], provider_options={"webgpu.preferredLayout": "sideways"}):
+        prefixed = {"webgpu.preferredLayout": "sideways"}
+        for options in dict(providers=[(NAME, bad)]), dict(providers=[NAME], provider_options=prefixed):
             with pytest.raises(ort.ProviderError, match="sideways"):
                 ort.Session(NEGATE, **options)
         assert len(ort.Session(NEGATE, providers=[ort.Provider(NAME, optional=True, **bad)]).providers) == 1

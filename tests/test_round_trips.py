@@ -187,12 +187,23 @@ def test_same_as_the_official_package(official, element, data):
         ('classlabels_strings=["z", "é", "B"]', "string"),
     ],
 )
-@pytest.mark.parametrize("rows", [0, 1, 500])
+@pytest.mark.parametrize("rows", [0, 1, 2, 500])
 def test_zip_map_matches_the_official_package(official, labels, key, rows):
     model, x = models.zip_map(labels, key), np.random.default_rng(0).random((rows, 3), np.float32)
     session, (expected,) = ort.Session(model), official.InferenceSession(model).run(None, {"x": x})
-    assert [info.name for info in session.outputs] == ["y"]
+    assert session.outputs == ort.inspect_model(model).outputs
+    binding = session.bind({"x": x})
+    binding.run()
+    assert_same(binding.outputs["y"], expected)
     for result in every_way(session, x):
         assert_same(result, expected)
-    with pytest.raises(ort.InputError, match="no output 'scores'"):
-        session.run([x], ["scores"])
+
+
+def test_zip_map_shapes():
+    graph = "(float[] x) => (seq(map(int64, float)) y) { y = ai.onnx.ml.ZipMap<classlabels_int64s=[5, 4]>(x) }"
+    session = ort.Session(models.build(graph))
+    first, second = session.run([[1, 2]], ["y", "y"])
+    assert first == second == [{4: 2, 5: 1}] and first[0] is not second[0]
+    for scores in [[1, 2, 3]], [[[1, 2]]], 1:
+        with pytest.raises(ort.RunError, match="2 labels"):
+            session(scores)

@@ -7,38 +7,15 @@ import argparse
 import re
 import sys
 import textwrap
+import tomllib
 from pathlib import Path
-from typing import NamedTuple
 
 from ort_cffi import capi
 
 ROOT = Path(__file__).parent.parent
 PAGE = ROOT / "docs" / "coverage.md"
 
-
-class Group(NamedTuple):
-    title: str
-    pattern: str
-    why_raw: str
-
-
-# A function belongs to the first group that it matches.
-GROUPS = [
-    Group("Training", "Training", "Out of scope: published runtimes do not have it."),
-    Group("Graphics interop", r"External(Resource|Memory|Semaphore)|Import|Semaphore|CreateTensorFromMemory", "API 24 defines only Direct3D 12 resources."),
-    Group("Compiling", r"Compil|Compatibility(Info|For)", "They stream the output, place each weight, or check a compiled model before it is loaded; loading it checks too."),
-    Group("Model editor", r"Editor|^Create(Graph|Model|Node|ValueInfo|OpAttr|SessionFromModel|\w+TypeInfo|TensorTypeAndShapeInfo)$|^(Set|Add)\w*Graph(Inputs|Outputs|ToModel)?$|^Set\w*(Dimensions|ElementType)$|^Release(Graph|Model|Node|ValueInfo|OpAttr)$", "The editor declares only tensors, and a session made straight from its model knows no custom operators."),
-    Group("Provider authoring", r"^(Graph|Node|ValueInfo|OpAttr)_|^GetValueInfo|ExternalInitializerInfo|GetEpApi", "They read a graph that only a provider written in C is ever given."),
-    Group("Custom operators", r"Kernel|CustomOp|ShapeInfer|^(Create|Invoke|Release)Op$|ReadOpAttr|^Logger_", "They serve kernels written in C. A Python operator has numpy and `logging`, and sizes its outputs as it runs."),
-    Group("Threads", r"Thread|SetGlobal|RunAsync", "They hook the creation of native threads, or tune the shared pool; `threads=` with `config=` tunes a session's own. `RunAsync` refuses one thread, and crashes if its session goes first."),
-    Group("Providers and devices", r"Provider|Ep[A-Z_]|Device(?!.*Mem)(?<!ToDevice)|Stream|KeyValue|CopyTensors", "Superseded struct forms, options that are pointers, stream handles, selection callbacks, and diagnostics. Unregistering a plugin crashes its live tensors."),
-    Group("Bindings", r"Bind|Bound", "A changed binding is made anew, and it knows its own names."),
-    Group("Memory", r"Alloc|Arena|MemoryInfo", "They supply or tune allocators. Sessions and devices come with their own, and `arena=` chooses among them."),
-    Group("Runs and adapters", r"^Run|RunOptions|RunConfig|Lora", "Getters for what the caller set. An adapter is read into memory, so that rewriting its file cannot change it."),
-    Group("Sessions", r"Session|Metadata|Profiling|MemPattern|Initializer|FreeDimension|Prepacked|OptimizedModel|Deterministic|OpNumThreads", "Getters for what the caller set, switches back to a default, and other forms of a wrapped call."),
-    Group("Environment and errors", r"Env|Telemetry|Status|Error|Language|BuildInfo|Logging|InteropApi", "Other forms of a wrapped call. The environment is never released."),
-    Group("Values and types", "", "Other forms of a wrapped call, some of which cut strings at a NUL; opaque and block-sparse values, which no published kernel takes."),
-]  # fmt: skip
+GROUPS = tomllib.loads((ROOT / "tools" / "api_groups.toml").read_text(encoding="utf-8"))
 
 # Names that the source assembles at run time, and the code that does so.
 ASSEMBLED = {
@@ -80,13 +57,13 @@ def page() -> str:
         f"Of the {len(names)} functions in API 24's four tables, {len(wrapped)} are wrapped. The rest are raw-only:",
         "`ort_cffi.capi` reaches all of them. `python tools/api_coverage.py` writes this page.",
     ]
-    for group in GROUPS:
-        members = [name for name in names if re.search(group.pattern, name)]
+    for title, group in GROUPS.items():
+        members = [name for name in names if re.search("|".join(group["patterns"]), name)]
         names = [name for name in names if name not in members]
-        lines += ["", f"## {group.title}"]
+        lines += ["", f"## {title}"]
         for label, wanted, reason in (
             ("Wrapped", True, ""),
-            ("Raw-only", False, f" {group.why_raw}"),
+            ("Raw-only", False, f" {group['why_raw']}"),
         ):
             if listed := [f"`{name}`" for name in members if (name in wrapped) == wanted]:
                 lines += [

@@ -123,7 +123,7 @@ def main() -> int:
     from onnx.backend.test.case.node import collect_testcases
 
     counts: Counter[str] = Counter()
-    for case in collect_testcases(None):  # type: ignore[arg-type]
+    for case in collect_testcases(None):
         counts[verdict := judge(case)] += 1
         if verbose or verdict == BINDING:
             print(f"{case.name}: {verdict}", flush=True)

@@ -1,6 +1,7 @@
 """Small models for the tests and the benchmark, written in ONNX's text syntax."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +91,7 @@ def decoder() -> bytes:
 def perceptron(*widths: int) -> onnx.ModelProto:
     random = np.random.default_rng(0)
     weights, nodes = {}, ""
-    for layer, shape in enumerate(zip(widths, widths[1:], strict=False)):
+    for layer, shape in enumerate(pairwise(widths)):
         weights[f"w{layer}"] = random.normal(0, shape[0] ** -0.5, shape).astype(np.float32)
         nodes += f"m{layer} = MatMul(h{layer}, w{layer})  h{layer + 1} = Tanh(m{layer})\n"
     signature = f"(float[N,{widths[0]}] h0) => (float[N,{widths[-1]}] h{len(widths) - 1})"

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import ort_cffi as ort
@@ -113,11 +114,11 @@ class InferenceSession:
                 results, problem = [], str(error)
             try:
                 callback(results, user_data, problem)
-            except Exception as error:  # The executor would keep it to itself.
+            except Exception as error:
                 sys.excepthook(type(error), error, error.__traceback__)
 
         self._check_complete(input_feed)
-        workers().submit(work, dict(input_feed))
+        workers().submit(partial(work, dict(input_feed)))
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)

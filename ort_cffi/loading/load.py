@@ -3,8 +3,7 @@
 import os
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from functools import partial
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol
 
 from ort_cffi.errors import InputError, ModelError
 from ort_cffi.hardware import short_name
@@ -14,7 +13,7 @@ from ort_cffi.loading.model import Model
 from ort_cffi.loading.options import NativeOptions
 from ort_cffi.loading.providers import provider_error
 from ort_cffi.loading.source import Source
-from ort_cffi.loading.zipmap import ZipMap, find_zip_maps
+from ort_cffi.loading.zipmap import ZipMap, find_zip_maps, without_zip_maps
 from ort_cffi.native import Handle, Pointer, encode_path, ffi, lib, runtime
 from ort_cffi.native.calls import Function
 from ort_cffi.native.flights import LoadFlight
@@ -24,7 +23,6 @@ from ort_cffi.protobuf import WireError
 EXTERNAL_WEIGHTS = "session.optimized_model_external_initializers_file_name"
 
 
-@runtime_checkable
 class Builder(Protocol):
     """The seam for `ort_cffi.editor`: a graph, perhaps around a `base` model."""
 
@@ -56,20 +54,16 @@ def load(source: Source | None, recipe: Mapping[str, Any], builder: Builder | No
 
 
 def prepare(
-    source: Source | None,
-    recipe: Mapping[str, Any],
-    lent: Collection[str] = (),
-    adding: Collection[str] = (),
+    source: Source | None, recipe: Mapping[str, Any], lent: Collection[str] = ()
 ) -> tuple[Source | None, NativeOptions]:
-    """The model, ready for weights that replace its own and `adding` outputs, and its options."""
-    arrays = (recipe["weights"].arrays if "weights" in recipe else {}) | recipe.get(
-        "initializers", {}
-    )
+    """The model, made ready for any weights that replace its own, and the runtime's options."""
+    shared = recipe["weights"].arrays if "weights" in recipe else {}
+    arrays = shared | recipe.get("initializers", {})
     if source is None:
         if arrays:
             raise InputError("Give a graph its weights with Graph.initializer().")
         return None, options.build(recipe, None)
-    source = (weights.mark_external(source, arrays) if arrays else source).with_outputs(adding)
+    source = weights.mark_external(source, arrays) if arrays else source
     native = options.build(recipe, source)
     if arrays:
         native.needs.append(weights.add_weights(native.handle.pointer, arrays, lent))
@@ -103,21 +97,16 @@ def _load(source: Source | None, recipe: Mapping[str, Any], builder: Builder | N
     if source and "save_optimized" in recipe:
         recipe = _for_saving(source, recipe)
     elif source and not builder and not recipe.get("config", {}).get("ep.context_enable"):
-        # Both of these add hidden outputs, so they suit only a model that is not saved or edited.
+        # Both of these change the outputs, so they suit only a model that is not saved or edited.
         zip_maps = find_zip_maps(source)
         if "weights" in recipe:
-            lent = (
-                recipe["weights"].arrays.keys() - recipe.get("initializers", {}).keys()
-            ) & source.initializers.keys()
+            lent = recipe["weights"].arrays.keys() - recipe.get("initializers", {}).keys()
     # An optimiser may change an initializer and keep its name, and a lent weight would then take
     # the changed one's place. None may change an output.
-    extra = lent | {zip_map.scores for zip_map in zip_maps.values()}
-    hidden = sorted(extra - source.output_names) if source and extra else []
+    hidden = lent - source.output_names if source and lent else set()
 
-    def make(
-        source: Source | None, recipe: Mapping[str, Any], adding: Collection[str] = ()
-    ) -> Model:
-        source, native = prepare(source, recipe, lent, adding)
+    def make(source: Source | None, recipe: Mapping[str, Any]) -> Model:
+        source, native = prepare(source, recipe, lent)
         container = recipe["weights"].prepacked if "weights" in recipe else None
         native.needs.append(container)
         prepacked = container.pointer if container else ffi.NULL
@@ -130,13 +119,16 @@ def _load(source: Source | None, recipe: Mapping[str, Any], builder: Builder | N
                 lib.CreateSessionFromArrayWithPrepackedWeightsContainer,
             )
             handle = open_session(source, native, *makers, prepacked)
-        return Model(handle, native.providers, recipe, zip_maps, set(hidden))
+        return Model(handle, native.providers, recipe, zip_maps, hidden)
+
+    def make_afresh(recipe: Mapping[str, Any]) -> Model:
+        return make(source and without_zip_maps(source, zip_maps).with_outputs(hidden), recipe)
 
     if "cache_dir" in recipe and source and not builder:
         from ort_cffi.loading.cache import load_through_cache
 
-        return load_through_cache(source, recipe, make, partial(make, source, adding=hidden))
-    return make(source, recipe, hidden)
+        return load_through_cache(source, recipe, make, make_afresh)
+    return make_afresh(recipe)
 
 
 def _for_saving(source: Source, recipe: Mapping[str, Any]) -> Mapping[str, Any]:

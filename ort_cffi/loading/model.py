@@ -1,5 +1,6 @@
 """A loaded model: the runtime's session, and the facts that running it needs."""
 
+import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -8,14 +9,20 @@ from typing import Any, Literal
 from ort_cffi.errors import ProviderError
 from ort_cffi.hardware import CPU_PROVIDER, Device, Memory, host, memory_at
 from ort_cffi.loading import describe
+from ort_cffi.loading.providers import OptionValue, option_text
 from ort_cffi.loading.zipmap import ZipMap
 from ort_cffi.metadata import FrozenDict, PlacedNode
-from ort_cffi.native import Handle, check, ffi, lib
+from ort_cffi.native import Handle, check, fetch, ffi, lib, text_array
 from ort_cffi.native.environment import settings
-from ort_cffi.types import OptionalType, Type
+from ort_cffi.types import OptionalType, Type, ValueInfo
 
-# Operators that draw random numbers, or whose kernels come from someone else's library.
-_STATEFUL = ("Random", "Bernoulli", "Multinomial", "Dropout", "Sampling")
+# Parts of the names of operators.
+_STATEFUL = "Random|Bernoulli|Multinomial|Dropout|Sampling"
+_SIZED_BY_DATA = (
+    "Loop|Scan|If|Search|Sequence|Range|ConstantOfShape|Expand|Tile|Resize|Upsample|Pad|OneHot"
+    "|Window|DFT|STFT|Mel|Unpool|Col2Im|Grid|Crop|Roi|Decoder|Regex|NonZero|Compress|Unique"
+    "|Slice|Split|TopK|NonMax"
+)
 _BUILT_IN_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft")
 
 
@@ -41,7 +48,11 @@ class Model:
         session = handle.pointer
         every_output = describe.value_infos(session, "Output")
         self.inputs = describe.value_infos(session, "Input")
-        self.outputs = tuple(info for info in every_output if info.name not in hidden)
+        self.outputs = tuple(
+            ValueInfo(info.name, zip_maps[info.name].type) if info.name in zip_maps else info
+            for info in every_output
+            if info.name not in hidden
+        )
         self.overridable_initializers = describe.value_infos(session, "OverridableInitializer")
         self.metadata = describe.metadata(session)
         self.providers = providers
@@ -52,6 +63,7 @@ class Model:
         feedable = self.inputs + self.overridable_initializers
         self.input_types: dict[str, Type] = {info.name: info.type for info in feedable}
         self.output_types: dict[str, Type] = {info.name: info.type for info in self.outputs}
+        # As the runtime has them: with the hidden ones, and with scores for each ZipMap.
         self.fetchable_types: dict[str, Type] = {info.name: info.type for info in every_output}
         self.optional = {
             name for name, kind in self.input_types.items() if isinstance(kind, OptionalType)
@@ -84,18 +96,28 @@ class Model:
                 devices[name] = memory_at(info).device if info else devices[name]
         return devices
 
-    @cached_property
-    def _is_pure(self) -> bool:
-        nodes = [node for nodes in self.placement.values() for node in nodes]
-        return (
-            bool(nodes)
-            and not self.operators
-            and all(
-                domain in _BUILT_IN_DOMAINS and not any(word in operator for word in _STATEFUL)
-                for operator, domain in {(node.operator, node.domain) for node in nodes}
-            )
-        )
+    def set_provider_options(self, options: Mapping[str, OptionValue]) -> None:
+        pairs = text_array(options), text_array(map(option_text, options.values())), len(options)
+        check(lib.SetEpDynamicOptions(self.handle.pointer, *pairs), ProviderError)
+
+    def profiling_start_ns(self) -> int:
+        return int(fetch(lib.SessionGetProfilingStartTimeNs, self.handle.pointer))
 
     def is_repeatable(self) -> bool:
         """Whether a run can be abandoned and made again without anyone being able to tell."""
-        return not self._logs_runs and self._is_pure
+        return not self._logs_runs and self._lacks(_STATEFUL)
+
+    def has_steady_cost(self) -> bool:
+        """Whether the inputs' shapes alone decide how long a run takes."""
+        return self._lacks(_SIZED_BY_DATA)
+
+    def _lacks(self, operators: str) -> bool:
+        """False also if there is no telling what the model's operators do."""
+        known = self._operator_names
+        return bool(known) and not re.search(operators, known)
+
+    @cached_property
+    def _operator_names(self) -> str:
+        nodes = {node[1:] for nodes in self.placement.values() for node in nodes}
+        is_built_in = not self.operators and all(domain in _BUILT_IN_DOMAINS for _, domain in nodes)
+        return " ".join(operator for operator, _ in nodes) if is_built_in else ""

@@ -73,6 +73,7 @@ _POLICIES = {
 }
 # Config entries that only a session's own pool heeds.
 _POOL_SETTINGS = ("session.intra_op", "session.dynamic_block_base", "session.set_denormal_as_zero")
+_ALWAYS = {"session.record_ep_graph_assignment_info": 1}
 _PATHS = ("data_dir", "save_optimized", "cache_dir")
 
 
@@ -111,11 +112,11 @@ def build(recipe: Mapping[str, Any], source: Source | None) -> NativeOptions:
     options = handle.pointer
     _set_threads(options, recipe)
     _set_switches(options, recipe)
-    config = {"session.record_ep_graph_assignment_info": 1} | _source_config(source)
+    config = _source_config(source)
     if recipe.get("arena") == "shared":
         _register_shared_arena()
         config["session.use_env_allocators"] = 1
-    for key, value in (config | recipe.get("config", {})).items():
+    for key, value in (config | recipe.get("config", {}) | _ALWAYS).items():
         check(
             lib.AddSessionConfigEntry(options, encode(key), encode(option_text(value))), InputError
         )
@@ -134,7 +135,9 @@ def _set_threads(options: Pointer, recipe: Mapping[str, Any]) -> None:
     if not ("threads" in recipe or mode == lib.ORT_PARALLEL or tunes_pool or forked):
         check(lib.DisablePerSessionThreads(options))
         return
-    setters = {"threads": lib.SetIntraOpNumThreads, "inter_threads": lib.SetInterOpNumThreads}
+    setters = {"threads": lib.SetIntraOpNumThreads}
+    if mode == lib.ORT_PARALLEL:
+        setters["inter_threads"] = lib.SetInterOpNumThreads
     for key, setter in setters.items():
         check(setter(options, thread_count(recipe[key]) if key in recipe else usable_cores() or 0))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from copy import copy
-from typing import Any
+from typing import Any, cast
 
 from ort_cffi.errors import ModelError
 from ort_cffi.hardware import plugins, register_provider
@@ -18,7 +18,7 @@ from ort_cffi.protobuf import WireError
 class Recipe:
     def __init__(self, model: ModelData | Builder, given: Mapping[str, Any]) -> None:
         self.options = options.settle(given)
-        self.builder = copy(model) if isinstance(model, Builder) else None
+        self.builder = cast(Builder, copy(model)) if hasattr(model, "create_session") else None
         self.model: Any = self.builder.base if self.builder else model
         self._plugins: dict[str, str] = {}
         # The model file's stamp when it was loaded, and then its digest once that is needed.

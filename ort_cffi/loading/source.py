@@ -3,7 +3,7 @@
 import mmap
 import os
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property
 from typing import BinaryIO, TypeAlias
 
@@ -126,7 +126,7 @@ class Source:
             return _map(file)
 
     def linked_files(self) -> dict[str, memoryview]:
-        """The runtime follows a snapshot's links only from its path, which a rewritten model lacks."""
+        """The runtime follows a snapshot's links only for a model that it loads by path."""
         original = self.original
         if not (original and original.path and os.path.islink(original.path)):
             return {}
@@ -142,9 +142,21 @@ class Source:
         outputs = [
             field(schema.Graph.OUTPUTS, field(schema.ValueInfo.NAME, name)) for name in names
         ]
-        return self.rewritten(b"".join([self.contents, field(schema.Model.GRAPH, *outputs)]))
+        return self._rewritten(b"".join([self.contents, field(schema.Model.GRAPH, *outputs)]))
 
-    def rewritten(self, data: bytes) -> "Source":
+    def edited(
+        self, edits: Mapping[int, Callable[[Message], bytes | memoryview]], more: bytes = b""
+    ) -> "Source":
+        """With the messages in some of the graph's fields edited, and `more` after it."""
+        replaced = [
+            field(number, edit(old))
+            for number, edit in edits.items()
+            for old in self.graph.messages(number)
+        ]
+        graph = field(schema.Model.GRAPH, self.graph.without(*edits), *replaced)
+        return self._rewritten(b"".join([self.proto.without(schema.Model.GRAPH), graph, more]))
+
+    def _rewritten(self, data: bytes) -> "Source":
         source = Source(data, self.folder)
         source.label, source.original = self.label, self.original or self
         return source

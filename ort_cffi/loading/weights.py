@@ -62,15 +62,12 @@ def mark_external(source: Source, arrays: Mapping[str, Array]) -> Source:
         _convert(name, array, _declared(source, name))
     if all(external_place(source.initializers[name]) for name in arrays):
         return source
-    tensors = [
-        field(
-            schema.Graph.INITIALIZERS,
-            _stand_in(tensor, arrays[name]) if name in arrays else tensor.data,
-        )
-        for name, tensor in source.initializers.items()
-    ]
-    graph = field(schema.Model.GRAPH, source.graph.without(schema.Graph.INITIALIZERS), *tensors)
-    return source.rewritten(source.proto.without(schema.Model.GRAPH) + graph)
+
+    def replace(tensor: Message) -> bytes | memoryview:
+        name = tensor.text(schema.Tensor.NAME)
+        return _stand_in(tensor, arrays[name]) if name in arrays else tensor.data
+
+    return source.edited({schema.Graph.INITIALIZERS: replace})
 
 
 def add_weights(options: Pointer, arrays: Mapping[str, Array], lent: Collection[str]) -> object:

@@ -1,5 +1,6 @@
 """Checked calls into the runtime, and their arguments."""
 
+import ctypes
 import os
 import struct
 import sys
@@ -71,6 +72,14 @@ def encode_path(path: StrPath) -> str | bytes:
 def text_array(texts: Iterable[str]) -> list[Pointer]:
     """C strings, for a `char **` parameter. They live as long as the list."""
     return [ffi.new("char[]", encode(text)) for text in texts]
+
+
+def holding_the_gil(name: str, argument: Pointer) -> tuple[Function, tuple[int]]:
+    """A function from a pointer to a number, and its argument. cffi always releases the GIL."""
+    address, number = (
+        int(ffi.cast("uintptr_t", each)) for each in (ffi.addressof(lib, name), argument)
+    )
+    return ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.c_void_p)(address), (number,)
 
 
 def as_int64s(numbers: Sequence[int]) -> bytes:

@@ -2,8 +2,8 @@
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from ort_cffi.errors import InputError, LibraryError
@@ -84,6 +84,22 @@ def runtime() -> Runtime:
         with _lock:
             _runtime = _runtime or _start()
     return _runtime
+
+
+def start_runtime_during(work: Callable[[], None]) -> None:
+    """Starting takes tens of milliseconds without the GIL, so have a thread do `work` meanwhile.
+
+    The work is optional: it is skipped if the runtime is up, or if Python is exiting.
+    """
+    if _runtime is None:
+        helper = threading.Thread(target=work, name="ort_cffi start-up")
+        with suppress(RuntimeError):
+            helper.start()
+        try:
+            runtime()
+        finally:
+            if helper.ident:
+                helper.join()
 
 
 def runtime_version() -> str:

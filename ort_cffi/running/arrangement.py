@@ -4,33 +4,27 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
-from ort_cffi.loading.zipmap import ZipMap
 from ort_cffi.running.outputs import Outputs, outputs_class
 
 Arrange = Callable[[Sequence[Any]], Outputs]
 
 
 def arrangement(
-    names: tuple[str, ...], zip_maps: Mapping[str, ZipMap]
+    names: tuple[str, ...], finishers: Mapping[str, Callable[[Any], Any]]
 ) -> tuple[tuple[str, ...], Arrange]:
-    """What to fetch, and what makes `Outputs` of it.
-
-    Each output is fetched once, and a ZipMap's by way of its scores.
-    """
-    sources = [zip_maps[name].scores if name in zip_maps else name for name in names]
-    positions = {name: position for position, name in enumerate(dict.fromkeys(sources))}
+    """What to fetch, which is each output once, and what makes `Outputs` of it."""
+    positions = {name: position for position, name in enumerate(dict.fromkeys(names))}
     as_outputs = outputs_class(names)
-    if tuple(positions) == names:
+    if len(positions) == len(names) and finishers.keys().isdisjoint(names):
         return names, as_outputs
 
-    steps: list[tuple[int, Callable[[Any], Any] | None]] = []
-    given: set[str] = set()
-    for name, source in zip(names, sources, strict=True):
-        finish = zip_maps[name].rows if name in zip_maps else deepcopy if name in given else None
-        steps.append((positions[source], finish))
-        given.add(name)
+    unseen = dict.fromkeys(names)
+    steps = [(positions[name], finishers.get(name) or unseen.pop(name, deepcopy)) for name in names]
 
     def arrange(fetched: Sequence[Any]) -> Outputs:
-        return as_outputs([finish(fetched[at]) if finish else fetched[at] for at, finish in steps])
+        outputs = []
+        for position, finish in steps:
+            outputs.append(finish(fetched[position]) if finish else fetched[position])
+        return as_outputs(outputs)
 
     return tuple(positions), arrange

@@ -1,6 +1,7 @@
 """Which input shapes get a `Replay`."""
 
 import mmap
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,8 +10,9 @@ from numpy import ndarray
 from ort_cffi.dtypes import STRING, Array
 from ort_cffi.loading.model import Model
 from ort_cffi.native import check, lib
+from ort_cffi.native.flights import in_other_threads
 from ort_cffi.running.arrangement import Arrange
-from ort_cffi.running.call import Converted, plain_dtype
+from ort_cffi.running.call import plain_dtype
 from ort_cffi.running.outputs import Outputs
 from ort_cffi.running.replay import Replay
 from ort_cffi.running.supervision import new_flight
@@ -22,6 +24,7 @@ _MOST_OUTPUT_BYTES = 4 * 1024 * 1024
 _MOST_STRINGS, _MOST_TEXT = 1024, 32 * 1024
 _MOST_TENSORS, _MOST_SHAPES = 8192, 1024
 _FIRST_PATIENCE = 8
+_LITTLE, _BRIEF_SECONDS, _TRIALS = 4096, 30e-6, 3
 
 
 def may_bet(model: Model, inputs: Sequence[str], outputs: tuple[str, ...]) -> bool:
@@ -89,7 +92,7 @@ class Bets:
     def _is_good_bet(self, arrays: list[Any], results: list[Array]) -> bool:
         declared: Any = [self._model.fetchable_types[name] for name in self._outputs]
         return (
-            not any(type(array) is Converted for array in arrays)
+            all(type(array) is ndarray for array in arrays + results)
             and sum(array.nbytes for array in results) <= _MOST_OUTPUT_BYTES
             and not _is_much_text(arrays + results)
             and all(kind.admits(array.shape) for kind, array in zip(declared, results, strict=True))
@@ -104,9 +107,23 @@ class Bets:
         self._slab = self._slab or mmap.mmap(-1, _SLAB_SIZE, access=mmap.ACCESS_COPY)
         inputs = dict(zip(self._inputs, arrays, strict=True))
         outputs = dict(zip(self._outputs, results, strict=True))
-        self._replays[shapes] = Replay(
-            self._model, inputs, outputs, self._arrange, self._slab, self.flight
+        replay = Replay(self._model, inputs, outputs, self._arrange, self._slab, self.flight)
+        if in_other_threads() and self._is_always_brief(replay, inputs):
+            replay.keep_the_gil()
+        self._replays[shapes] = replay
+
+    def _is_always_brief(self, replay: Replay, inputs: dict[str, Array]) -> bool:
+        """Little data, on which the model is quick now, and so will be on any."""
+        is_little = all(
+            array.dtype != STRING and array.nbytes <= _LITTLE for array in inputs.values()
         )
+        if not (is_little and self._model.has_steady_cost()):
+            return False
+        for _ in range(_TRIALS):
+            start = time.thread_time()
+            if replay.run(inputs) and time.thread_time() - start < _BRIEF_SECONDS:
+                return True
+        return False
 
 
 def _is_replayable(declared: Type) -> bool:

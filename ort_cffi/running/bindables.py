@@ -32,7 +32,7 @@ class Bindable:
 
 
 class Large(Bindable):
-    """Always shaped `like` one array: the caller's own for an input, and a new one for an output."""
+    """Always of one shape: the caller's own array for an input, and a new one for an output."""
 
     def __init__(self, binding: Pointer, name: str, like: Array, is_output: bool) -> None:
         super().__init__(binding, name, like.dtype, is_output)

@@ -10,8 +10,8 @@ from ort_cffi.loading.model import Model
 from ort_cffi.native import check, lib
 from ort_cffi.running import feeds
 from ort_cffi.running.bindables import bound_run
+from ort_cffi.running.closed import CLOSED
 from ort_cffi.running.native_binding import NativeBinding
-from ort_cffi.running.runner import CLOSED
 from ort_cffi.running.slots import Slot, check_overlap, fixed_shape, input_slot, output_slot, zeros
 from ort_cffi.running.supervision import RunOptions, Supervision
 

@@ -83,6 +83,8 @@ class NativeBinding:
         for (name, slot), result in zip(self._outputs, self.tray.unload(self._read), strict=False):
             if slot.deliver:
                 slot.deliver(result)
+            elif name in self._model.zip_maps:
+                self._results[name] = self._model.zip_maps[name].rows(result)
             else:
                 self._results[name] = result
 
@@ -95,7 +97,7 @@ class NativeBinding:
 
     def _copyable_dtype(self, name: str, slot: Slot) -> Any:
         on_host = slot.memory and slot.memory.on_host and name not in self._model.input_types
-        return plain_dtype(self._model.output_types[name]) if on_host else None
+        return plain_dtype(self._model.fetchable_types[name]) if on_host else None
 
     def _read(self, tray: Tray, index: int) -> Any:
         # A device's value crashes if it is released after its session.
@@ -105,8 +107,8 @@ class NativeBinding:
         if slot.memory is None:
             return None
         if on_host:
-            return to_python(value, model.output_types[name], name in model.input_types)
-        tensor: Any = to_value(value, model.output_types[name], name in model.input_types)
+            return to_python(value, model.fetchable_types[name], name in model.input_types)
+        tensor: Any = to_value(value, model.fetchable_types[name], name in model.input_types)
         return tensor and tensor.to(slot.memory.device)
 
 

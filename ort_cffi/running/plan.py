@@ -38,7 +38,11 @@ class Plan:
         # A dict is ready for `run`, unless it may hold None, or the caller wants values.
         self.ready_feed = dict if read is to_python and model.optional.isdisjoint(feed) else None
 
-        fetched, self._arrange = arrangement(names, model.zip_maps if read is to_python else {})
+        finishers = {
+            name: each.rows if read is to_python else each.value
+            for name, each in model.zip_maps.items()
+        }
+        fetched, self._arrange = arrangement(names, finishers)
         self.call = Call(model, list(feed), fetched, read, carried)
         self._flight = new_flight(model.is_repeatable)
         self._bets = None

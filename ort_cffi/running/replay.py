@@ -11,6 +11,7 @@ from ort_cffi.dtypes import BOOL, STRING, Array
 from ort_cffi.errors import RunError
 from ort_cffi.loading.model import Model
 from ort_cffi.native import create, lib
+from ort_cffi.native.calls import holding_the_gil
 from ort_cffi.native.flights import Flight
 from ort_cffi.running.arrangement import Arrange
 from ort_cffi.running.bindables import Large, Texts, bound_run
@@ -20,7 +21,6 @@ from ort_cffi.running.outputs import Outputs
 _WORTH_COPYING = 16 * 1024
 _ALIGNMENT = 64
 _TRUE_IS_ONE = bytes([0] + [1] * 255)
-_run_bound = lib.run_bound
 
 
 class Replay:
@@ -42,7 +42,9 @@ class Replay:
         self._binding = create(
             lib.CreateIoBinding, model.handle.pointer, needs=(model.handle, slab)
         )
-        self._arguments = bound_run(model.handle, flight, self._binding)
+        self._run = bound_run(model.handle, flight, self._binding)
+        self._function: Any = lib.run_bound
+        self._arguments: tuple[Any, ...] = self._run
         self._flight = flight
         self._slab = slab
         self._slab_used = 0
@@ -87,7 +89,7 @@ class Replay:
             for prepare in self._preparations:
                 prepare()
         try:
-            self._flight.launch(_run_bound, self._arguments)
+            self._flight.launch(self._function, self._arguments)
         except RunError:
             self.failed = True
             return None
@@ -98,6 +100,10 @@ class Replay:
         for make in self._output_makers:  # A comprehension would cost a call on Python 3.11.
             outputs.append(make())
         return arrange(outputs)
+
+    def keep_the_gil(self) -> None:
+        """Between threads, handing the GIL over takes longer than a very short run."""
+        self._function, self._arguments = holding_the_gil("run_bound", *self._run)
 
     def _add_input(self, name: str, like: Array) -> Any:
         """A place in the slab, or something that takes each array."""

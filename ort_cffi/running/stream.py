@@ -9,12 +9,12 @@ from ort_cffi.native import ffi, lib
 from ort_cffi.running import feeds
 from ort_cffi.running.binding import Binding
 from ort_cffi.running.call import plain_dtype
+from ort_cffi.running.closed import CLOSED
 from ort_cffi.running.feeds import Feed, OutputNames
 from ort_cffi.running.outputs import Outputs, make_outputs
 from ort_cffi.running.plan import Plan
-from ort_cffi.running.runner import CLOSED
 from ort_cffi.running.slots import fixed_shape, zeros
-from ort_cffi.running.supervision import RunOptions, Supervision
+from ort_cffi.running.supervision import RunOptions, supervision_for
 from ort_cffi.types import OptionalType, SequenceType, TensorType, present, without_shapes
 from ort_cffi.values import dense
 from ort_cffi.values.tensor import adopt_tensor
@@ -135,7 +135,7 @@ class _CarriedSteps:
         if plan is None or plan.wanted != wanted or plan.input_names != feed.keys():
             plan = Plan(self._model, feed, wanted, carried=self._state)
         ffi.memmove(plan.call.carried_inputs, self._current, self._size)
-        supervision = None if timeout is None and options is None else Supervision(options, timeout)
+        supervision = supervision_for(options, timeout)
         results = plan.supervise(feed, supervision) if supervision else plan.run(feed)
         try:
             lib.move_values(self._latest.pointer, plan.call.carried_outputs, len(self._state))

@@ -78,6 +78,10 @@ def new_flight(repeatable: Callable[[], bool]) -> Flight:
     return Flight(create(lib.CreateRunOptions), repeatable)
 
 
+def supervision_for(options: RunOptions | None, timeout: float | None) -> "Supervision | None":
+    return None if options is None and timeout is None else Supervision(options, timeout)
+
+
 class Supervision:
     """Stops one run when it is cancelled or runs out of time, which counts from now."""
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ort_cffi.dtypes import Array, DType, element
+from ort_cffi.dtypes import STRING, Array, DType, element
 from ort_cffi.errors import InputError, OrtError
 from ort_cffi.native import Handle, Pointer, as_int64s, check, create, fetch, ffi, lib, runtime
 from ort_cffi.types import MapType
@@ -29,9 +29,8 @@ def empty_sequence(item: Any) -> Handle:
     """The C API cannot make one, but a model can."""
     try:
         if isinstance(item, MapType):
-            return helper_models.row_zipper(item.key)(
-                dense.from_array(np.empty((0, 1), np.float32))
-            )
+            zip_rows = helper_models.row_zipper(("label",) if item.key is STRING else (0,))
+            return zip_rows(dense.from_array(np.empty((0, 1), np.float32)))
         return helper_models.empty_sequence_maker(item.dtype)()
     except OrtError as error:
         raise InputError(f"the runtime cannot make an empty sequence of {item}") from error

@@ -1,10 +1,13 @@
 """One-node models, for what the C API cannot do, or does slowly."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
+from typing import Any
+
+import numpy as np
 
 from ort_cffi import onnx_schema as schema
-from ort_cffi.dtypes import STRING, DType, element
+from ort_cffi.dtypes import DType, element
 from ort_cffi.errors import OrtError
 from ort_cffi.native import Handle, check, create, ffi, lib, runtime, text_array
 from ort_cffi.protobuf import field
@@ -50,23 +53,22 @@ def empty_sequence_maker(dtype: DType) -> Helper:
     return Helper("SequenceEmpty", [], _integer("dtype", element(dtype).onnx_code))
 
 
-@cache
-def row_zipper(key: DType) -> Helper:
-    """Makes a sequence of maps from a column of floats."""
-    kinds, values = schema.Kind, schema.Attribute
-    if key == STRING:
-        labels = _attribute("classlabels_strings", kinds.TEXTS, field(values.TEXTS, "label"))
+@lru_cache(maxsize=16)
+def row_zipper(labels: tuple[Any, ...]) -> Helper:
+    """Makes a sequence of maps from a matrix of floats."""
+    if isinstance(labels[0], str):
+        name, kind, number = "classlabels_strings", schema.Kind.TEXTS, schema.Attribute.TEXTS
     else:
-        labels = _attribute("classlabels_int64s", kinds.INTEGERS, field(values.INTEGERS, 0))
-    return Helper("ZipMap", [_tensor(1)], field(schema.Node.DOMAIN, "ai.onnx.ml"), labels)
+        name, kind, number = "classlabels_int64s", schema.Kind.INTEGERS, schema.Attribute.INTEGERS
+    listed = _attribute(name, kind, b"".join(field(number, label) for label in labels))
+    matrix = tensor_proto(np.dtype(np.float32))
+    return Helper("ZipMap", [matrix], field(schema.Node.DOMAIN, "ai.onnx.ml"), listed)
 
 
 @cache
 def stacker(dtype: DType) -> Helper | None:
     """Stacks a sequence into a tensor, and fails if the items' shapes differ."""
-    sequence = field(
-        schema.Type.SEQUENCE, field(schema.Type.ELEMENT, _tensor(element(dtype).onnx_code))
-    )
+    sequence = field(schema.Type.SEQUENCE, field(schema.Type.ELEMENT, tensor_proto(dtype)))
     try:
         return Helper(
             "ConcatFromSequence", [sequence], _integer("axis", 0), _integer("new_axis", 1)
@@ -75,8 +77,8 @@ def stacker(dtype: DType) -> Helper | None:
         return None
 
 
-def _tensor(code: int) -> bytes:
-    return field(schema.Type.TENSOR, field(schema.Type.ELEMENT, code))
+def tensor_proto(dtype: DType) -> bytes:
+    return field(schema.Type.TENSOR, field(schema.Type.ELEMENT, element(dtype).onnx_code))
 
 
 def _integer(name: str, value: int) -> bytes:

@@ -11,7 +11,7 @@ _LAYOUTS = {2: ("<u2", 0x0F0F, (4,)), 4: ("<u4", 0x03030303, (6, 12))}
 
 def pack(array: Array, per_byte: int) -> Array:
     word, mask, shifts = _LAYOUTS[per_byte]
-    words = np.frombuffer(array.tobytes() + bytes(-array.size % per_byte), word) & mask
+    words: Array = np.frombuffer(array.tobytes() + bytes(-array.size % per_byte), word) & mask
     for shift in shifts:
         words |= words >> shift
     return words.astype(np.uint8)

@@ -34,7 +34,8 @@ def from_plain_lists(source: Any, dtype: DType | None) -> Array | None:
 
     None leaves anything else, and every refusal, to `from_scalars`.
     """
-    shape, items = [], [source]
+    shape: list[int] = []
+    items = [source]
     try:
         while type(items[0]) is list and len(shape) < MAX_RANK:
             shape.append(len(items[0]))

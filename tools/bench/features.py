@@ -221,11 +221,11 @@ def _adapter(folder: Path) -> Workload:
         ort.RunOptions(adapters=[ort.Adapter(path)]),
     )
     theirs, ours = onnxruntime.InferenceSession(model), ort.Session(model)
-    return Workload(
-        "LoRA adapter",
-        lambda keep=their_adapter: theirs.run(None, feed, their_options),
-        lambda: ours.run(feed, options=options),
-    )  # type: ignore[misc]
+
+    def official(_keep_alive: object = their_adapter) -> Any:
+        return theirs.run(None, feed, their_options)
+
+    return Workload("LoRA adapter", official, lambda: ours.run(feed, options=options))
 
 
 def _operator() -> Workload:

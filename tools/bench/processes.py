@@ -1,5 +1,6 @@
 """Workloads of loading, and of whole processes."""
 
+import compileall
 import subprocess
 import sys
 import time
@@ -34,16 +35,14 @@ def loading(folder: Path) -> Iterator[Workload]:
         ("MiniLM", pretrained.minilm(), 3, 2),
         ("Piper voice", pretrained.piper_voice(), 4, 5),
     ):
-        official = partial(
-            _names, lambda path=path: onnxruntime.InferenceSession(path).get_inputs()
-        )
+        official = partial(_input_names, onnxruntime.InferenceSession, path)
         ways: list[tuple[str, Any, float | None]] = [
             ("`Session`", ort.Session, None),
             ("`cache_dir=`", partial(ort.Session, cache_dir=folder), cache_target),
             ("`inspect_model`", ort.inspect_model, inspect_target),
         ]
         for way, load, target in ways:
-            ours = partial(_names, lambda load=load, path=path: load(path).inputs)
+            ours = partial(_input_names, load, path)
             yield Workload(
                 f"{way}, {name}",
                 official,
@@ -54,8 +53,9 @@ def loading(folder: Path) -> Iterator[Workload]:
             )
 
 
-def _names(inputs: Callable[[], Any]) -> list[str]:
-    return [each.name for each in inputs()]
+def _input_names(load: Callable[[Path], Any], path: Path) -> list[str]:
+    loaded = load(path)
+    return [each.name for each in getattr(loaded, "inputs", None) or loaded.get_inputs()]
 
 
 def _python(code: str) -> list[str]:
@@ -107,6 +107,8 @@ def in_new_processes(
 
 def new_processes(_: Path) -> Iterator[Workload]:
     """New processes"""
+    # As pip does when it installs, and as it has done for the official package.
+    compileall.compile_dir(Path(ort.__file__).parent, quiet=1)
     timed_import = "import numpy, time; start = time.perf_counter(); IMPORT; print(time.perf_counter() - start)"
     yield _both("import, beyond numpy's", _reported, timed_import, "s", 2, headline=True)
     minilm = str(pretrained.minilm())
@@ -115,7 +117,11 @@ def new_processes(_: Path) -> Iterator[Workload]:
     )
     yield from in_new_processes("MiniLM", pretrained.minilm(), _MINILM_FEED, 1)
 
-    command = f"import sys, io, time; sys.stdout = io.TextIOWrapper(io.BytesIO()); from ort_cffi.command import main; main([{minilm!r}]); print(time.perf_counter(), file=sys.__stdout__)"
+    command = (
+        "import io, sys, time; sys.stdout = io.TextIOWrapper(io.BytesIO()); "
+        f"from ort_cffi.command import main; main([{minilm!r}]); "
+        "print(time.perf_counter(), file=sys.__stdout__)"
+    )
     script = f"import time; {_OFFICIAL}; load({minilm!r}).get_inputs(); print(time.perf_counter())"
     yield Workload(
         "`ort-inspect` on MiniLM, against a script",
@@ -126,7 +132,8 @@ def new_processes(_: Path) -> Iterator[Workload]:
     )
 
     four = (
-        f"import ctypes, numpy as np; IMPORT; options = OPTIONS; every = [load({minilm!r}, **options) for _ in range(4)]; "
+        f"import ctypes, numpy as np; IMPORT; options = OPTIONS; "
+        f"every = [load({minilm!r}, **options) for _ in range(4)]; "
         f"y = [run(s, {_MINILM_FEED.replace('(1, 16)', '(8, 256)')})[0].sum() for s in every]; "
         f"ctypes.CDLL(None).malloc_trim(0); print({_MEGABYTES.format('VmRSS')}, *y)"
     )

@@ -1,0 +1,13 @@
+"""What takes the place of a closed session's parts."""
+
+from typing import Any, NoReturn
+
+from ort_cffi.errors import RunError
+
+
+class _Closed:
+    def __getattr__(self, name: str) -> NoReturn:
+        raise RunError("The session is closed.")
+
+
+CLOSED: Any = _Closed()

@@ -1,0 +1,63 @@
+"""The manual's examples run, its links lead somewhere, and its reference is complete."""
+
+import re
+import sys
+
+import numpy as np
+import pytest
+
+import ort_cffi as ort
+
+import models
+from support import ROOT, isolated, run_process
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"(?s)```{language}\n(.*?)```", page.read_text(encoding="utf-8"))
+
+
+def test_readme_example():
+    [example] = blocks(ROOT / "README.md", "python")
+    assert isolated(example, prelude="").stdout.splitlines() == re.findall(
+        r"print\(.*  # (.*)", example
+    )
+
+
+def test_first_run():
+    lines = run_process([sys.executable, str(ROOT / "examples/first_run.py")]).stdout.splitlines()
+    assert lines[1] == "class 0 with probability 0.98" and len(lines) == 4
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "pycon")], ids=lambda page: page.name
+)
+def test_examples(page, tmp_path):
+    (tmp_path / "relu.onnx").write_bytes(models.relus(1))
+    (tmp_path / "adaptable.onnx").write_bytes(models.low_rank_adaptable())
+    models.save_adapter(
+        tmp_path / "style.onnx_adapter", a=np.ones((4, 1), "f"), b=np.ones((1, 4), "f")
+    )
+    (tmp_path / "examples.txt").write_text("\n".join(blocks(page, "pycon")), encoding="utf-8")
+    code = "import doctest; failed, tried = doctest.testfile('examples.txt', False); assert tried and not failed"
+    isolated(code, prelude="", cwd=tmp_path)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for path, anchor in re.findall(
+        r"\]\((?!http)([\w./]*)#?([\w-]*)\)", page.read_text(encoding="utf-8")
+    ):
+        text = (page.parent / path).read_text(encoding="utf-8")
+        assert not anchor or re.search(rf"(?im)^#+ {anchor.replace('-', '.')}$", text), anchor
+
+
+def test_reference_names_everything():
+    reference = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    kinds = ort.Session, ort.Binding, ort.Stream, ort.Tensor, ort.RunOptions, ort.Profile
+    members = [name for kind in kinds for name in vars(kind) if not name.startswith("_")]
+    names = [*ort.__all__, *ort.SessionOptions.__annotations__, *members]
+    assert [
+        name for name in names if not re.search(rf"`(await |Tensor\.)?{name}\b", reference)
+    ] == []
