@@ -27,6 +27,8 @@ class FrozenDict(dict[K, V]):
 
 @dataclass(frozen=True)
 class Metadata:
+    """`version` is 2**63 - 1 if the model has none. `custom` holds its own keys and values."""
+
     producer: str
     graph_name: str
     domain: str

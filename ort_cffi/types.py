@@ -40,7 +40,7 @@ class TensorType:
     def admits(self, shape: tuple[int, ...]) -> bool:
         if self.shape is None or len(shape) != len(self.shape):
             return self.shape is None
-        for wanted, size in zip(self.shape, shape):  # noqa: B905  The keyword would triple the cost.
+        for wanted, size in zip(self.shape, shape):  # noqa: B905, SIM110  Either would be slower.
             if wanted != size and wanted is not None:
                 return False
         return True
@@ -61,6 +61,8 @@ class SparseType(TensorType):
 
 @dataclass(frozen=True, repr=False)
 class _WrapperType:
+    """A type that holds values of one other."""
+
     kind: ClassVar[str]
     element: "Type"
 
@@ -78,6 +80,8 @@ class OptionalType(_WrapperType):
 
 @dataclass(frozen=True, repr=False)
 class MapType:
+    """`key` is a dtype, and `value` a type."""
+
     kind: ClassVar[str] = "map"
     key: DType | None
     value: "Type"
