@@ -92,7 +92,7 @@ def _canonical_number(dtype: DType) -> DType:
 @cache
 def element(dtype: DType) -> Element:
     if dtype.name not in _BY_NAME or dtype.kind == "c":
-        raise InputError(f"The runtime has no tensors of {dtype}.")
+        raise InputError(f"the runtime has no tensors of {dtype}")
     return _BY_NAME[dtype.name]
 
 

@@ -38,7 +38,7 @@ def unavailable(reason):
 def need(*packages):
     for package in packages:
         if importlib.util.find_spec(package) is None:
-            unavailable(f"needs {package}, from the 'integration' extra")
+            unavailable(f"needs {package}, from one of the extras")
 
 
 def run_process(command, *, env=None, timeout=180, check=True, **options):

@@ -157,7 +157,7 @@ def test_two_threads_are_told_not_to_share():
                 binding.run(options=options)
         thread = threading.Thread(target=run)
         thread.start()
-        while binding._free:
+        while hasattr(binding, "_is_free"):
             time.sleep(0.01)
         for use in binding.run, binding.clear_inputs:
             with pytest.raises(ort.RunError, match="in use"):

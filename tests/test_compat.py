@@ -166,6 +166,33 @@ def test_options_providers_and_profiling(official, tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    "choice",
+    [
+        {"providers": "CPUExecutionProvider"},
+        {"providers": [("CPUExecutionProvider", None)]},
+        {"providers": ["CPUExecutionProvider"], "provider_options": []},
+        {"providers": [("CANNExecutionProvider", {"name": 1})], "enable_fallback": 0},
+    ],
+    ids=str,
+)
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_malformed_providers_fall_back(official, choice):
+    with pytest.warns(UserWarning, match="Falling back"):
+        ours = compat.InferenceSession(MODEL, **choice)
+    assert ours.get_providers() == official.InferenceSession(MODEL, **choice).get_providers()
+
+
+def test_optimising_a_model_in_place(tmp_path):
+    (path := tmp_path / "m.onnx").write_bytes(
+        models.build("() => (float[1] y) { y = Neg(w) }", w=f32(1))
+    )
+    options = compat.SessionOptions()
+    options.optimized_model_filepath = str(path)
+    compat.InferenceSession(path, options)
+    assert b"Neg" not in path.read_bytes() and compat.InferenceSession(path).run(None, {}) == [-1]
+
+
 def test_binding_raw_pointers_and_values(official):
     def use(package):
         session, x, i, y = package.InferenceSession(MODEL), f32([1, 2]), np.array([0]), f32([0, 0])

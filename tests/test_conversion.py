@@ -27,6 +27,13 @@ class OnlyArray:
         return f32(1, 2)
 
 
+class Negated(OnlyDLPack):
+    """Like PyTorch's lazily negated tensors, whose DLPack export has the wrong sign."""
+
+    def __array__(self, dtype=None, copy=None):
+        raise RuntimeError("resolve the negative bit")
+
+
 def strings(*items):
     return np.array(items, object)
 
@@ -44,6 +51,7 @@ ACCEPTED = [
     ("float[N]", np.ma.array(f32(1, 2)), f32(1, 2)),
     ("float[N]", np.broadcast_to(f32(1), 2), f32(1, 1)),
     ("float[N,2]", [f32(1, 2), (3, 4)], f32([1, 2], [3, 4])),
+    ("float[N,2]", [np.array([0.1, 2]), np.array([3, 4], ">i2")], f32([0.1, 2], [3, 4])),
     ("float", 2.0, np.array(2, "f")),
     ("float", np.float32(2), np.array(2, "f")),
     ("float", f32(2), np.array(2, "f")),
@@ -72,6 +80,9 @@ REFUSED = [
     ("int64[N]", [np.nan], "nan"),
     ("int64[N]", [10**5000], "huge"),
     ("uint8[N]", [-1], "-1"),
+    ("uint64[N,1]", [np.array([-1])], "do not fit"),
+    ("int64[N,1]", [np.array([1.5])], "do not fit"),
+    ("float[N,1]", [np.array([1e40])], "do not fit"),
     ("bool[N]", [2], "2, which does not fit"),
     ("float[N]", ["3"], "'3', which is not a real number"),
     ("float[N]", [None], "None"),
@@ -87,7 +98,8 @@ REFUSED = [
     ("float[N]", np.ma.array(f32(1, 2), mask=[0, 1]), "masked"),
     ("float[N,2]", [np.ma.array(f32(1, 2), mask=[0, 1])], "masked"),
     ("float[N,2]", [[1, 2], [3]], "lengths differ"),
-    ("float[N]", {1, 2}, "a set"),
+    ("float[N]", Negated(f32(1, 2)), "negative bit"),
+    ("float[N]", {1, 2}, "type set"),
     ("float", f32(1, 2), "2 elements for a scalar"),
     ("string[N]", strings("a", None), "None"),
     ("string[N]", [1, 1], "1, which is not a str"),

@@ -5,6 +5,8 @@ import logging
 import os
 import pickle
 import sys
+import time
+from functools import partial
 
 import pytest
 
@@ -19,14 +21,14 @@ NEGATE = models.build("(float[N] x) => (float[N] y) { y = Neg(x) }")
 @linux_only
 def test_sessions_share_one_pool_unless_given_threads():
     isolated("""
-        count = lambda: len(os.listdir("/proc/self/task"))
+        threads = lambda: set(os.listdir("/proc/self/task"))
         ort.configure(threads=3)
         sessions = [ort.Session(models.relus(1))]
-        before = count()
+        before = threads()
         sessions += [ort.Session(models.relus(1)) for _ in range(3)]
-        assert count() == before
+        assert not threads() - before
         sessions.append(ort.Session(models.relus(1), threads=4))
-        assert count() == before + 3
+        assert len(threads() - before) == 3
     """)
 
 
@@ -103,6 +105,20 @@ def test_pickle_is_the_recipe(tmp_path, monkeypatch):
         pickle.loads(data)
     with pytest.raises(ort.ModelError, match="has changed"):
         pickle.dumps(late)
+
+
+def test_pickle_notices_other_external_data(tmp_path):
+    session = ort.Session(
+        models.save_with_external_data(models.perceptron(8, 8), tmp_path / "m.onnx")
+    )
+    data, late = pickle.dumps(session), ort.Session(tmp_path / "m.onnx")
+    assert pickle.loads(data).outputs == session.outputs
+    time.sleep(0.05)  # File times are coarse.
+    (tmp_path / "weights.bin").unlink()
+    (tmp_path / "weights.bin").write_bytes(bytes(256))
+    for action in partial(pickle.loads, data), partial(pickle.dumps, late):
+        with pytest.raises(ort.ModelError, match=r"not the files|has changed"):
+            action()
 
 
 def test_dask_loads_once_in_each_worker_without_the_file(tmp_path):

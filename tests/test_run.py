@@ -87,6 +87,8 @@ def test_chosen_outputs(session):
             r"(?s)'small'.*300.*'usual' wants.*float32.*float64.*astype\('float32'\)",
         ),
         (lambda run: run(FEED, timeout=-1), "timeout"),
+        (lambda run: run(FEED, options={}), "RunOptions"),
+        (lambda run: run(None, FEED), "feed comes first"),
     ],
 )
 def test_bad_feed(session, call, words):

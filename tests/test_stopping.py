@@ -127,6 +127,37 @@ def test_ctrl_c_obeys_the_users_handler():
     """)
 
 
+@linux_only
+def test_an_exception_at_any_moment_leaves_things_working():
+    isolated("""
+        sys.unraisablehook = lambda _: None  # Finalisers are interrupted too.
+        session = ort.Session(models.build("(float[N] x, float[N] s) => (float[N] y) { y = Max(x, s) }"))
+        small, large = np.ones(2, "f"), np.ones(30_000, "f")
+        binding, stream = session.bind({"x": small, "s": small}), session.stream({"y": "s"}, {"s": small})
+        def use(x):
+            binding.bind_input("x", small)
+            binding.run()
+            assert (session(x, x)[0] == 1).all() and (stream(small)[0] == binding.outputs["y"]).all()
+        use(small)
+        def interrupt(*_):
+            if armed:
+                armed.clear()
+                raise KeyboardInterrupt
+        armed, interruptions = [], 0
+        signal.signal(signal.SIGALRM, interrupt)
+        signal.setitimer(signal.ITIMER_REAL, 0.0003, 0.0003)
+        while interruptions < 5000:
+            try:
+                armed.append(1)
+                use(large if interruptions % 3 else small)
+                armed.clear()
+            except KeyboardInterrupt:
+                interruptions += 1
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        use(small)
+    """)
+
+
 def test_close_during_another_threads_run():
     looping("""
         results = []

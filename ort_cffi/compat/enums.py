@@ -1,9 +1,13 @@
 """The official package's enumerations, with the C API's values."""
 
-from enum import IntEnum
+from enum import Enum, IntEnum
 
 
-class GraphOptimizationLevel(IntEnum):
+class _Enum(IntEnum):
+    __str__ = Enum.__str__  # "ExecutionMode.ORT_PARALLEL", and not "1".
+
+
+class GraphOptimizationLevel(_Enum):
     ORT_DISABLE_ALL = 0
     ORT_ENABLE_BASIC = 1
     ORT_ENABLE_EXTENDED = 2
@@ -11,18 +15,18 @@ class GraphOptimizationLevel(IntEnum):
     ORT_ENABLE_ALL = 99
 
 
-class ExecutionMode(IntEnum):
+class ExecutionMode(_Enum):
     ORT_SEQUENTIAL = 0
     ORT_PARALLEL = 1
 
 
-class ExecutionOrder(IntEnum):
+class ExecutionOrder(_Enum):
     DEFAULT = 0
     PRIORITY_BASED = 1
     MEMORY_EFFICIENT = 2
 
 
-class OrtExecutionProviderDevicePolicy(IntEnum):
+class OrtExecutionProviderDevicePolicy(_Enum):
     DEFAULT = 0
     PREFER_CPU = 1
     PREFER_NPU = 2
@@ -32,38 +36,38 @@ class OrtExecutionProviderDevicePolicy(IntEnum):
     MIN_OVERALL_POWER = 6
 
 
-class OrtHardwareDeviceType(IntEnum):
+class OrtHardwareDeviceType(_Enum):
     CPU = 0
     GPU = 1
     NPU = 2
 
 
-class OrtMemoryInfoDeviceType(IntEnum):
+class OrtMemoryInfoDeviceType(_Enum):
     CPU = 0
     GPU = 1
     FPGA = 2
     NPU = 3
 
 
-class OrtAllocatorType(IntEnum):
+class OrtAllocatorType(_Enum):
     INVALID = -1
     ORT_DEVICE_ALLOCATOR = 0
     ORT_ARENA_ALLOCATOR = 1
 
 
-class OrtMemType(IntEnum):
+class OrtMemType(_Enum):
     CPU_INPUT = -2
     CPU_OUTPUT = -1
     CPU = -1
     DEFAULT = 0
 
 
-class OrtDeviceMemoryType(IntEnum):
+class OrtDeviceMemoryType(_Enum):
     DEFAULT = 0
     HOST_ACCESSIBLE = 5
 
 
-class OrtCompileApiFlags(IntEnum):
+class OrtCompileApiFlags(_Enum):
     NONE = 0
     ERROR_IF_NO_NODES_COMPILED = 1
     ERROR_IF_OUTPUT_FILE_EXISTS = 2

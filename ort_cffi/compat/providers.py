@@ -12,12 +12,18 @@ AZURE_PROVIDER = "AzureExecutionProvider"
 Options = dict[str, dict[str, str]]
 
 
-def requested(
-    providers: Sequence[Any] | None, provider_options: Sequence[Mapping[Any, Any]] | None
-) -> Options:
+def requested(providers: Any, provider_options: Any, fallback: bool) -> Options:
     """The options of each provider, in order of priority."""
-    if providers is None:
-        return {}
+    try:
+        return _parse(providers, provider_options) if providers else {}
+    except ValueError as error:
+        if not fallback:
+            raise
+        warnings.warn(f"{error} Falling back to {[CPU_PROVIDER]}.", stacklevel=3)
+        return {CPU_PROVIDER: {}}
+
+
+def _parse(providers: Any, provider_options: Any) -> Options:
     if isinstance(providers, str) or not isinstance(providers, Sequence):
         raise ValueError("'providers' should be a sequence.")
     if provider_options is not None:
@@ -38,14 +44,14 @@ def requested(
     return chosen
 
 
-def native_providers(chosen: Options, optional: bool) -> list[ort.Provider]:
-    return [
-        ort.Provider(name)
-        if name == CPU_PROVIDER
-        else ort.Provider(name, optional=optional, **options)
-        for name, options in chosen.items()
-        if name != AZURE_PROVIDER
-    ]
+def native_providers(chosen: Options, fallback: bool) -> list[ort.Provider]:
+    providers = []
+    for name in (name for name in chosen if name != AZURE_PROVIDER):
+        optional = name != CPU_PROVIDER and (fallback or name not in ort.available_providers())
+        providers.append(ort.Provider(name, optional=optional))
+        if name != CPU_PROVIDER:  # The official package ignores the CPU's options.
+            providers[-1].options = chosen[name]
+    return providers
 
 
 def in_use(chosen: Options, session: ort.Session) -> list[str]:

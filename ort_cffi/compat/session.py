@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import ort_cffi as ort
@@ -41,7 +42,7 @@ class InferenceSession:
         self._sess_options = sess_options or SessionOptions()
         self._enable_fallback = int(kwargs.get("enable_fallback", 1)) == 1
         self._disabled_optimizers = ",".join(kwargs.get("disabled_optimizers") or ())
-        self._load(choosing.requested(providers, provider_options))
+        self._load(choosing.requested(providers, provider_options, self._enable_fallback))
 
     def _load(self, chosen: choosing.Options) -> None:
         keywords = self._sess_options._keywords()
@@ -54,10 +55,12 @@ class InferenceSession:
             disabled = {"optimization.disable_specified_optimizers": self._disabled_optimizers}
             keywords["config"] = keywords.get("config", {}) | disabled
         model: Any = self._model_bytes if self._model_path is None else self._model_path
+        if _is_same_file(self._model_path, keywords["save_optimized"]):
+            keywords["data_dir"], model = os.path.dirname(model), Path(model).read_bytes()
         try:
             self._native = native = ort.Session(model, **keywords)
         except ort.OrtError as error:
-            is_missing = self._model_path is not None and not os.path.exists(model)
+            is_missing = self._model_path is not None and not os.path.exists(self._model_path)
             raise official(error, NoSuchFile if is_missing else InvalidProtobuf) from None
         self._providers = choosing.in_use(chosen, native)
         self._provider_options = {name: chosen.get(name, {}) for name in self._providers}
@@ -179,7 +182,7 @@ class InferenceSession:
         providers: Sequence[Any] | None = None,
         provider_options: Sequence[Mapping[Any, Any]] | None = None,
     ) -> None:
-        self._load(choosing.requested(providers, provider_options))
+        self._load(choosing.requested(providers, provider_options, self._enable_fallback))
 
     def set_ep_dynamic_options(self, options: Mapping[str, str]) -> None:
         with as_runtime_error():
@@ -213,3 +216,9 @@ class InferenceSession:
     def _run_error(self, error: ort.OrtError, feed: Mapping[str, Any]) -> Exception:
         self._check_complete(feed)
         return official(error)
+
+
+def _is_same_file(first: str | None, second: str | None) -> bool:
+    with suppress(OSError):
+        return bool(first and second and os.path.samefile(first, second))
+    return False

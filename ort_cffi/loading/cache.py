@@ -77,8 +77,7 @@ def _find_or_store(
         with suppress(OrtError):
             return entry.refusal or load_entry(entry.folder)
 
-    supplied = {os.path.join(source.folder or "", name) for name in recipe.get("external_data", ())}
-    stamps = settled_stamps(path for path in source.files() if path not in supplied)
+    stamps = settled_stamps(source.files(without=recipe.get("external_data", ())))
     if source.path and status_stamp(source.path) != source.stamp:
         return "it changed while it was being read"
     with shelf.draft() as draft:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from ort_cffi.errors import OrtError, ProviderError, listing, unknown
+from ort_cffi.errors import InputError, OrtError, ProviderError, listing, unknown
 from ort_cffi.hardware import CPU_PROVIDER, Device, device_pointer, devices, devices_of, short_name
 from ort_cffi.native import (
     Pointer,
@@ -87,7 +87,7 @@ def option_text(value: OptionValue) -> str:
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     if value is None or (isinstance(value, Iterable) and not isinstance(value, str)):
-        raise ProviderError(f"An option is text, a number, a bool or a path, but got {value!r}.")
+        raise InputError(f"An option is text, a number, a bool or a path, but got {value!r}.")
     return str(int(value) if isinstance(value, bool) else value)
 
 

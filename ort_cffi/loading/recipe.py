@@ -1,6 +1,9 @@
 """Everything that makes a session, which is also what a pickled session holds."""
 
+import os
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from copy import copy
 from typing import Any, cast
 
@@ -10,7 +13,7 @@ from ort_cffi.loading import options
 from ort_cffi.loading.load import Builder, load
 from ort_cffi.loading.model import Model
 from ort_cffi.loading.source import ModelData, Source
-from ort_cffi.loading.stamps import digest, status_stamp
+from ort_cffi.loading.stamps import digest
 from ort_cffi.loading.weights import own_overrides
 from ort_cffi.protobuf import WireError
 
@@ -21,17 +24,16 @@ class Recipe:
         self.builder = cast(Builder, copy(model)) if hasattr(model, "create_session") else None
         self.model: Any = self.builder.base if self.builder else model
         self._plugins: dict[str, str] = {}
-        # The model file's stamp when it was loaded, and then its digest once that is needed.
-        self._stamp = ""
-        self._digest: str | None = None
+        self._loaded: tuple[str, float] = "", 0  # The model file's stamp, and when it was read.
+        self._digests: list[str] | None = None  # Of its files, once it has been pickled.
 
     def source(self) -> Source | None:
         if self.builder and self.model is None:
             return None
-        source = Source(self.model, self.options.get("data_dir"))
-        self.model, self._stamp = source.path or source.data, source.stamp
-        if self._digest and source.path and digest(source.path) != self._digest:
-            raise source.error("it is not the file that the pickled session was made from.")
+        source = self._open()
+        self.model, self._loaded = source.path or source.data, (source.stamp, time.time())
+        if self._digests is not None and self._digests != _digests(self._files(source)):
+            raise source.error("these are not the files that the pickled session was made from.")
         if overrides := self.options.get("initializers"):
             try:
                 self.options["initializers"] = own_overrides(source, overrides)
@@ -54,17 +56,9 @@ class Recipe:
 
     def for_transport(self) -> "Recipe":
         """A recipe that makes the same session in another process, or fails."""
-        if isinstance(self.model, str) and self._digest is None:
-            try:
-                found = digest(self.model) if status_stamp(self.model) == self._stamp else None
-            except OSError:
-                found = None
-            if found is None:
-                raise ModelError(
-                    f"Cannot pickle this session: {self.model!r} has changed since it was loaded. "
-                    "A session made from bytes needs no file."
-                )
-            self._digest = found
+        reads_files = isinstance(self.model, str) or (self.model and "data_dir" in self.options)
+        if reads_files and self._digests is None:
+            self._digests = self._digests_as_loaded()
         recipe = copy(self)
         recipe.options = {
             key: value for key, value in self.options.items() if key != "save_optimized"
@@ -72,3 +66,29 @@ class Recipe:
         if len(self.options["providers"]) > 1 or "policy" in self.options:
             recipe._plugins = dict(plugins)
         return recipe
+
+    def _open(self) -> Source:
+        return Source(self.model, self.options.get("data_dir"))
+
+    def _files(self, source: Source) -> list[str]:
+        return source.files(without=self.options.get("external_data", ()))
+
+    def _digests_as_loaded(self) -> list[str]:
+        stamp, moment = self._loaded
+        with suppress(OSError, ModelError, WireError):
+            source = self._open()
+            files = self._files(source)
+            # The external files were not listed at the time, so they have no stamps.
+            external = [path for path in files if path != source.path]
+            if source.stamp == stamp and all(os.stat(path).st_ctime <= moment for path in external):
+                return list(map(digest, files))
+        raise ModelError(
+            "Cannot pickle this session: its model has changed on disk since it was loaded. "
+            "A session made from bytes needs no file."
+        )
+
+
+def _digests(files: list[str]) -> list[str] | None:
+    with suppress(OSError):
+        return list(map(digest, files))
+    return None

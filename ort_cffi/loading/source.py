@@ -99,11 +99,10 @@ class Source:
             tensors += _node_tensors(function.messages(schema.Function.NODES))
         return sorted({external_place(tensor).get("location", "") for tensor in tensors} - {""})
 
-    def files(self) -> list[str]:
-        """Every file that loading reads."""
-        external = (
-            [os.path.join(self.folder, name) for name in self.external_files] if self.folder else []
-        )
+    def files(self, without: Collection[str] = ()) -> list[str]:
+        """Every file that loading reads, when the external data named in `without` is in memory."""
+        names = [name for name in self.external_files if name not in without] if self.folder else []
+        external = [os.path.join(self.folder or "", name) for name in names]
         return [self.path, *external] if self.path else external
 
     @cached_property

@@ -15,15 +15,19 @@ _MISSING = (
     r"Library not loaded: (\S+)",
 )
 _NVIDIA = r"(lib)?(cudart|cublas|cublasLt|cufft|curand|cudnn|nvrtc|nvJitLink|nvinfer|nvonnxparser)"
+_FIXES = {
+    r"libcuda\.|nvcuda\.": "It comes with NVIDIA's driver.",
+    "(lib)?(nvinfer|nvonnxparser)": "`pip install tensorrt` brings it.",
+    _NVIDIA: "`pip install 'onnxruntime-gpu[cuda,cudnn]'` brings CUDA and cuDNN.",
+}
 
 
 def missing_library_hint(detail: str) -> str | None:
     for pattern in _MISSING:
         if found := re.search(pattern, detail):
             name = os.path.basename(found[1])
-            fix = "Install it, or add its folder to the loader's path."
-            if re.match(_NVIDIA, name):
-                fix += " `pip install 'onnxruntime-gpu[cuda,cudnn]'` brings CUDA and cuDNN."
+            fixes = (fix for start, fix in _FIXES.items() if re.match(start, name))
+            fix = next(fixes, "Install it, or add its folder to the loader's path.")
             return f"it needs the library {name}, which was not found. {fix}"
     return None
 

@@ -58,6 +58,8 @@ def in_background(function: Callable[..., T], *arguments: Any) -> "asyncio.Futur
             try:
                 result = function(*arguments)
             except BaseException as error:
+                if isinstance(error, StopIteration):  # From an operator. A future refuses these.
+                    error = RuntimeError(repr(error)).with_traceback(error.__traceback__)
                 loop.call_soon_threadsafe(settle, future.set_exception, error)
             else:
                 loop.call_soon_threadsafe(settle, future.set_result, result)

@@ -11,6 +11,7 @@ from ort_cffi.native import check, lib
 from ort_cffi.running import feeds
 from ort_cffi.running.bindables import bound_run
 from ort_cffi.running.closed import CLOSED
+from ort_cffi.running.exclusive import Exclusive
 from ort_cffi.running.native_binding import NativeBinding
 from ort_cffi.running.slots import Slot, check_overlap, fixed_shape, input_slot, output_slot, zeros
 from ort_cffi.running.supervision import RunOptions, Supervision
@@ -53,7 +54,7 @@ class Bound(Mapping[str, Any]):
         return f"<bound {self.kind}s {list(self.slots)}>"
 
 
-class Binding:
+class Binding(Exclusive):
     """Inputs and outputs that stay where they are from run to run. For one thread at a time.
 
     `Session.bind` takes each side as a mapping from names to arrays, tensors or devices, or as
@@ -69,7 +70,7 @@ class Binding:
         dims: Mapping[str, int],
     ) -> None:
         self._model, self._dims = model, dict(dims)
-        self._free = [True]  # Taken while the binding is in use.
+        self._is_free = True
         self._native: NativeBinding | None = None
         self.inputs, self.outputs = Bound("input"), Bound("output")
         if inputs is None:
@@ -99,10 +100,7 @@ class Binding:
 
     def run(self, *, timeout: float | None = None, options: RunOptions | None = None) -> None:
         """Run on what the inputs hold now. The results are then in `outputs`."""
-        try:
-            self._free.pop()
-        except IndexError:
-            raise _in_use() from None
+        self._acquire()
         try:
             native = self._native or self._prepare()
             if native.before:
@@ -117,7 +115,7 @@ class Binding:
         except RunError as error:
             raise self._explain(error) from error.__cause__
         finally:
-            self._free.append(True)
+            self._is_free = True
 
     def synchronize(self) -> None:
         """Wait until the devices have finished with the bound inputs and outputs."""
@@ -150,10 +148,7 @@ class Binding:
 
     def _change(self, side: Bound, changes: Mapping[str, Any]) -> None:
         """Make all of these changes, or none."""
-        try:
-            self._free.pop()
-        except IndexError:
-            raise _in_use() from None
+        self._acquire()
         try:
             old, slots = side.slots, side.slots.copy()
             for name, given in changes.items():
@@ -172,7 +167,7 @@ class Binding:
             if native and side is self.inputs and native.swap_inputs(changes, old, slots):
                 self._native = native
         finally:
-            self._free.append(True)
+            self._is_free = True
 
     def _slot(self, side: Bound, name: str, given: object) -> Slot | None:
         model, is_input = self._model, side is self.inputs
@@ -222,7 +217,3 @@ class Binding:
         if "shape" in error.detail and "output" in error.detail.casefold():
             error.args = (f"{error} If its shape varies, bind the output to 'cpu'.",)
         return feeds.explain(self._model, dict(self.inputs), error)
-
-
-def _in_use() -> RunError:
-    return RunError("This binding is in use by another call. Give each thread its own.")

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from numpy import ndarray
@@ -69,10 +70,14 @@ class Call:
         all_plain = all(plain_dtype(declared) is not None for declared in types)
         self._packable = _PACKABLE * len(inputs) if all_plain else -1
 
-        # These outputs share their memory with an input, or with a carried value.
-        shared = [name in model.input_types or name in carried for name in outputs]
-        types = [model.fetchable_types[name] for name in outputs]
-        self._tray, self._read = output_tray(types, shared, read, spare=len(carried))
+        # Each output's type, and whether it shares its memory with an input or a carried value.
+        kinds = [
+            (model.fetchable_types[name], name in model.input_types or name in carried)
+            for name in outputs
+        ]
+        copyable = [None if shared else plain_dtype(declared) for declared, shared in kinds]
+        self._tray = Tray(copyable, spare=len(carried))
+        self._read = partial(_read_output, read, kinds)
 
         self._names = (
             text_array([*self.inputs, *carried.values()]),
@@ -123,17 +128,8 @@ class Call:
         return self._tray.unload(self._read)
 
 
-def output_tray(
-    types: Sequence[Type], shared: Sequence[bool], read: Reader, spare: int = 0
-) -> tuple[Tray, Callable[[Tray, int], Any]]:
-    """A tray for outputs of these types, and the reader for those that it leaves alone."""
-    dtypes = [
-        plain_dtype(declared) if not alias else None
-        for declared, alias in zip(types, shared, strict=True)
-    ]
-    return Tray(dtypes, spare), lambda tray, index: read(
-        tray.take(index), types[index], shared[index]
-    )
+def _read_output(read: Reader, outputs: list[tuple[Type, bool]], tray: Tray, index: int) -> Any:
+    return read(tray.take(index), *outputs[index])
 
 
 def _intake(model: Model, name: str) -> tuple[DType | None, Callable[[Any], Any]]:

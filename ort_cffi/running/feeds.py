@@ -36,6 +36,8 @@ def as_dict(feed: Feed, model: Model, positions: Sequence[str]) -> dict[str, Any
 
 
 def name_list(names: OutputNames) -> list[str] | None:
+    if type(names) is dict and not all(isinstance(value, str) for value in names.values()):
+        raise InputError("The feed comes first, and the outputs' names second: run(feed, names).")
     return None if names is None else [names] if isinstance(names, str) else list(names)
 
 

@@ -57,9 +57,9 @@ class Pool:
         self, feed: Feed, outputs: OutputNames, read: Reader, supervision: Supervision | None
     ) -> Outputs:
         model = self.model
+        wanted = None if outputs is None else name_list(outputs)
         if type(feed) is not dict or model.optional:
             feed = as_dict(feed, model, model.input_names)
-        wanted = None if outputs is None else name_list(outputs)
         plan = self._take(feed.keys(), wanted, read) or Plan(model, feed, wanted, read)
         results = plan.supervise(feed, supervision) if supervision else plan.run(feed)
         # A plan that failed or was stopped is dropped, with whatever that left in it.

@@ -58,25 +58,26 @@ class Replay:
             name: (like.dtype, like.shape, self._add_input(name, like))
             for name, like in inputs.items()
         }
-        all_in_slab = all(type(place) is slice for _, _, place in slots.values())
-        self._inputs: Any = slab if all_in_slab else _SlabOrElsewhere(slab)
-        self._by_name = [(name, *slot) for name, slot in slots.items()]
+        self._borrows = any(type(place) is not slice for _, _, place in slots.values())
+        self._inputs: Any = _SlabOrElsewhere(slab) if self._borrows else slab
+        self._by_name: list[tuple[Any, ...]] = [(name, *slot) for name, slot in slots.items()]
         leading = model.input_names[: len(slots)]
-        self._by_position = None
+        self._by_position: list[tuple[Any, ...]] = []
         if slots.keys() == set(leading):
             self._by_position = [(position, *slots[name]) for position, name in enumerate(leading)]
 
     def run(self, feed: Any) -> Outputs | None:
         """The outputs, or None if this feed has to be run the ordinary way."""
-        slots = (
-            self._by_name
-            if type(feed) is dict
-            else self._by_position
-            if type(feed) is tuple
-            else None
-        )
-        if slots is None or len(feed) != len(slots):
+        if type(feed) is dict:
+            slots = self._by_name
+        elif type(feed) is tuple and self._by_position:
+            slots = self._by_position
+        else:
             return None
+        if len(feed) != len(slots):
+            return None
+        if self._borrows:  # The arrays must outlive the run, whatever becomes of the caller's dict.
+            feed = feed.copy() if type(feed) is dict else feed
         try:
             for key, dtype, shape, place in slots:
                 array = feed[key]

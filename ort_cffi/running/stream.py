@@ -1,15 +1,17 @@
 """`Stream`: runs that carry state from one to the next."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
-from ort_cffi.errors import InputError, RunError, unknown
+from ort_cffi.errors import InputError, unknown
 from ort_cffi.loading.model import Model
 from ort_cffi.native import ffi, lib
 from ort_cffi.running import feeds
 from ort_cffi.running.binding import Binding
 from ort_cffi.running.call import plain_dtype
 from ort_cffi.running.closed import CLOSED
+from ort_cffi.running.exclusive import Exclusive
 from ort_cffi.running.feeds import Feed, OutputNames
 from ort_cffi.running.outputs import Outputs, make_outputs
 from ort_cffi.running.plan import Plan
@@ -22,7 +24,7 @@ from ort_cffi.values.tray import value_array
 from ort_cffi.values.value import Value
 
 
-class Stream:
+class Stream(Exclusive):
     """Feeds some outputs of each run to some inputs of the next. For one thread at a time.
 
     State starts from `initial`, or as zeros where its shape is fixed, perhaps by `dims`. It may
@@ -42,9 +44,8 @@ class Stream:
         self._model = model
         self._fed = [name for name in model.input_names if name not in start]
         self._state_inputs = start.keys()
-        self._usual_outputs = [name for name in model.output_types if name not in state] or list(
-            state
-        )
+        others = [name for name in model.output_types if name not in state]
+        self._usual_outputs = others or list(state)
         in_one_crossing = model.cpu_only and all(
             plain_dtype(model.output_types[output]) is not None
             and plain_dtype(model.input_types[name]) is not None
@@ -52,7 +53,7 @@ class Stream:
             for output, name in state.items()
         )
         self._steps = (_CarriedSteps if in_one_crossing else _BoundSteps)(model, state, start)
-        self._free = [True]  # Taken while the stream is in use.
+        self._is_free = True
 
     def run(
         self,
@@ -72,7 +73,7 @@ class Stream:
         try:
             return self._steps.run(feed, wanted or [], timeout, options)
         finally:
-            self._free.append(True)
+            self._is_free = True
 
     def __call__(self, /, *inputs: Any, **named_inputs: Any) -> Outputs:
         return self.run(feeds.by_position(inputs, named_inputs, self._fed))
@@ -84,7 +85,7 @@ class Stream:
         try:
             return self._steps.snapshot()
         finally:
-            self._free.append(True)
+            self._is_free = True
 
     def reset(self) -> None:
         """Go back to the initial state."""
@@ -92,21 +93,13 @@ class Stream:
         try:
             self._steps.reset()
         finally:
-            self._free.append(True)
+            self._is_free = True
 
     def close(self) -> None:
         self._model = self._steps = CLOSED
 
     def __repr__(self) -> str:
         return f"<Stream carrying {list(self._state_inputs)}>"
-
-    def _acquire(self) -> None:
-        try:
-            self._free.pop()
-        except IndexError:
-            raise RunError(
-                "This stream is in use by another call. Give each thread its own."
-            ) from None
 
 
 class _CarriedSteps:
@@ -193,8 +186,6 @@ class _BoundSteps:
 
 
 def _copy(value: Any) -> Any:
-    from copy import deepcopy
-
     return value.to_python() if isinstance(value, Value) else deepcopy(value)
 
 

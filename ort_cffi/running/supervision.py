@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 from ort_cffi.errors import InputError, RunCancelled, RunTimeout
@@ -88,7 +89,9 @@ class Supervision:
     __slots__ = ("_borrowed", "_deadline", "_flights", "_options", "_timeout", "reason")
 
     def __init__(self, options: RunOptions | None, timeout: float | None) -> None:
-        if timeout is not None and not timeout >= 0:
+        if options is not None and not isinstance(options, RunOptions):
+            raise InputError(f"options must be a RunOptions, but got {options!r:.40}.")
+        if timeout is not None and not (isinstance(timeout, (float, int, Real)) and timeout >= 0):
             raise InputError(f"A timeout is a number of seconds from 0 up, but got {timeout!r}.")
         self._options = options
         self._timeout = timeout

@@ -9,7 +9,7 @@ import numpy as np
 from ort_cffi.dtypes import BOOL, STRING, Array, DType, canonical, dtype_name
 from ort_cffi.errors import InputError
 from ort_cffi.types import TensorType
-from ort_cffi.values.scalars import MAX_RANK, SCALARS, from_plain_lists, from_scalars
+from ort_cffi.values.scalars import MAX_RANK, SCALARS, from_numbers, from_plain_lists, from_scalars
 
 # DLPack's device types for host memory: ordinary, or pinned by CUDA or ROCm.
 DLPACK_HOST = (1, 3, 11)
@@ -64,8 +64,9 @@ def foreign_array(source: Any) -> Array:
         try:
             return np.asarray(source)
         except (TypeError, ValueError, RuntimeError) as error:
-            # PyTorch exports bfloat16 and float8 through DLPack alone.
-            if isinstance(error, InputError) or not hasattr(source, "__dlpack__"):
+            # PyTorch exports bfloat16 and float8 through DLPack alone. But its other refusals
+            # stand: DLPack would give a lazily negated tensor with the wrong sign.
+            if not (isinstance(error, TypeError) and hasattr(source, "__dlpack__")):
                 raise InputError(f"got a {type(source).__name__}: {error}") from error
     if hasattr(source, "__dlpack__"):
         from ort_cffi.values.dlpack import consume
@@ -77,7 +78,7 @@ def foreign_array(source: Any) -> Array:
     try:
         return np.asarray(memoryview(source))
     except (TypeError, ValueError):
-        got = "None" if source is None else f"a {type(source).__name__}"
+        got = "None" if source is None else f"an object of type {type(source).__name__}"
         raise InputError(f"got {got}, which is not an array, a number or a list") from None
 
 
@@ -89,6 +90,8 @@ def _any_array(source: Any, dtype: DType | None, depth: int) -> Array:
             return from_scalars([source], {type(source)}, dtype).reshape(())
     array = foreign_array(source)
     if dtype is not None and array.dtype != dtype and not _same_elements(array.dtype, dtype):
+        if depth and array.dtype.kind in "biuf" and dtype is not STRING:
+            return from_numbers(array, dtype)
         target = "str" if dtype == STRING else repr(dtype.name)
         got = "object" if array.dtype == STRING else dtype_name(array.dtype)
         raise InputError(f"got an array of {got}; arrays are never cast, so use .astype({target})")

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ort_cffi.dtypes import BOOL, STRING, Array, DType, dtype_name
+from ort_cffi.dtypes import STRING, Array, DType, dtype_name
 from ort_cffi.errors import InputError
 
 SCALARS = (float, int, str, np.generic, Real, complex)
@@ -107,7 +107,7 @@ def _fits(item: float, dtype: DType) -> bool:
 
 def _pack(items: Sequence[float], kinds: set[type], dtype: DType) -> Array:
     if dtype not in _FORMATS:
-        return _narrow(_pack(items, kinds, np.dtype(np.float64)), dtype)
+        return _cast(_pack(items, kinds, np.dtype(np.float64)), dtype)
     if float in kinds and dtype.kind != "f":
         whole = list(map(math.trunc, items))
         if whole != list(items):
@@ -125,16 +125,27 @@ def _packer(count: int, code: str) -> Callable[..., bytes]:
     return struct.Struct(f"={count}{code}").pack
 
 
-def _narrow(wide: Array, dtype: DType) -> Array:
-    """Cast to bool or to one of ml_dtypes' types. Floats may round; nothing else may change."""
+def from_numbers(array: Array, dtype: DType) -> Array:
+    """An array that was an item of a list, and so takes the list's dtype if its numbers fit."""
+    try:
+        return _cast(array, dtype)
+    except ValueError:
+        raise InputError(
+            f"got a list of {array.dtype} arrays that do not fit in {dtype_name(dtype)}"
+        ) from None
+
+
+def _cast(wide: Array, dtype: DType) -> Array:
+    """Floats may round; nothing else may change."""
     with np.errstate(all="ignore"):
         narrow = wide.astype(dtype)
-        back = narrow.astype(wide.dtype)
-    fits = (back == wide) | (np.isnan(back) & np.isnan(wide))
-    if dtype != BOOL and "float" in dtype.name:
-        from ml_dtypes import finfo
+        result = narrow if dtype in _FORMATS else narrow.astype(np.float64)
+        fits = (result == wide) | (np.isnan(result) & np.isnan(wide))
+        if "float" in dtype.name:
+            from ml_dtypes import finfo
 
-        fits |= np.isfinite(back) & (np.abs(wide) <= float(finfo(dtype).max))  # type: ignore[no-untyped-call]
+            largest = np.float64(finfo(dtype).max)  # type: ignore[no-untyped-call]
+            fits |= np.isfinite(result) & (np.abs(wide) <= largest)
     if not fits.all():
         raise ValueError
     return narrow

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ort_cffi.dtypes import BOOL, Array, DType, canonical, is_plain
+from ort_cffi.dtypes import BOOL, Array, DType, is_plain
 from ort_cffi.errors import InputError, OrtError
 from ort_cffi.hardware import host
 from ort_cffi.native import Handle, create, fetch, lib, runtime
@@ -22,7 +22,7 @@ from ort_cffi.types import (
     without_shapes,
 )
 from ort_cffi.values import containers, dense
-from ort_cffi.values.arrays import DLPACK_HOST, as_array, foreign_array
+from ort_cffi.values.arrays import DLPACK_HOST, as_array
 from ort_cffi.values.strings import as_bytes
 from ort_cffi.values.type_info import type_from_info
 
@@ -205,9 +205,9 @@ def _evident_type(source: Any) -> Type:
         values = np.dtype(np.float32) if type(next(iter(source.values()))) is float else values
         return MapType(as_array(list(source), ANY_TENSOR).dtype, TensorType(values))
     if isinstance(source, list | tuple):
-        return SequenceType(_evident_type(source[0]))
-    return (
-        ANY_TENSOR
-        if is_on_foreign_device(source)
-        else TensorType(canonical(foreign_array(source).dtype))
-    )
+        first = source[0]
+        is_map = isinstance(first, Mapping)
+        return SequenceType(
+            _evident_type(first) if is_map else TensorType(as_array(first, ANY_TENSOR).dtype)
+        )
+    return ANY_TENSOR

@@ -1,0 +1,22 @@
+"""Objects that serve one call at a time."""
+
+from ort_cffi.errors import RunError
+
+
+class Exclusive:
+    """A call starts with `_acquire()`, and sets `_is_free` again in a `finally`.
+
+    Deleting an attribute is atomic, and unlike taking a lock, Ctrl-C cannot strike just after it.
+    """
+
+    __slots__ = ("_is_free",)
+    _is_free: bool
+
+    def _acquire(self) -> None:
+        try:
+            del self._is_free
+        except AttributeError:
+            kind = type(self).__name__.lower()
+            raise RunError(
+                f"This {kind} is in use by another call. Give each thread its own."
+            ) from None
