@@ -6,7 +6,7 @@ from typing import ClassVar, TypeAlias
 
 from numpy.typing import DTypeLike
 
-from ort_cffi.dtypes import DType, canonical, dtype_name
+from ort_cffi.dtypes import DType, canonical, dtype_name, is_plain
 from ort_cffi.errors import printable
 
 Shape: TypeAlias = tuple[int | None, ...]
@@ -130,6 +130,11 @@ def without_shapes(full: Type) -> object:
         case SequenceType(item):
             return [without_shapes(item)]
     return full
+
+
+def plain_dtype(declared: Type) -> DType | None:
+    """The dtype of a dense tensor that numpy and the runtime can share."""
+    return declared.dtype if type(declared) is TensorType and is_plain(declared.dtype) else None
 
 
 def present(declared: Type) -> Type:

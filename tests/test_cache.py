@@ -50,7 +50,9 @@ def test_second_load_uses_the_entry(model, folder, caplog):
     assert not caplog.records
 
 
-@pytest.mark.parametrize("form", ["path", "bytes", "external", "bytes and external", "in memory"])
+@pytest.mark.parametrize(
+    "form", ["path", "bytes", "external", "bytes and external", "in memory", "config"]
+)
 def test_changes_are_noticed_and_old_entries_go(tmp_path, folder, form):
     path, data = tmp_path / "m.onnx", tmp_path / "weights.bin"
     models.save_with_external_data(weighted(0), path)
@@ -64,6 +66,9 @@ def test_changes_are_noticed_and_old_entries_go(tmp_path, folder, form):
             os.utime(touched, (0, 0))  # Same size, same inode, same time.
         options = {
             "bytes and external": {"data_dir": tmp_path},
+            "config": {
+                "config": {"session.model_external_initializers_file_folder_path": tmp_path}
+            },
             "in memory": {"external_data": {"weights.bin": data.read_bytes()}},
         }.get(form, {})
         source = path if form in ("path", "external") else path.read_bytes()
@@ -71,6 +76,15 @@ def test_changes_are_noticed_and_old_entries_go(tmp_path, folder, form):
         sessions.append(ort.Session(source, cache_dir=folder, **options))
     assert len(entries(folder)) <= (1 if isinstance(source, Path) else 3)
     assert [-session([0])[0][-1] for session in sessions] == list(range(8))
+
+
+def test_entry_has_its_own_copy_of_external_weights(tmp_path, folder):
+    model = models.proto("(float[N] x) => (float[N] y) { y = Sub(x, w) }", w=np.ones(9999, "f"))
+    session = ort.Session(
+        models.save_with_external_data(model, tmp_path / "m.onnx"), cache_dir=folder
+    )
+    (tmp_path / "weights.bin").write_bytes(bytes(4 * 9999))
+    assert (session([0])[0] == -1).all()
 
 
 def test_key_covers_options_runtime_and_processor(model, folder, monkeypatch):

@@ -15,7 +15,7 @@ import ort_cffi as ort
 import models
 import strategies
 from strategies import HELD, NATIVE, arrays, layouts, texts
-from support import assert_same, every_way
+from support import assert_same, every_way, f32
 
 few = settings(max_examples=25)
 by_name = {"ids": lambda element: element.name}
@@ -91,7 +91,19 @@ def test_long_sequence_of_mixed_sizes(count):
         np.full(50_000 if index % 97 == 5 else index // 3 % 700, index, "f")
         for index in range(count)
     ]
-    assert_same(identity("seq(float[])")(items)[0], items)
+    for step in range(3):  # The same shapes, with other contents.
+        assert_same(identity("seq(float[])")(items)[0], items)
+        items = [item + step for item in items]
+
+
+@pytest.mark.parametrize("odd_one", [f32(9, 9), f32(9)])
+def test_long_sequence_of_like_items(odd_one):
+    session, earlier = identity("seq(float[])"), []
+    for step in range(3):
+        items = [f32(step, index) for index in range(300)] + [odd_one]
+        earlier += [(items, session(items)[0]), (items, session.run_values([items])[0])]
+    for items, result in earlier:
+        assert_same(result if isinstance(result, list) else result.to_python(), items)
 
 
 KEYS = {"int64": st.integers(-(2**63), 2**63 - 1), "string": texts}

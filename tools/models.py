@@ -10,7 +10,7 @@ import onnx
 import onnx.parser
 from onnx import helper, numpy_helper
 
-OPSETS = {"ai.onnx.ml": 3, "com.microsoft": 1, "test": 1}
+OPSETS = {"ai.onnx.contrib": 1, "ai.onnx.ml": 3, "com.microsoft": 1, "test": 1}
 
 
 def proto(graph: str, opset: int = 21, **weights: Any) -> onnx.ModelProto:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import ort_cffi as ort
+from ort_cffi.errors import printable
 
 
 class Fail(ort.OrtError): ...
@@ -80,7 +81,7 @@ def official(error: ort.OrtError, usual: type[ort.OrtError] = Fail) -> ort.OrtEr
         code = error.code if error.code in CODES.values() else CODES[usual]  # type: ignore[assignment]
     kind, name = _STATUSES[code - 1]
     # Programs search the runtime's own words, so those stay.
-    words = "" if error.detail in str(error) else f"\n{error.detail}"
+    words = "" if error.detail in str(error) else f"\n{printable(error.detail)}"
     return kind(f"[ONNXRuntimeError] : {code} : {name} : {error}{words}", code, error.detail)
 
 

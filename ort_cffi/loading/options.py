@@ -73,6 +73,7 @@ _POLICIES = {
 }
 # Config entries that only a session's own pool heeds.
 _POOL_SETTINGS = ("session.intra_op", "session.dynamic_block_base", "session.set_denormal_as_zero")
+_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 _ALWAYS = {"session.record_ep_graph_assignment_info": 1}
 _PATHS = ("data_dir", "save_optimized", "cache_dir")
 
@@ -86,6 +87,8 @@ def settle(given: Mapping[str, Any]) -> dict[str, Any]:
         for key, value in given.items()
         if value is not None
     }
+    if folder := recipe.get("config", {}).pop(_DATA_FOLDER, None):  # So that the cache knows of it.
+        recipe.setdefault("data_dir", folder)
     recipe |= {key: absolute(recipe[key]) for key in _PATHS if key in recipe}
     if "policy" in recipe and recipe.get("providers"):
         raise InputError("Give either providers or a policy that chooses them, not both.")
@@ -190,7 +193,7 @@ def _source_config(source: Source | None) -> dict[str, OptionValue]:
     if not source.loads_by_path:
         # Left unset, the runtime would take external data from the working directory.
         nowhere = os.path.join(os.path.dirname(__file__), "no data_dir was given")
-        config["session.model_external_initializers_file_folder_path"] = source.folder or nowhere
+        config[_DATA_FOLDER] = source.folder or nowhere
     return config
 
 

@@ -55,7 +55,7 @@ class ZipMap:
 
     def value(self, scores: Any) -> Value:
         table = dense.from_array(self._as_table(np.asarray(scores)))
-        return Value.around(row_zipper(self._labels)(table), self.type)
+        return Value.around(row_zipper(self._labels)(table.pointer), self.type)
 
     def _as_table(self, scores: Array) -> Array:
         if scores.ndim not in (1, 2) or scores.shape[-1] != len(self._labels):

@@ -12,11 +12,10 @@ from ort_cffi.loading.model import Model
 from ort_cffi.native import check, lib
 from ort_cffi.native.flights import in_other_threads
 from ort_cffi.running.arrangement import Arrange
-from ort_cffi.running.call import plain_dtype
 from ort_cffi.running.outputs import Outputs
 from ort_cffi.running.replay import Replay
 from ort_cffi.running.supervision import new_flight
-from ort_cffi.types import TensorType, Type
+from ort_cffi.types import TensorType, Type, plain_dtype
 
 _SLAB_SIZE = 1024 * 1024
 # The runtime's arena serves larger outputs without the page faults of fresh memory.
@@ -121,7 +120,8 @@ class Bets:
             return False
         for _ in range(_TRIALS):
             start = time.thread_time()
-            if replay.run(inputs) and time.thread_time() - start < _BRIEF_SECONDS:
+            # Windows' clock is too coarse to tell, and then gives zero.
+            if replay.run(inputs) and 0 < time.thread_time() - start < _BRIEF_SECONDS:
                 return True
         return False
 

@@ -12,13 +12,14 @@ from ort_cffi.loading.model import Model
 from ort_cffi.native import Handle, Pointer, as_int64s, ffi, lib, runtime, text_array
 from ort_cffi.native.flights import Flight
 from ort_cffi.running.feeds import to_input
-from ort_cffi.types import ANY_TENSOR, TensorType, Type
+from ort_cffi.types import ANY_TENSOR, SequenceType, TensorType, Type, plain_dtype
 from ort_cffi.values import dense
 from ort_cffi.values.arrays import as_array
+from ort_cffi.values.containers import KeptSequence, read_plain_sequence
 from ort_cffi.values.packing import pack
 from ort_cffi.values.tensor import Tensor
 from ort_cffi.values.tray import Tray, type_codes
-from ort_cffi.values.value import Value, is_on_foreign_device
+from ort_cffi.values.value import Value, is_on_foreign_device, to_python
 
 Reader = Callable[[Handle, Type, bool], Any]
 
@@ -26,11 +27,6 @@ Reader = Callable[[Handle, Type, bool], Any]
 _PACKABLE = 4096
 _ON_HOST = frozenset({ndarray, list, tuple, int, float, str})
 _run_call, _NULL = lib.run_call, ffi.NULL
-
-
-def plain_dtype(declared: Type) -> DType | None:
-    """The dtype of a dense tensor that numpy and the runtime can share."""
-    return declared.dtype if type(declared) is TensorType and is_plain(declared.dtype) else None
 
 
 class Converted:
@@ -129,13 +125,21 @@ class Call:
 
 
 def _read_output(read: Reader, outputs: list[tuple[Type, bool]], tray: Tray, index: int) -> Any:
-    return read(tray.take(index), *outputs[index])
+    declared, shared = outputs[index]
+    dtype = plain_dtype(declared.element) if type(declared) is SequenceType else None
+    if dtype is None or read is not to_python:
+        return read(tray.take(index), declared, shared)
+    # Its items are copied, so it needs no handle, which would cost as much as a short one does.
+    items = read_plain_sequence(tray.values[index], dtype)
+    lib.release_values(tray.values + index, 1)
+    return items
 
 
 def _intake(model: Model, name: str) -> tuple[DType | None, Callable[[Any], Any]]:
     """The dtype with which an array needs only the runtime's checks, and what to do otherwise."""
     declared: Any = model.input_types[name]
     dtype = declared.dtype if type(declared) is TensorType else None
+    kept = KeptSequence()
 
     def convert(source: Any) -> Any:
         if type(source) is Tensor and source._view is not None and source._view.dtype is dtype:
@@ -144,7 +148,7 @@ def _intake(model: Model, name: str) -> tuple[DType | None, Callable[[Any], Any]
             type(source) not in _ON_HOST
             and (isinstance(source, Value) or is_on_foreign_device(source))
         ):
-            return Converted(to_input(model, name, source))
+            return Converted(to_input(model, name, source, kept))
         return as_array(source, declared)
 
     return None if dtype is None or dtype is BOOL or declared.shape == () else dtype, convert

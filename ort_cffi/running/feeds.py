@@ -10,6 +10,7 @@ from ort_cffi.native import Handle
 from ort_cffi.types import TensorType, Type, present
 from ort_cffi.values import dense
 from ort_cffi.values.arrays import foreign_array
+from ort_cffi.values.containers import KeptSequence
 from ort_cffi.values.value import Value, is_on_foreign_device, to_native
 
 # A mapping by name, a list or tuple by position, or a data frame.
@@ -72,10 +73,10 @@ def check_output_names(model: Model, names: Collection[str]) -> None:
         raise InputError("\n".join(problems[:10]))
 
 
-def to_input(model: Model, name: str, source: object, lasting: bool = False) -> Handle:
+def to_input(model: Model, name: str, source: object, kept: KeptSequence | None = None) -> Handle:
     """`to_native`, with a copy to the host for a tensor that the session could not reach."""
     declared = present(model.input_types[name])
-    value = to_native(source, declared, lasting)
+    value = to_native(source, declared, kept)
     may_be_elsewhere = type(declared) is TensorType and (
         isinstance(source, Value) or is_on_foreign_device(source)
     )

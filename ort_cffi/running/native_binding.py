@@ -9,9 +9,9 @@ from ort_cffi.loading.model import Model
 from ort_cffi.native import Handle, check, create, encode, lib, runtime
 from ort_cffi.native.flights import Flight
 from ort_cffi.running.bindables import Bindable, bound_run
-from ort_cffi.running.call import plain_dtype
 from ort_cffi.running.slots import Slot
 from ort_cffi.running.supervision import new_flight
+from ort_cffi.types import plain_dtype
 from ort_cffi.values import dense
 from ort_cffi.values.tensor import to_value
 from ort_cffi.values.tray import Tray

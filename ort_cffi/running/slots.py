@@ -59,7 +59,7 @@ def input_slot(source: Any, declared: Type, dims: Mapping[str, int]) -> Slot:
     elif is_on_foreign_device(source):
         source = Tensor(source)
     if type(declared) is not TensorType:
-        value = to_native(source, declared, lasting=True)
+        value = to_native(source, declared)
         return Slot(source if isinstance(source, Value) else Value.around(value, declared), value)
     if isinstance(source, Value):
         value = to_native(source, declared)

@@ -9,7 +9,6 @@ from ort_cffi.loading.model import Model
 from ort_cffi.native import ffi, lib
 from ort_cffi.running import feeds
 from ort_cffi.running.binding import Binding
-from ort_cffi.running.call import plain_dtype
 from ort_cffi.running.closed import CLOSED
 from ort_cffi.running.exclusive import Exclusive
 from ort_cffi.running.feeds import Feed, OutputNames
@@ -17,7 +16,14 @@ from ort_cffi.running.outputs import Outputs, make_outputs
 from ort_cffi.running.plan import Plan
 from ort_cffi.running.slots import fixed_shape, zeros
 from ort_cffi.running.supervision import RunOptions, supervision_for
-from ort_cffi.types import OptionalType, SequenceType, TensorType, present, without_shapes
+from ort_cffi.types import (
+    OptionalType,
+    SequenceType,
+    TensorType,
+    plain_dtype,
+    present,
+    without_shapes,
+)
 from ort_cffi.values import dense
 from ort_cffi.values.tensor import adopt_tensor
 from ort_cffi.values.tray import value_array
@@ -163,9 +169,7 @@ class _BoundSteps:
         model = self._model
         try:
             inputs = {
-                name: Value.around(
-                    feeds.to_input(model, name, source, lasting=True), model.input_types[name]
-                )
+                name: Value.around(feeds.to_input(model, name, source), model.input_types[name])
                 for name, source in feed.items()
             }
         except (InputError, KeyError):
@@ -218,7 +222,7 @@ def _start(
         raise InputError(f"State {name!r} is {declared}, so it needs initial= or dims=.")
     declared = present(declared)
     try:
-        handle = feeds.to_input(model, name, source, lasting=True)
+        handle = feeds.to_input(model, name, source)
         if type(declared) is not TensorType:
             return Value.around(handle, declared)
         feeds.check_shape(declared, dense.describe(handle.pointer)[1])

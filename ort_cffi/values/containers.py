@@ -16,6 +16,7 @@ from ort_cffi.values.tray import Tray
 # From this many items, a model's kernel beats the C API's calls for each.
 _MANY = 100
 _CHUNK = 256
+_MOST_KEPT_BYTES = 4 * 1024 * 1024
 _idle_trays: dict[DType, Tray] = {}
 
 
@@ -30,22 +31,42 @@ def empty_sequence(item: Any) -> Handle:
     try:
         if isinstance(item, MapType):
             zip_rows = helper_models.row_zipper(("label",) if item.key is STRING else (0,))
-            return zip_rows(dense.from_array(np.empty((0, 1), np.float32)))
+            no_rows = dense.from_array(np.empty((0, 1), np.float32))
+            return zip_rows(no_rows.pointer)
         return helper_models.empty_sequence_maker(item.dtype)()
     except OrtError as error:
         raise InputError(f"the runtime cannot make an empty sequence of {item}") from error
 
 
-def sequence_over(arrays: Sequence[Array]) -> Handle:
-    """A sequence of plain, contiguous arrays. What is computed from it may borrow its memory."""
-    dtype, data = arrays[0].dtype, b"".join(arrays)  # type: ignore[arg-type]
+def _sequence_over(arrays: Sequence[Array], data: bytearray) -> Handle:
+    """A sequence over plain arrays' joined bytes. What is computed from it may borrow them too."""
     shapes: list[int] = []
     for array in arrays:
         shapes.append(array.ndim)
         shapes += array.shape
-    scratch = ffi.new("OrtValue *[]", len(arrays))
-    layout = runtime().cpu, element(dtype).code, as_int64s(shapes), data
-    return create(lib.make_sequence, *layout, scratch, len(arrays), needs=data, error=InputError)
+    scratch, buffer = ffi.new("OrtValue *[]", len(arrays)), ffi.from_buffer(data)
+    layout = runtime().cpu, element(arrays[0].dtype).code, as_int64s(shapes), buffer
+    return create(lib.make_sequence, *layout, scratch, len(arrays), needs=buffer, error=InputError)
+
+
+class KeptSequence:
+    """Gives a sequence for one run at a time. If the shapes are the last's, it only refills that."""
+
+    def __init__(self) -> None:
+        self._shapes: list[tuple[int, ...]] = []
+        self._data: memoryview
+        self._sequence: Handle
+
+    def __call__(self, arrays: Sequence[Array]) -> Handle:
+        shapes = [array.shape for array in arrays]
+        if shapes == self._shapes:
+            self._data[:] = b"".join(arrays)  # type: ignore[arg-type]
+            return self._sequence
+        data = bytearray().join(arrays)  # type: ignore[arg-type]
+        sequence = _sequence_over(arrays, data)
+        if len(data) <= _MOST_KEPT_BYTES:
+            self._shapes, self._data, self._sequence = shapes, memoryview(data), sequence
+        return sequence
 
 
 def count_items(sequence: Pointer) -> int:
@@ -57,8 +78,8 @@ def copy_item(container: Pointer, index: int) -> Handle:
     return create(lib.GetValue, container, index, runtime().allocator)
 
 
-def read_plain_sequence(sequence: Handle, dtype: DType) -> list[Array]:
-    count = count_items(sequence.pointer)
+def read_plain_sequence(sequence: Pointer, dtype: DType) -> list[Array]:
+    count = count_items(sequence)
     if count >= _MANY and (stacked := _by_stacking(sequence, dtype)):
         return stacked
     # Taken out of the dict while in use, so that no other thread has it.
@@ -66,15 +87,15 @@ def read_plain_sequence(sequence: Handle, dtype: DType) -> list[Array]:
     arrays: list[Array] = []
     for first in range(0, count, _CHUNK):
         tray.pointer.count = min(_CHUNK, count - first)
-        check(lib.fetch_items(sequence.pointer, runtime().allocator, first, tray.pointer))
+        check(lib.fetch_items(sequence, runtime().allocator, first, tray.pointer))
         arrays += tray.unload(_read_item)
     _idle_trays[dtype] = tray
     return arrays
 
 
-def _by_stacking(sequence: Handle, dtype: DType) -> list[Array] | None:
+def _by_stacking(sequence: Pointer, dtype: DType) -> list[Array] | None:
     # A look at the first two spares most ragged sequences the attempt, and its slow failure.
-    first, second = copy_item(sequence.pointer, 0), copy_item(sequence.pointer, 1)
+    first, second = copy_item(sequence, 0), copy_item(sequence, 1)
     shape = dense.describe(first.pointer)[1]
     if (
         shape

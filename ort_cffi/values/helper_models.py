@@ -9,7 +9,7 @@ import numpy as np
 from ort_cffi import onnx_schema as schema
 from ort_cffi.dtypes import DType, element
 from ort_cffi.errors import OrtError
-from ort_cffi.native import Handle, check, create, ffi, lib, runtime, text_array
+from ort_cffi.native import Handle, Pointer, check, create, ffi, lib, runtime, text_array
 from ort_cffi.protobuf import field
 
 
@@ -43,8 +43,8 @@ class Helper:
         )
         self._names = text_array(names), text_array(["result"])
 
-    def __call__(self, *inputs: Handle) -> Handle:
-        fed = self._names[0], [value.pointer for value in inputs], len(inputs)
+    def __call__(self, *inputs: Pointer) -> Handle:
+        fed = self._names[0], inputs, len(inputs)
         return create(lib.Run, self._session.pointer, ffi.NULL, *fed, self._names[1], 1)
 
 

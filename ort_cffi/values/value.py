@@ -18,11 +18,13 @@ from ort_cffi.types import (
     SparseType,
     TensorType,
     Type,
+    plain_dtype,
     present,
     without_shapes,
 )
 from ort_cffi.values import containers, dense
 from ort_cffi.values.arrays import DLPACK_HOST, as_array
+from ort_cffi.values.containers import KeptSequence
 from ort_cffi.values.strings import as_bytes
 from ort_cffi.values.type_info import type_from_info
 
@@ -40,7 +42,7 @@ class Value:
     def __init__(self, source: object, type: Type | None = None) -> None:
         runtime()
         try:
-            self._handle = to_native(source, type or _evident_type(source), lasting=True)
+            self._handle = to_native(source, type or _evident_type(source))
         except InputError as error:
             raise InputError(f"Cannot make a value: {error}.") from error.__cause__
         self._type = type_from_info(create(lib.GetTypeInfo, self._handle.pointer))
@@ -67,10 +69,10 @@ class Value:
         return Value, (self.to_python(), self._type)
 
 
-def to_native(source: Any, declared: Type, lasting: bool = False) -> Handle:
+def to_native(source: Any, declared: Type, kept: KeptSequence | None = None) -> Handle:
     """Convert to the declared type. An `InputError` says what came, for the caller to complete.
 
-    Tensors borrow where they can. A `lasting` sequence owns its items; another serves one run.
+    Tensors borrow where they can. A sequence owns its items, unless it is `kept` for single runs.
     """
     declared = present(declared)
     if isinstance(source, Value):
@@ -82,7 +84,7 @@ def to_native(source: Any, declared: Type, lasting: bool = False) -> Handle:
 
         return import_device_tensor(source)
     if type(declared) is SequenceType:
-        return _make_sequence(source, declared.element, lasting)
+        return _make_sequence(source, declared.element, kept)
     if type(declared) is MapType and isinstance(declared.value, TensorType):
         return _make_map(source, declared.key, declared.value.dtype)
     if type(declared) is SparseType:
@@ -102,11 +104,12 @@ def to_python(handle: Handle, declared: Type, shared: bool = False) -> Any:
     if type(declared) is TensorType:
         return _read_tensor(handle, shared)
     if type(declared) is SequenceType:
-        item: Any = declared.element
-        if type(item) is TensorType and item.dtype is not None and is_plain(item.dtype):
-            return containers.read_plain_sequence(handle, item.dtype)
-        indices = range(containers.count_items(pointer))
-        return [to_python(containers.copy_item(pointer, index), item) for index in indices]
+        if (dtype := plain_dtype(declared.element)) is not None:
+            return containers.read_plain_sequence(pointer, dtype)
+        items = (
+            containers.copy_item(pointer, index) for index in range(containers.count_items(pointer))
+        )
+        return [to_python(item, declared.element) for item in items]
     if type(declared) is MapType:
         return containers.read_map(pointer)
     if type(declared) is SparseType:
@@ -148,7 +151,7 @@ def _read_tensor(handle: Handle, shared: bool) -> Array:
     return dense.read(handle.pointer, None if shared or is_small else handle)
 
 
-def _make_sequence(source: Any, item: Type, lasting: bool) -> Handle:
+def _make_sequence(source: Any, item: Type, kept: KeptSequence | None) -> Handle:
     if type(source) is not list and (
         isinstance(source, str | bytes) or not isinstance(source, Sequence)
     ):
@@ -159,9 +162,9 @@ def _make_sequence(source: Any, item: Type, lasting: bool) -> Handle:
         parts = [to_native(part, item) for part in source]
         return containers.make_container(lib.ONNX_TYPE_SEQUENCE, parts)
     arrays = _sequence_arrays(source, item.dtype)
-    if lasting or not is_plain(arrays[0].dtype):
+    if kept is None or not is_plain(arrays[0].dtype):
         return containers.make_container(lib.ONNX_TYPE_SEQUENCE, list(map(dense.copy_of, arrays)))
-    return containers.sequence_over(arrays)
+    return kept(arrays)
 
 
 def _sequence_arrays(source: Sequence[Any], dtype: DType | None) -> list[Array]:

@@ -208,6 +208,8 @@ def _small_runs(folder: Path) -> Iterator[Workload]:
     )
     yield _adapter(folder)
     yield _operator()
+    yield _operator_library()
+    yield _extended_model()
 
 
 def _adapter(folder: Path) -> Workload:
@@ -244,6 +246,33 @@ def _operator() -> Workload:
         "Python operator, against a model split around numpy",
         lambda: half.run(None, {"x0": np.sort(half.run(None, {"x0": x})[0])}),
         lambda: ours(x),
+    )
+
+
+def _operator_library() -> Workload:
+    from onnxruntime_extensions import get_library_path
+
+    model = models.build("(string[N] x) => (string[N] y) { y = ai.onnx.contrib.StringUpper(x) }")
+    options, feed = onnxruntime.SessionOptions(), {"x": np.array(["some words"] * 100, object)}
+    options.register_custom_ops_library(get_library_path())
+    theirs, ours = (
+        onnxruntime.InferenceSession(model, options),
+        ort.Session(model, operators=[get_library_path()]),
+    )
+    return Workload(
+        "operator library, 100 strings", lambda: theirs.run(None, feed), lambda: ours.run(feed)
+    )
+
+
+def _extended_model() -> Workload:
+    graph, pixels = ort.Graph(models.relus(1)), np.arange(16, dtype=np.uint8)[None]
+    graph.node("Cast", graph.input("pixels", np.uint8, ["N", 16]), to=1, outputs="x0")
+    graph.output(graph.node("ArgMax", "y0", axis=1, keepdims=0), np.int64, ["N"])
+    theirs, ours = onnxruntime.InferenceSession(models.relus(1)), ort.Session(graph)
+    return Workload(
+        "steps around a model, against doing them in numpy",
+        lambda: [theirs.run(None, {"x0": pixels.astype(np.float32)})[0].argmax(1)],
+        lambda: ours(pixels),
     )
 
 
