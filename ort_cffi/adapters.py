@@ -22,7 +22,7 @@ class Adapter:
                 # Read, not mapped: rewriting the file must not change a live adapter.
                 with open(adapter, "rb") as file:
                     adapter = file.read()
-            data = ffi.from_buffer(adapter)
+            data = bytes(memoryview(adapter))
             creator = lib.CreateLoraAdapterFromArray
             self.handle = create(creator, data, len(data), ffi.NULL, error=ModelError)
         except OSError as error:

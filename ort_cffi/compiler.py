@@ -9,7 +9,7 @@ from ort_cffi.loading.options import OPTIMIZATION, SessionOptions
 from ort_cffi.loading.recipe import Recipe
 from ort_cffi.loading.source import ModelData, absolute
 from ort_cffi.native import Pointer, check, create, encode_path, ffi, lib, runtime
-from ort_cffi.native.calls import StrPath
+from ort_cffi.native.calls import StrPath, whole_buffer
 from ort_cffi.native.environment import free
 from ort_cffi.native.flights import LoadFlight
 
@@ -63,7 +63,7 @@ def compile_model(
             getattr(lib, f"ModelCompilationOptions_Set{name}")(job.pointer, *arguments), ModelError
         )
 
-    contents = ffi.from_buffer(source.contents)
+    contents = whole_buffer(source.contents)
     if source.loads_by_path:
         set_option("InputModelPath", encode_path(source.path or ""))
     else:

@@ -1,6 +1,7 @@
 """What `Session(profile=...)` recorded."""
 
 import json
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,7 +29,7 @@ class Profile:
 
     @property
     def events(self) -> list[dict[str, Any]]:
-        events: list[dict[str, Any]] = json.loads(self.trace, strict=False)
+        events: list[dict[str, Any]] = json.loads(self.trace)
         return events
 
     def summary(self) -> list[OperatorCost]:
@@ -56,7 +57,20 @@ def end_profiling(model: Model) -> Profile:
     model.profiling = False
     path = Path(fetch_text(lib.SessionEndProfiling, model.handle.pointer))
     try:
-        trace = path.read_text(encoding="utf-8", errors="replace")
+        trace = path.read_bytes().decode(errors="replace")
     except OSError as error:
         raise OrtError(f"The profile could not be written to {str(path)!r}.") from error
-    return Profile(trace, None if model.profile_folder else path)
+    if (mended := _with_names_escaped(trace, model)) != trace:
+        path.write_text(mended, encoding="utf-8")
+    return Profile(mended, None if model.profile_folder else path)
+
+
+def _with_names_escaped(trace: str, model: Model) -> str:
+    """Older runtimes write the names of nodes into the JSON just as they are."""
+    names = {node.name for nodes in model.placement.values() for node in nodes}
+    escapes = {name: json.dumps(name, ensure_ascii=False)[1:-1] for name in names}
+    awkward = sorted((name for name in names if escapes[name] != name), key=len, reverse=True)
+    if not awkward or any(f'"name" :"{escapes[name]}_kernel_time"' in trace for name in awkward):
+        return trace
+    pattern = f'(?<="name" :")({"|".join(map(re.escape, awkward))})'
+    return re.sub(pattern, lambda found: escapes[found[0]], trace)

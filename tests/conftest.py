@@ -1,4 +1,5 @@
 import os
+import signal
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -8,6 +9,9 @@ from hypothesis import HealthCheck, settings
 
 import pretrained
 from support import unavailable
+
+# A background job inherits an ignored SIGINT, and would pass that on to the tests of Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded",

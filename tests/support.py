@@ -9,8 +9,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import ort_cffi as ort
-
 ROOT = Path(__file__).parent.parent
 # More runs than it takes for shapes that repeat to get their fast path.
 WARM = 30
@@ -20,7 +18,6 @@ PRELUDE = """\
 import gc, os, signal, sys, threading, time
 import numpy as np
 import pytest
-import ort_cffi as ort
 import models
 from support import *
 """
@@ -99,7 +96,3 @@ def every_way(session, source):
 def resident_bytes():
     ctypes.CDLL(None).malloc_trim(0)
     return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-
-
-def runtime_is_at_least(minor):
-    return int(ort.runtime_version().split(".")[1]) >= minor

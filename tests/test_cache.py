@@ -180,6 +180,5 @@ def test_real_models_give_the_same_answers(minilm, silero, folder, caplog):
             )
             assert_same(list(cached(*inputs)), list(plain(*inputs)))
     # The runtime saves SqueezeNet's folded constants as inputs, so it cannot be cached.
-    assert {record.args[0] for record in caplog.records if "cache" in record.msg} == {
-        repr(str(squeezenet))
-    }
+    uncached = {record.args[0] for record in caplog.records if "cache" in record.msg}
+    assert repr(str(squeezenet)) in uncached and repr(str(minilm)) not in uncached

@@ -2,6 +2,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 
 import onnx
 import pytest
@@ -118,9 +119,12 @@ def test_progress_shows_on_a_terminal(tmp_path):
         stdout=subprocess.DEVNULL,
     ) as process:
         os.close(its_end)
+        watchdog = threading.Timer(60, process.kill)
+        watchdog.start()
         shown = b""
         while b"Warming up (" not in shown:
             shown += os.read(terminal, 100)
         process.send_signal(2)
-        assert process.wait(30) == 130
+        assert process.wait() == 130
+        watchdog.cancel()
     os.close(terminal)

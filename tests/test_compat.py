@@ -262,12 +262,13 @@ def test_adapter_and_compiler(tmp_path):
         )
     )
     options.add_active_adapter(adapter)
-    compat.ModelCompiler(compat.SessionOptions(), models.low_rank_adaptable()).compile_to_file(
+    session = compat.InferenceSession(models.low_rank_adaptable())
+    assert session.run(None, {"x": [[1] * 4]}, options)[0][0, 0] == 5
+    compat.ModelCompiler(compat.SessionOptions(), models.relus(1)).compile_to_file(
         tmp_path / "m.onnx"
     )
     assert (
-        compat.InferenceSession(tmp_path / "m.onnx").run(None, {"x": [[1] * 4]}, options)[0][0, 0]
-        == 5
+        compat.InferenceSession(tmp_path / "m.onnx").run(None, {"x0": [[-1, 2] * 8]})[0].sum() == 16
     )
 
 

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from ort_cffi import compat
+from ort_cffi.native.environment import runtime_is_at_least
 
 from support import ROOT
 
@@ -83,9 +84,15 @@ def differs(theirs, ours):
 
 def test_each_difference_is_listed_with_its_reason(official):
     found, listed = set(differences(official)), documented_omissions()
-    assert found - listed == set()
     if official.__version__.startswith("1.32."):  # The version that the list describes.
-        assert listed - found == set()
+        assert found == listed
+    elif not runtime_is_at_least(32):  # These two have gained parameters since.
+        assert found - listed <= {
+            "OrtValue.ortvalue_from_shape_and_type",
+            "OrtValue.update_inplace",
+        }
+    else:
+        assert found <= listed
 
 
 def test_exceptions(official):

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
 import ort_cffi as ort
+from ort_cffi.native.environment import runtime_is_at_least
 
 import models
 import strategies
@@ -80,6 +81,10 @@ def test_sequence(element, data, layout):
     items = data.draw(st.lists(arrays(element), min_size=int(element.code > 16), max_size=4))
     session = passthrough(element.onnx_code, helper.make_sequence_type_proto)
     source = list(map(layout, items))
+    if element.per_byte > 1 and not runtime_is_at_least(32):
+        with pytest.raises(ort.RunError, match="needs ONNX Runtime"):
+            session(source)
+        return
     for fed in source, ort.Value(source, session.inputs[0].type):
         for result in every_way(session, fed):
             assert_same(result, items)

@@ -15,7 +15,7 @@ from ort_cffi.loading.providers import provider_error
 from ort_cffi.loading.source import Source
 from ort_cffi.loading.zipmap import ZipMap, find_zip_maps, without_zip_maps
 from ort_cffi.native import Handle, Pointer, encode_path, ffi, lib, runtime
-from ort_cffi.native.calls import Function
+from ort_cffi.native.calls import Function, whole_buffer
 from ort_cffi.native.flights import LoadFlight
 from ort_cffi.native.log import logger
 from ort_cffi.protobuf import WireError
@@ -78,7 +78,7 @@ def open_session(
     if source.loads_by_path:
         maker, model = by_path, (encode_path(source.path or ""),)
     else:
-        maker, model = from_bytes, (data := ffi.from_buffer(source.contents), len(data))
+        maker, model = from_bytes, (data := whole_buffer(source.contents), len(data))
         if source.is_ort_format:  # Config entries can make the session borrow these bytes.
             native.needs.append(data)
     made = ffi.new("OrtSession **")

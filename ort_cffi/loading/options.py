@@ -11,7 +11,7 @@ from ort_cffi.loading.providers import OptionValue, Provider, ProviderChoice, op
 from ort_cffi.loading.source import Source, absolute
 from ort_cffi.loading.weights import SharedWeights
 from ort_cffi.native import Handle, Pointer, check, choose, create, encode, encode_path, ffi, lib
-from ort_cffi.native.calls import StrPath
+from ort_cffi.native.calls import StrPath, whole_buffer
 from ort_cffi.native.cores import usable_cores
 from ort_cffi.native.environment import runtime, thread_count
 from ort_cffi.native.log import LogLevel, severity
@@ -90,6 +90,8 @@ def settle(given: Mapping[str, Any]) -> dict[str, Any]:
     if folder := recipe.get("config", {}).pop(_DATA_FOLDER, None):  # So that the cache knows of it.
         recipe.setdefault("data_dir", folder)
     recipe |= {key: absolute(recipe[key]) for key in _PATHS if key in recipe}
+    for name, data in recipe.get("external_data", {}).items():
+        recipe["external_data"][name] = data if type(data) is bytes else bytes(memoryview(data))
     if "policy" in recipe and recipe.get("providers"):
         raise InputError("Give either providers or a policy that chooses them, not both.")
     chosen = recipe.get("providers", ()), recipe.pop("provider_options", {})
@@ -225,7 +227,7 @@ def _add_operator_library(options: Pointer, path: StrPath) -> None:
 
 def _add_external_data(options: Pointer, files: Mapping[str, Any]) -> object:
     names = [ffi.new("ORTCHAR_T[]", encode_path(name)) for name in files]
-    buffers = list(map(ffi.from_buffer, files.values()))
+    buffers = list(map(whole_buffer, files.values()))
     sizes = list(map(len, buffers))
     add = lib.AddExternalInitializersFromFilesInMemory
     check(add(options, names, buffers, sizes, len(names)), InputError)

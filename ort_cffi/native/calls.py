@@ -82,6 +82,14 @@ def holding_the_gil(name: str, argument: Pointer) -> tuple[Function, tuple[int]]
     return ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.c_void_p)(address), (number,)
 
 
+def whole_buffer(data: Any) -> Pointer:
+    """A pointer to bytes, or to all that a memoryview's object holds.
+
+    Never to the view itself: before 3.12.7, collecting an exported memoryview crashes Python.
+    """
+    return ffi.from_buffer(data.obj if isinstance(data, memoryview) else data)
+
+
 def as_int64s(numbers: Sequence[int]) -> bytes:
     """For a `void *` parameter. cffi converts a list several times more slowly."""
     return _int64_packer(len(numbers))(*numbers)

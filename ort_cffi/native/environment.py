@@ -11,7 +11,7 @@ from ort_cffi.native._ffi import lib
 from ort_cffi.native.calls import Function, Pointer, StrPath, check, decode, encode, fetch
 from ort_cffi.native.cores import usable_cores
 from ort_cffi.native.handle import after_fork, create
-from ort_cffi.native.library import default_library, open_library
+from ort_cffi.native.library import default_library, open_library, version_numbers
 from ort_cffi.native.log import LogLevel, log_function, severity
 
 _DEFAULTS = {"name": "ort_cffi", "log_level": "warning", "telemetry": False}
@@ -105,6 +105,10 @@ def start_runtime_during(work: Callable[[], None]) -> None:
 def runtime_version() -> str:
     """The version of the ONNX Runtime library in use, such as "1.24.4"."""
     return runtime().version
+
+
+def runtime_is_at_least(minor: int) -> bool:
+    return version_numbers(runtime().version) >= [1, minor]
 
 
 def build_info() -> str:

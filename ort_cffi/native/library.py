@@ -39,6 +39,10 @@ def default_library() -> str:
     raise LibraryError(f"No installed onnxruntime wheel holds the runtime's library. {_FIX}")
 
 
+def version_numbers(version: str) -> list[int]:
+    return [int(part) for part in re.findall(r"\d+", version)]
+
+
 def open_library(path: str) -> Pointer:
     """Point the forwarders at the library's tables, and give its `OrtApiBase`."""
     # The system's loader looks for a bare name only in its own folders.
@@ -54,7 +58,7 @@ def open_library(path: str) -> Pointer:
 
     # Asked for a newer API than it has, a library prints to stderr.
     version = decode(base.GetVersionString())
-    if [int(part) for part in re.findall(r"\d+", version)] < [1, lib.ORT_API_VERSION]:
+    if version_numbers(version) < [1, lib.ORT_API_VERSION]:
         raise LibraryError(f"{path!r} is ONNX Runtime {version}, which is too old. {_FIX}")
     lib.main_table = base.GetApi(lib.ORT_API_VERSION)
     lib.editor_table = lib.GetModelEditorApi()

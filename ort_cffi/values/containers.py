@@ -1,14 +1,15 @@
 """Sequences and maps of the runtime."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from ort_cffi.dtypes import STRING, Array, DType, element
-from ort_cffi.errors import InputError, OrtError
+from ort_cffi.errors import InputError, OrtError, RunError
 from ort_cffi.native import Handle, Pointer, as_int64s, check, create, fetch, ffi, lib, runtime
+from ort_cffi.native.environment import runtime_is_at_least
 from ort_cffi.types import MapType
 from ort_cffi.values import dense, helper_models
 from ort_cffi.values.tray import Tray
@@ -74,7 +75,15 @@ def count_items(sequence: Pointer) -> int:
     return count
 
 
-def copy_item(container: Pointer, index: int) -> Handle:
+def copy_items(sequence: Pointer, item: Any) -> Iterator[Handle]:
+    dtype, count = getattr(item, "dtype", None), count_items(sequence)
+    # 1.24 overruns its buffer as it copies these. 1.32 is the first that is known not to.
+    if count and dtype is not None and element(dtype).per_byte > 1 and not runtime_is_at_least(32):
+        raise RunError(f"Reading a sequence of {dtype} needs ONNX Runtime 1.32 or later.")
+    return (_copy_item(sequence, index) for index in range(count))
+
+
+def _copy_item(container: Pointer, index: int) -> Handle:
     return create(lib.GetValue, container, index, runtime().allocator)
 
 
@@ -95,7 +104,7 @@ def read_plain_sequence(sequence: Pointer, dtype: DType) -> list[Array]:
 
 def _by_stacking(sequence: Pointer, dtype: DType) -> list[Array] | None:
     # A look at the first two spares most ragged sequences the attempt, and its slow failure.
-    first, second = copy_item(sequence, 0), copy_item(sequence, 1)
+    first, second = _copy_item(sequence, 0), _copy_item(sequence, 1)
     shape = dense.describe(first.pointer)[1]
     if (
         shape
@@ -115,7 +124,7 @@ def _read_item(tray: Tray, index: int) -> Array:
 
 
 def read_map(mapping: Pointer) -> dict[Any, Any]:
-    keys, values = copy_item(mapping, 0), copy_item(mapping, 1)
+    keys, values = _copy_item(mapping, 0), _copy_item(mapping, 1)
     return dict(
         zip(dense.read(keys.pointer).tolist(), dense.read(values.pointer).tolist(), strict=True)
     )

@@ -213,10 +213,10 @@ def to_value(handle: Handle, declared: Type, shared: bool = False) -> Value | No
         return adopt_tensor(
             dense.transfer(handle.pointer, memory) if shared or is_small else handle
         )
-    if isinstance(declared, SequenceType) and (count := containers.count_items(handle.pointer)):
+    if isinstance(declared, SequenceType):
         # A computed sequence still points into the tensors that it was made from.
-        items = [containers.copy_item(handle.pointer, index) for index in range(count)]
-        handle = containers.make_container(lib.ONNX_TYPE_SEQUENCE, items)
+        items = list(containers.copy_items(handle.pointer, declared.element))
+        handle = containers.make_container(lib.ONNX_TYPE_SEQUENCE, items) if items else handle
     elif shared:
         return Value(to_python(handle, declared), declared)
     return Value.around(handle, declared)

@@ -51,7 +51,7 @@ class Tray:
             "max_size": SMALL,
             "bytes": ffi.from_buffer(self._bytes),
             "capacity": len(self._bytes),
-            "layout": ffi.from_buffer("int64_t[]", self._layout),
+            "layout": ffi.from_buffer("int64_t[]", self._layout.obj),
             "addresses": self._addresses,
         }
         self.pointer = ffi.new("Tray *", self._fields)

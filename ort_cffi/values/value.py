@@ -106,9 +106,7 @@ def to_python(handle: Handle, declared: Type, shared: bool = False) -> Any:
     if type(declared) is SequenceType:
         if (dtype := plain_dtype(declared.element)) is not None:
             return containers.read_plain_sequence(pointer, dtype)
-        items = (
-            containers.copy_item(pointer, index) for index in range(containers.count_items(pointer))
-        )
+        items = containers.copy_items(pointer, declared.element)
         return [to_python(item, declared.element) for item in items]
     if type(declared) is MapType:
         return containers.read_map(pointer)
