@@ -18,6 +18,7 @@ PRELUDE = """\
 import gc, os, signal, sys, threading, time
 import numpy as np
 import pytest
+import ort_cffi as ort
 import models
 from support import *
 """
