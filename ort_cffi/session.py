@@ -141,7 +141,7 @@ class Session:
     @property
     def placement(self) -> Mapping[str, tuple[PlacedNode, ...]]:
         """The nodes that each provider got."""
-        return self._pool.model.placement
+        return self._pool.model.whole_placement()
 
     @property
     def input_devices(self) -> dict[str, Device]:

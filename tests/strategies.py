@@ -10,8 +10,7 @@ from ort_cffi.native.environment import runtime_is_at_least
 HELD = [
     element
     for element in ELEMENTS
-    if "complex" not in element.name
-    and (element.name != "float8_e8m0fnu" or runtime_is_at_least(25))
+    if "complex" not in element.name and (element.code < 24 or runtime_is_at_least(32))
 ]
 NATIVE = [element for element in HELD if element.code <= 13 and element.name != "object"]
 

@@ -1,6 +1,7 @@
 """No order of public calls may crash or read freed memory. The subprocess poisons it."""
 
 import gc
+import warnings
 
 import numpy as np
 from hypothesis import settings
@@ -160,7 +161,8 @@ def problems_of(kind, thing, number):
 
 
 def explore():
-    gc.freeze()  # So that each collection is quick.
+    gc.freeze()  # So that each collection is quick. Hypothesis then misses its own references.
+    warnings.filterwarnings("ignore", ".*register_random")
     limits = settings(
         max_examples=150, stateful_step_count=40, derandomize=True, deadline=None, database=None
     )

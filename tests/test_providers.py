@@ -20,6 +20,7 @@ ort.register_provider("webgpu", plugin.get_library_path())
 NAME = "webgpu"
 """
 ON_DEVICE = """\
+from ort_cffi.native.environment import runtime_is_at_least
 device = ort.Tensor.empty([1], np.float32, NAME).device
 NEGATE = models.build("(float[N] x) => (float[N] y) { y = Neg(x) }")
 """
@@ -135,6 +136,10 @@ def test_placement_tells_the_truth(on_device):
         for choice in NAME, device, (device.provider, {}):
             session = ort.Session(model, providers=[choice])
             assert session.providers == (device.provider, "CPUExecutionProvider")
+            if not runtime_is_at_least(32):
+                with pytest.raises(ort.ProviderError, match="does not record"):
+                    session.placement
+                continue
             placed = {node.operator: provider for provider, nodes in session.placement.items() for node in nodes}
             assert (placed["Neg"], placed["Det"]) == session.providers
             assert session.input_devices["x"] == device
@@ -142,7 +147,8 @@ def test_placement_tells_the_truth(on_device):
                 assert session(f32(step + 1, 0), np.zeros((2, 2), "f"))[0].tolist() == [[0]]
         assert not ort.Session(NEGATE, providers=["cpu", NAME]).placement[device.provider]
         chosen = ort.Session(NEGATE, policy="max_performance")
-        assert all(chosen.placement[name] for name in chosen.providers[:-1]) and chosen([1])[0] == -1
+        assert chosen.providers[0] == chosen.input_devices["x"].provider
+        assert all(chosen(f32(step))[0] == -step for step in range(WARM))
     """)
 
 
@@ -246,7 +252,7 @@ def test_cache_compile_and_pickle(on_device, tmp_path):
         import pickle, subprocess
         for _ in range(2):
             session = ort.Session(NEGATE, providers=[NAME], cache_dir={str(tmp_path)!r})
-            assert session([1])[0] == -1 and session.placement[device.provider]
+            assert session([1])[0] == -1 and session.input_devices["x"] == device
         assert ort.Session(ort.compile_model(NEGATE, providers=[NAME]), providers=[NAME])([1])[0] == -1
         code = "import pickle, sys; s = pickle.load(sys.stdin.buffer); print(s.providers[0], s([1])[0])"
         done = subprocess.run([sys.executable, "-c", code], input=pickle.dumps(session), capture_output=True)

@@ -5,8 +5,8 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -35,7 +35,9 @@ def try_out(path: str, sampler: Sampler, arguments: argparse.Namespace) -> dict[
                 hint = "The inputs were made up: adjust them with --dim, --shape or --value."
                 raise type(error)(f"Cannot run {path!r}: {error} {hint}") from None
             seconds = _time_runs(session, feed, arguments.runs, stage)
-            placement = session.placement
+            placement: Mapping[str, tuple[ort.PlacedNode, ...]] = {}
+            with suppress(ort.ProviderError):  # An older runtime has not recorded it.
+                placement = session.placement
         # Profiling slows the runs, so it gets a session of its own.
         stage.append("Profiling")
         with ort.Session(path, profile=True, **options) as session:

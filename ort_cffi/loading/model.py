@@ -13,7 +13,7 @@ from ort_cffi.loading.providers import OptionValue, option_text
 from ort_cffi.loading.zipmap import ZipMap
 from ort_cffi.metadata import FrozenDict, PlacedNode
 from ort_cffi.native import Handle, check, fetch, ffi, lib, text_array
-from ort_cffi.native.environment import settings
+from ort_cffi.native.environment import runtime_is_at_least, settings
 from ort_cffi.types import OptionalType, Type, ValueInfo
 
 # Parts of the names of operators.
@@ -55,10 +55,6 @@ class Model:
         )
         self.overridable_initializers = describe.value_infos(session, "OverridableInitializer")
         self.metadata = describe.metadata(session)
-        self.providers = providers
-        if "policy" in recipe:
-            chosen = [name for name in describe.placement(session) if name != CPU_PROVIDER]
-            self.providers = (*chosen, CPU_PROVIDER)
 
         feedable = self.inputs + self.overridable_initializers
         self.input_types: dict[str, Type] = {info.name: info.type for info in feedable}
@@ -72,12 +68,30 @@ class Model:
         self.input_names = [info.name for info in self.inputs]
         # Sets of outputs whose shapes have turned out not to follow from the inputs' shapes.
         self.lost_bets: set[tuple[str, ...]] = set()
+        self.providers = providers
+        if "policy" in recipe:
+            chosen = dict.fromkeys([*describe.placement(session), *self._providers_at_the_edges()])
+            self.providers = (*(name for name in chosen if name != CPU_PROVIDER), CPU_PROVIDER)
         self.cpu_only = self.providers == (CPU_PROVIDER,)
 
     @cached_property
     def placement(self) -> FrozenDict[str, tuple[PlacedNode, ...]]:
         placed = dict.fromkeys(self.providers, ()) | describe.placement(self.handle.pointer)
         return FrozenDict((provider, tuple(nodes)) for provider, nodes in placed.items())
+
+    def whole_placement(self) -> FrozenDict[str, tuple[PlacedNode, ...]]:
+        """Runtime 1.24 leaves some providers' nodes out of its record."""
+        if not self.cpu_only and not runtime_is_at_least(32):
+            for name in self._providers_at_the_edges() - {CPU_PROVIDER}:
+                if not self.placement.get(name):
+                    raise ProviderError(
+                        f"This runtime does not record the nodes of {name}. 1.32 does."
+                    )
+        return self.placement
+
+    def _providers_at_the_edges(self) -> set[str]:
+        devices = self.devices("Inputs").values(), self.devices("Outputs").values()
+        return {device.provider for side in devices for device in side}
 
     def can_reach(self, memory: Memory) -> bool:
         """Without a device's provider, the runtime would read its memory as the host's."""
@@ -120,4 +134,4 @@ class Model:
     def _operator_names(self) -> str:
         nodes = {node[1:] for nodes in self.placement.values() for node in nodes}
         is_built_in = not self.operators and all(domain in _BUILT_IN_DOMAINS for _, domain in nodes)
-        return " ".join(operator for operator, _ in nodes) if is_built_in else ""
+        return " ".join(operator for operator, _ in nodes) if is_built_in and self.cpu_only else ""
