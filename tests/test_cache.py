@@ -161,6 +161,21 @@ def test_racing_and_killed_processes(model, folder):
     assert [entry.suffix for entry in entries(folder)] == [""]
 
 
+def test_the_slower_of_two_racers_leaves_no_second_entry(model, folder, monkeypatch):
+    rename = os.rename
+
+    def overtaken(draft, entry):
+        monkeypatch.undo()
+        aside = folder.with_name("aside")  # Out of sight, as a draft is while being renamed.
+        rename(draft, aside)
+        answer(model, folder)
+        rename(aside, entry)
+
+    monkeypatch.setattr(os, "rename", overtaken)
+    assert answer(model, folder) == 1
+    assert len(entries(folder)) == 1
+
+
 def test_real_models_give_the_same_answers(minilm, silero, folder, caplog):
     ids = np.arange(12).reshape(2, 6)
     squeezenet = Path(onnx.__file__).parent / "backend/test/data/light/light_squeezenet.onnx"

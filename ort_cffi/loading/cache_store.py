@@ -68,8 +68,10 @@ class Shelf:
             json.dump(manifest, file)
         folder = draft.removesuffix(_DRAFT)
         os.rename(draft, folder)
-        self._clear_up(folder)
-        return folder
+        # A racing process may have published the same under a later name, and missed ours.
+        newest = next(self.valid_entries(key), Entry(folder, refusal)).folder
+        self._clear_up(newest)
+        return newest
 
     def _clear_up(self, published: str) -> None:
         """Deleting is always safe: whoever was about to use an entry loads without it."""
