@@ -73,12 +73,8 @@ class Session:
         if outputs is plan.wanted or (type(outputs) is list and outputs == plan.wanted):
             if plan.shortcut is not None:
                 results = plan.shortcut.run(feed)
-            if (
-                results is None
-                and type(feed) is plan.ready_feed
-                and feed.keys() == plan.input_names
-            ):
-                results = plan.run(feed)
+            if results is None:
+                results = plan.run_if_it_fits(feed)
         idle.append(plan)
         return self._pool.run(feed, outputs) if results is None else results
 

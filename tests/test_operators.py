@@ -171,3 +171,17 @@ def test_operator_library():
             with ort.Session(graph, operators=[onnxruntime_extensions.get_library_path()]) as session:
                 assert session(["abc"])[0].tolist() == ["ABC"]
     """)
+
+
+def test_a_key_error_from_the_function_is_not_taken_for_a_missing_input():
+    calls = []
+
+    def op(x):
+        calls.append(x)
+        return {1: x}[len(calls)]
+
+    session = session_of(op)
+    session(f32(1))
+    with pytest.raises(KeyError):
+        session(f32(1))
+    assert len(calls) == 2

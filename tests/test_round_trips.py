@@ -101,6 +101,47 @@ def test_long_sequence_of_mixed_sizes(count):
         items = [item + step for item in items]
 
 
+ROWS = st.tuples(st.integers(0, 3), st.sampled_from([(), (0,), (2,), (3,), (2, 1), (1, 2)]))
+
+
+@given(st.lists(ROWS.map(lambda rows: (rows[0], *rows[1])) | st.just(()), min_size=8, max_size=8))
+@settings(max_examples=300)
+def test_neighbours_that_are_alike_or_nearly_so(shapes):
+    """Small outputs are described together if their rows have one shape."""
+    shapes.sort(key=lambda shape: shape[1:])
+    items = [np.arange(np.prod(shape), dtype="f").reshape(shape) + 9 for shape in shapes]
+    items = [np.asarray(item * index) for index, item in enumerate(items)]
+    assert_same(identity("seq(float[])")(items)[0], items)
+    assert_same(list(relus_of_any_shape()(*items)), items)
+
+
+@cache
+def relus_of_any_shape():
+    return ort.Session(models.relus(8, dims=""))
+
+
+def test_a_sequence_that_is_refilled_is_checked_again():
+    floats, bools = identity("seq(float[])"), identity("seq(bool[])")
+    clean = [f32(1, 2), f32(3, 4)]
+    for layout in strategies.LAYOUTS:
+        assert_same(floats([f32(0, 0)] * 2)[0], [f32(0, 0)] * 2)
+        assert_same(floats([clean[0], layout(clean[1])])[0], clean)
+    with pytest.raises(ort.InputError, match="never cast"):
+        floats([clean[0], clean[1].view("i4")])
+    for byte in 1, 7:
+        assert_same(bools([np.array([byte], "u1").view(bool)])[0], [np.array([True])])
+
+
+@pytest.mark.parametrize("count", [1023, 1024, 1025, 3000])
+@pytest.mark.parametrize("odd_one", ["", "a\0", "\0\0b", "\udcff", "é" * 50_000], ids=range(5))
+def test_many_strings(count, odd_one):
+    for position in 0, 1022, count - 1:
+        array = np.array([str(index) for index in range(count)], object)
+        array[position] = odd_one
+        for result in every_way(identity("string[]"), array):
+            assert_same(result, array)
+
+
 @pytest.mark.parametrize("odd_one", [f32(9, 9), f32(9)])
 def test_long_sequence_of_like_items(odd_one):
     session, earlier = identity("seq(float[])"), []

@@ -71,6 +71,7 @@ def test_chosen_outputs(session):
             lambda run: run(FEED | {"Wide": 1}),
             "no input 'Wide'. Did you mean 'wide'.*'small', 'wide'",
         ),
+        (lambda run: run({"small": [1], "wide": [1], "Usual": [1]}), "Did you mean 'usual'"),
         (lambda run: run({"small": [1]}), "Missing inputs: 'wide', 'usual'"),
         (lambda run: run(FEED, ["negate"]), "no output 'negate'. Did you mean 'negated'"),
         (lambda run: run(FEED, []), "at least one output"),
@@ -172,6 +173,14 @@ def test_repeating_shapes_take_the_fast_path_and_others_still_work():
     for rows in [1] * WARM + [1, 2, 3, 0] * WARM + [5] * WARM:
         x = np.arange(-8, rows * 16 - 8, dtype=np.float32).reshape(rows, 16)
         assert_same(session(x)[0], x.clip(0))
+    assert session._idle[-1].shortcut is not None
+
+
+def test_a_shape_that_recurs_after_many_that_did_not_takes_the_fast_path():
+    session = ort.Session(models.relus(1, "A,B"))
+    for shape in [*np.ndindex(40, 40), *[(3, 50)] * 700]:
+        x = np.ones(shape, "f")
+        assert_same(session(x)[0], x)
     assert session._idle[-1].shortcut is not None
 
 

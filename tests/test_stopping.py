@@ -128,6 +128,23 @@ def test_ctrl_c_obeys_the_users_handler():
 
 
 @linux_only
+def test_a_run_that_starts_again_after_a_signal_still_has_its_strings():
+    isolated("""
+        model = models.proto("(string[N] x) => (string[N] y) { y = Identity(x) }")
+        model.graph.MergeFrom(models.onnx.load_from_string(models.counting_loop()).graph)
+        session, calls = ort.Session(model.SerializeToString()), []
+        signal.signal(signal.SIGINT, lambda *_: calls.append(1))
+        steps = 100_000
+        while not calls:  # Until a run is long enough.
+            timer = threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT])
+            timer.start()
+            y, total = session(["a" * 99, "b"], steps := steps * 2)
+            timer.cancel()
+            assert y.tolist() == ["a" * 99, "b"] and total == steps
+    """)
+
+
+@linux_only
 def test_an_exception_at_any_moment_leaves_things_working():
     isolated("""
         sys.unraisablehook = lambda _: None  # Finalisers are interrupted too.

@@ -6,7 +6,6 @@
 from ort_cffi.native._ffi import ffi, lib
 from ort_cffi.native.calls import (
     Pointer,
-    as_int64s,
     check,
     choose,
     decode,
@@ -15,6 +14,7 @@ from ort_cffi.native.calls import (
     failure,
     fetch,
     fetch_array,
+    int64s,
     text_array,
 )
 from ort_cffi.native.environment import fetch_text, runtime
@@ -23,7 +23,7 @@ from ort_cffi.native.handle import Handle, create
 __all__ = [
     "Handle",
     "Pointer",
-    "as_int64s",
+    "int64s",
     "check",
     "choose",
     "create",

@@ -4,8 +4,8 @@ import ctypes
 import os
 import struct
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache, lru_cache
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from typing import Any, TypeAlias, TypeVar
 
 from ort_cffi.errors import InputError, OrtError, plain_cause, unknown
@@ -90,14 +90,18 @@ def whole_buffer(data: Any) -> Pointer:
     return ffi.from_buffer(data.obj if isinstance(data, memoryview) else data)
 
 
-def as_int64s(numbers: Sequence[int]) -> bytes:
-    """For a `void *` parameter. cffi converts a list several times more slowly."""
-    return _int64_packer(len(numbers))(*numbers)
+class _Int64Layouts(dict[int, struct.Struct]):
+    """By count. In a small run, looking one up through `lru_cache` would cost 2% more."""
+
+    def __missing__(self, count: int) -> struct.Struct:
+        if len(self) >= 256:
+            self.clear()
+        layout = self[count] = struct.Struct(f"{count}q")
+        return layout
 
 
-@lru_cache(maxsize=256)
-def _int64_packer(count: int) -> Callable[..., bytes]:
-    return struct.Struct(f"{count}q").pack
+# For a `void *` parameter. cffi converts a list several times more slowly.
+int64s = _Int64Layouts()
 
 
 def choose(kind: str, name: object, choices: Mapping[Any, T]) -> T:

@@ -9,16 +9,24 @@ typedef struct Tray {
   OrtValue **values;
   /* The element type that each value should have; UNDEFINED for one that is to be left alone. */
   ONNXTensorElementDataType *types;
-  size_t count, max_rank, max_size;
+  /* A value is copied if it has fewer bytes than its limit. */
+  size_t *limits;
+  size_t count, max_rank;
   char *bytes;
   size_t capacity;
-  /* The words used, the bytes used, and then entries: an offset in `bytes` (-1 for a value left
-   * alone, -2 for one too large to copy), the index of the next entry, how many like values lie
-   * there end to end, and their dimensions. */
-  int64_t *layout;
-  /* Where each value that was too large to copy has its elements. */
+  /* The words used, the bytes used, and then entries, each for values that lie end to end. An entry
+   * has their offset in `bytes` (or a mark), the index where its dimensions end, the index of the
+   * next entry, their number, and the first one's dimensions. If their first dimensions differ,
+   * the row where each ends follows. */
+  int64_t *layout, *last_entry;
+  /* Where each value that was not copied has its elements. */
   const void **addresses;
+  /* For a sequence's items: what copies them, and how many the sequence has. */
+  OrtAllocator *allocator;
+  size_t item_count;
 } Tray;
+
+enum { TRAY_LEFT_ALONE = -1, TRAY_NOT_COPIED = -2 };
 
 /* The arguments of Run. Inputs past `fed` and outputs past the tray's count are the caller's. */
 typedef struct Call {
@@ -91,44 +99,66 @@ static OrtStatus *describe_tensor(OrtValue *tensor, TensorFacts *facts) {
   return NULL;
 }
 
-static OrtStatus *fill_tray(Tray *tray) {
-  size_t words = 2, used = 0;
-  int64_t *entry = NULL;
-  for (size_t i = 0; i < tray->count; i++) {
-    ONNXTensorElementDataType type = 0;
-    const int64_t *shape = NULL;
-    size_t rank = 0, size = 0;
-    int present = 0;
-    if (tray->types[i]) TRY(HasValue(tray->values[i], &present));
-    if (present) TRY(GetTensorElementTypeAndShapeDataReference(tray->values[i], &type, &shape, &rank));
-    bool described = present && type == tray->types[i] && rank <= tray->max_rank;
-    if (described) TRY(GetTensorSizeInBytes(tray->values[i], &size));
-    if (described) TRY(GetTensorData(tray->values[i], tray->addresses + i));
-    bool copied = described && size <= tray->max_size && used + size + 15 <= tray->capacity;
-    bool like_the_last = copied && rank && entry && entry[0] >= 0 && type == tray->types[i - 1]
-      && entry + 3 + rank == tray->layout + words && !memcmp(entry + 3, shape, rank * sizeof *shape);
-    if (!like_the_last) {
-      entry = tray->layout + words;
-      if (copied) used = (used + 15) & ~(size_t)15;
-      entry[0] = copied ? (int64_t)used : described ? -2 : -1;
-      entry[1] = words += 3 + (described ? rank : 0);
-      entry[2] = 0;
-      if (described && rank) memcpy(entry + 3, shape, rank * sizeof *shape);
-    }
-    entry[2]++;
-    if (!copied) continue;
-    if (size) memcpy(tray->bytes + used, tray->addresses[i], size);
-    used += size;
-    release_values(tray->values + i, 1);
+static void clear_tray(Tray *tray) {
+  tray->layout[0] = 2;
+  tray->layout[1] = 0;
+  tray->last_entry = NULL;
+}
+
+static void add_entry(Tray *tray, int64_t offset, const int64_t *shape, size_t rank) {
+  int64_t *entry = tray->last_entry = tray->layout + tray->layout[0];
+  entry[0] = offset;
+  entry[1] = entry[2] = tray->layout[0] += 4 + rank;
+  entry[3] = 1;
+  if (rank) memcpy(entry + 4, shape, rank * sizeof *shape);
+}
+
+/* Add a tensor to the last entry, if their rows have one shape. */
+static bool extend_entry(Tray *tray, const int64_t *shape, size_t rank) {
+  int64_t *entry = tray->last_entry, *dims = entry + 4, *end = tray->layout + entry[2];
+  if (!rank || entry[0] < 0 || dims + rank != tray->layout + entry[1]) return false;
+  if (memcmp(dims + 1, shape + 1, (rank - 1) * sizeof *shape)) return false;
+  if (end == dims + rank && *shape != *dims) for (int64_t i = 1; i <= entry[3]; i++) *end++ = i * *dims;
+  if (end > dims + rank) *end = end[-1] + *shape, end++;
+  tray->layout[0] = entry[2] = end - tray->layout;
+  entry[3]++;
+  return true;
+}
+
+static OrtStatus *put_on_tray(Tray *tray, size_t i) {
+  ONNXTensorElementDataType type = 0;
+  const int64_t *shape = NULL;
+  size_t rank = 0, size = SIZE_MAX, used = tray->layout[1];
+  int present = 0;
+  if (tray->types[i]) TRY(HasValue(tray->values[i], &present));
+  if (present) TRY(GetTensorElementTypeAndShapeDataReference(tray->values[i], &type, &shape, &rank));
+  bool described = present && type == tray->types[i] && rank <= tray->max_rank;
+  if (described) TRY(GetTensorData(tray->values[i], tray->addresses + i));
+  if (described && tray->limits[i]) TRY(GetTensorSizeInBytes(tray->values[i], &size));
+  if (size >= tray->limits[i] || used + size + 15 > tray->capacity) {
+    add_entry(tray, described ? TRAY_NOT_COPIED : TRAY_LEFT_ALONE, shape, described ? rank : 0);
+    return NULL;
   }
-  tray->layout[0] = words;
-  tray->layout[1] = used;
+  if (!(i && size && type == tray->types[i - 1] && extend_entry(tray, shape, rank))) {
+    used = (used + 15) & ~(size_t)15;
+    add_entry(tray, used, shape, rank);
+  }
+  if (size) memcpy(tray->bytes + used, tray->addresses[i], size);
+  tray->layout[1] = used + size;
+  release_values(tray->values + i, 1);
+  return NULL;
+}
+
+static OrtStatus *fill_tray(Tray *tray) {
+  clear_tray(tray);
+  for (size_t i = 0; i < tray->count; i++) TRY(put_on_tray(tray, i));
   return NULL;
 }
 
 /* Wrap the tensor whose rank and dimensions are next in `shapes`, and step past it in both. */
 static OrtStatus *wrap_next(OrtMemoryInfo *cpu, ONNXTensorElementDataType type, char **data, const int64_t **shapes, OrtValue **out) {
   size_t rank = **shapes, size;
+  release_values(out, 1);
   TRY(CreateTensorWithDataAsOrtValue(cpu, *data, SIZE_MAX, *shapes + 1, rank, type, out));
   TRY(GetTensorSizeInBytes(*out, &size));
   *shapes += 1 + rank;
@@ -137,22 +167,21 @@ static OrtStatus *wrap_next(OrtMemoryInfo *cpu, ONNXTensorElementDataType type, 
 }
 
 /* The inputs lie end to end in `packed`, or else each at its own address. `words` has the rank
- * and dimensions of each, and a rank of -1 marks an address that is already a value. That of
- * strings always is. */
+ * and dimensions of each, and a rank of -1 marks an address that is already a value. Strings are
+ * already in `wrapped`, and stay there if the run fails, since it may be made again. */
 static OrtStatus *run_call(Call *call, OrtRunOptions *options, const void *words, char *packed, void **addresses) {
   const int64_t *shapes = words;
-  OrtStatus *status = NULL;
-  for (size_t i = 0; i < call->fed && !status; i++) {
+  for (size_t i = 0; i < call->fed; i++) {
     if (addresses) packed = addresses[i];
     if (*shapes < 0) shapes++;
     else if (call->types[i] == ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING) shapes += 1 + *shapes;
-    else status = wrap_next(call->cpu, call->types[i], &packed, &shapes, call->wrapped + i);
+    else TRY(wrap_next(call->cpu, call->types[i], &packed, &shapes, call->wrapped + i));
     call->inputs[i] = call->wrapped[i] ? call->wrapped[i] : (OrtValue *)packed;
   }
   release_values(call->tray->values, call->output_count);
-  if (!status) status = Run(call->session, options, call->input_names, (const OrtValue **)call->inputs, call->input_count, call->output_names, call->output_count, call->tray->values);
+  TRY(Run(call->session, options, call->input_names, (const OrtValue **)call->inputs, call->input_count, call->output_names, call->output_count, call->tray->values));
   release_values(call->wrapped, call->fed);
-  return status ? status : fill_tray(call->tray);
+  return fill_tray(call->tray);
 }
 
 /* A sequence over tensors that are laid out as for run_call. `items` is scratch space. */
@@ -184,22 +213,30 @@ static OrtStatus *fetch_bound(OrtIoBinding *binding, OrtAllocator *allocator, Tr
   return fill_tray(tray);
 }
 
-static OrtStatus *fetch_items(OrtValue *container, OrtAllocator *allocator, int first, Tray *tray) {
-  release_values(tray->values, tray->count);
-  for (size_t i = 0; i < tray->count; i++) TRY(GetValue(container, first + (int)i, allocator, tray->values + i));
-  return fill_tray(tray);
-}
-
-/* In `text` a NUL follows each string. `sizes` is needed only if the strings hold NULs too. */
-static OrtStatus *write_strings(OrtValue *tensor, size_t count, const char *text, const size_t *sizes) {
-  for (size_t i = 0; i < count; i++) {
-    size_t size = sizes ? sizes[i] : strlen(text);
-    char *buffer;
-    TRY(GetResizedStringTensorElementBuffer(tensor, i, size, &buffer));
-    memcpy(buffer, text, size);
-    text += size + 1;
+/* Put a sequence's items on a tray, from `first` until either runs out. */
+static OrtStatus *fetch_items(Tray *tray, OrtValue *sequence, size_t first) {
+  TRY(GetValueCount(sequence, &tray->item_count));
+  clear_tray(tray);
+  for (size_t i = 0; i < tray->count && first + i < tray->item_count; i++) {
+    if (tray->layout[1] + tray->limits[i] + 15 > tray->capacity) break;
+    TRY(GetValue(sequence, (int)(first + i), tray->allocator, tray->values + i));
+    TRY(put_on_tray(tray, i));
   }
   return NULL;
+}
+
+/* In `text` a NUL follows each string, the last at `length`. If the strings hold NULs too, this
+ * fails unless it is given their `sizes`. */
+static OrtStatus *write_strings(OrtValue *tensor, size_t first, size_t count, const char *text, size_t length, const size_t *sizes) {
+  size_t used = 0;
+  for (size_t i = 0; i < count; i++) {
+    size_t size = sizes ? sizes[i] : strlen(text + used);
+    char *buffer;
+    TRY(GetResizedStringTensorElementBuffer(tensor, first + i, size, &buffer));
+    memcpy(buffer, text + used, size);
+    used += size + 1;
+  }
+  return used < length + (count > 0) ? CreateStatus(ORT_INVALID_ARGUMENT, "Some text is left over.") : NULL;
 }
 
 /* The reverse of write_strings. `starts` gets the offset of each string without its NULs, and

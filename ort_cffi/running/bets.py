@@ -12,10 +12,11 @@ from ort_cffi.loading.model import Model
 from ort_cffi.native import check, lib
 from ort_cffi.native.flights import in_other_threads
 from ort_cffi.running.arrangement import Arrange
-from ort_cffi.running.outputs import Outputs
 from ort_cffi.running.replay import Replay
 from ort_cffi.running.supervision import new_flight
 from ort_cffi.types import TensorType, Type, plain_dtype
+
+Shapes = tuple[tuple[int, ...], ...]
 
 _SLAB_SIZE = 1024 * 1024
 # The runtime's arena serves larger outputs without the page faults of fresh memory.
@@ -23,6 +24,7 @@ _MOST_OUTPUT_BYTES = 4 * 1024 * 1024
 _MOST_STRINGS, _MOST_TEXT = 1024, 32 * 1024
 _MOST_TENSORS, _MOST_SHAPES = 8192, 1024
 _FIRST_PATIENCE = 8
+_SKIPPED_RUNS = 66
 _LITTLE, _BRIEF_SECONDS, _TRIALS = 4096, 30e-6, 3
 
 
@@ -42,17 +44,19 @@ def may_bet(model: Model, inputs: Sequence[str], outputs: tuple[str, ...]) -> bo
 class Bets:
     """Counts the runs of each set of input shapes, and keeps a replay for those that recur.
 
-    `shapes` and `arrays` are as `Call.gather` gives them.
+    `inputs` is as `Call.convert` gives it, and `shapes` has the shape of each.
     """
 
     def __init__(
         self, model: Model, inputs: Sequence[str], outputs: tuple[str, ...], arrange: Arrange
     ) -> None:
         self._model, self._inputs, self._outputs, self._arrange = model, inputs, outputs, arrange
-        self._sightings: dict[bytes, int] = {}
-        self._replays: dict[bytes, Replay] = {}
+        self._sightings: dict[Shapes, int] = {}
+        self._replays: dict[Shapes, Replay] = {}
         self._by_first_shape: dict[tuple[int, ...], Replay] = {}
         self._patience = _FIRST_PATIENCE
+        # While no shapes recur, counting every run would only slow it, so a sample has to do.
+        self.runs_to_skip = 0
         self._slab: mmap.mmap | None = None
         self.flight = new_flight(model.is_repeatable)
         check(
@@ -65,18 +69,20 @@ class Bets:
         replay = self._by_first_shape.get(first.shape) if type(first) is ndarray else None
         return None if replay is None or replay.failed else replay
 
-    def replay(self, shapes: bytes, arrays: list[Any]) -> Outputs | None:
+    def find(self, shapes: Shapes) -> Replay | None:
         replay = self._replays.get(shapes)
         if replay is None or replay.failed:
             return None
-        self._by_first_shape[arrays[0].shape] = replay
-        return replay.run(dict(zip(self._inputs, arrays)))  # noqa: B905  The keyword is slow.
+        self._by_first_shape[shapes[0]] = replay
+        return replay
 
-    def learn(self, shapes: bytes, arrays: list[Any], results: list[Array]) -> bool:
+    def learn(self, shapes: Shapes, inputs: dict[str, Any], results: list[Array]) -> bool:
         """Note an ordinary run that succeeded. False means that a bet is lost, and all are off."""
         if shapes in self._replays and self._replays[shapes].failed:
             self._model.lost_bets.add(self._outputs)
             return False
+        if len(self._sightings) > _MOST_SHAPES and not self._replays:
+            self.runs_to_skip = _SKIPPED_RUNS
         if len(self._sightings) >= 4 * _MOST_SHAPES:
             self._sightings.clear()
         self._sightings[shapes] = count = self._sightings.get(shapes, 0) + 1
@@ -84,8 +90,8 @@ class Bets:
             return True
         if self._outputs in self._model.lost_bets or not self._model.is_repeatable():
             return False
-        if self._is_good_bet(arrays, results):
-            self._place(shapes, arrays, results)
+        if self._is_good_bet([*inputs.values()], results):
+            self._place(shapes, inputs, results)
         return True
 
     def _is_good_bet(self, arrays: list[Any], results: list[Array]) -> bool:
@@ -97,19 +103,18 @@ class Bets:
             and all(kind.admits(array.shape) for kind, array in zip(declared, results, strict=True))
         )
 
-    def _place(self, shapes: bytes, arrays: list[Array], results: list[Array]) -> None:
-        if len(self._replays) >= min(_MOST_SHAPES, _MOST_TENSORS / len(arrays + results)):
+    def _place(self, shapes: Shapes, inputs: dict[str, Array], results: list[Array]) -> None:
+        if len(self._replays) >= min(_MOST_SHAPES, _MOST_TENSORS / (len(inputs) + len(results))):
             # Start again, and more slowly, so that too many shapes cannot make us churn.
             self._sightings, self._replays, self._by_first_shape = {}, {}, {}
             self._patience *= 4
         # Private, or a forked child would share it. It takes arrays faster than a numpy view does.
         self._slab = self._slab or mmap.mmap(-1, _SLAB_SIZE, access=mmap.ACCESS_COPY)
-        inputs = dict(zip(self._inputs, arrays, strict=True))
         outputs = dict(zip(self._outputs, results, strict=True))
         replay = Replay(self._model, inputs, outputs, self._arrange, self._slab, self.flight)
         if in_other_threads() and self._is_always_brief(replay, inputs):
             replay.keep_the_gil()
-        self._replays[shapes] = replay
+        self._replays[shapes], self.runs_to_skip = replay, 0
 
     def _is_always_brief(self, replay: Replay, inputs: dict[str, Array]) -> bool:
         """Little data, on which the model is quick now, and so will be on any."""

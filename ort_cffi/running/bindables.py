@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from ort_cffi.dtypes import STRING, Array, DType, element
-from ort_cffi.native import Handle, Pointer, as_int64s, check, encode, ffi, lib, runtime
+from ort_cffi.native import Handle, Pointer, check, encode, ffi, int64s, lib, runtime
 from ort_cffi.native.flights import Flight
 from ort_cffi.types import TensorType
 from ort_cffi.values import dense
 from ort_cffi.values.arrays import as_array
-from ort_cffi.values.strings import StringReader, write_strings
+from ort_cffi.values.strings import StringReader, write_some
 
 
 class Bindable:
@@ -62,10 +62,11 @@ class Texts:
             )
         )
         self._reader = StringReader(like.shape)
-        self._blank = self._tensor.pointer, like.size, bytes(like.size), ffi.NULL
+        self._blank = self._tensor.pointer, 0, like.size, bytes(like.size), 0, ffi.NULL
 
     def take(self, array: Array) -> None:
-        write_strings(self._tensor.pointer, array)
+        flat = array if array.ndim == 1 else array.ravel()
+        write_some(self._tensor.pointer, 0, flat.tolist())
 
     def clear(self) -> None:
         """Kernels expect new strings, and leave some as they find them."""
@@ -76,7 +77,7 @@ class Texts:
 
 
 def encode_shape(array: Array) -> bytes:
-    return as_int64s([array.ndim, *array.shape])
+    return int64s[1 + array.ndim].pack(array.ndim, *array.shape)
 
 
 def bound_run(session: Handle, flight: Flight, binding: Handle) -> tuple[Pointer]:

@@ -2,23 +2,23 @@
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from numpy import ndarray
 
 from ort_cffi.dtypes import BOOL, STRING, DType, element, is_plain
+from ort_cffi.errors import InputError
 from ort_cffi.loading.model import Model
-from ort_cffi.native import Handle, Pointer, as_int64s, ffi, lib, runtime, text_array
+from ort_cffi.native import Handle, Pointer, check, ffi, int64s, lib, runtime, text_array
 from ort_cffi.native.flights import Flight
 from ort_cffi.running.feeds import to_input
 from ort_cffi.types import ANY_TENSOR, SequenceType, TensorType, Type, plain_dtype
-from ort_cffi.values import dense
 from ort_cffi.values.arrays import as_array
 from ort_cffi.values.containers import KeptSequence, read_plain_sequence
 from ort_cffi.values.packing import pack
+from ort_cffi.values.strings import write_strings
 from ort_cffi.values.tensor import Tensor
-from ort_cffi.values.tray import Tray, type_codes
+from ort_cffi.values.tray import Tray, type_codes, value_array
 from ort_cffi.values.value import Value, is_on_foreign_device, to_python
 
 Reader = Callable[[Handle, Type, bool], Any]
@@ -26,6 +26,7 @@ Reader = Callable[[Handle, Type, bool], Any]
 # Up to this many bytes an input, copying all of them costs less than asking where they are.
 _PACKABLE = 4096
 _ON_HOST = frozenset({ndarray, list, tuple, int, float, str})
+_STRING_CODE = element(STRING).code
 _run_call, _NULL = lib.run_call, ffi.NULL
 
 
@@ -66,14 +67,10 @@ class Call:
         all_plain = all(plain_dtype(declared) is not None for declared in types)
         self._packable = _PACKABLE * len(inputs) if all_plain else -1
 
-        # Each output's type, and whether it shares its memory with an input or a carried value.
-        kinds = [
-            (model.fetchable_types[name], name in model.input_types or name in carried)
-            for name in outputs
-        ]
-        copyable = [None if shared else plain_dtype(declared) for declared, shared in kinds]
-        self._tray = Tray(copyable, spare=len(carried))
-        self._read = partial(_read_output, read, kinds)
+        ways = [_outlet(model, name, read, name in carried) for name in outputs]
+        self._tray = Tray([dtype for dtype, _ in ways], spare=len(carried))
+        self._readers = [reader for _, reader in ways]
+        self._wrapped = value_array(len(inputs))
 
         self._names = (
             text_array([*self.inputs, *carried.values()]),
@@ -89,16 +86,24 @@ class Call:
             "output_count": len(self._names[1]),
             "types": type_codes([dtypes[name] for name in self.inputs]),
             "inputs": ffi.new("OrtValue *[]", len(self._names[0])),
-            "wrapped": ffi.new("OrtValue *[]", len(inputs)),
+            "wrapped": self._wrapped.pointer,
             "tray": self._tray.pointer,
         }
         self._pointer = ffi.new("Call *", self._fields)
         self.carried_inputs: Pointer = self._pointer.inputs + len(inputs)
         self.carried_outputs: Pointer = self._tray.values + len(outputs)
 
-    def gather(self, feed: Mapping[str, Any]) -> tuple[list[Any], bytes]:
-        """The arrays in the order of `inputs`, and the rank and dimensions of each."""
-        arrays, shapes = [], []
+    def convert(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+        """The feed as arrays, in the order of `inputs`. `run` does this as it goes."""
+        converted = {}
+        for name, ready_dtype, convert in self._inputs:
+            array = feed[name]
+            is_ready = type(array) is ndarray and array.dtype is ready_dtype
+            converted[name] = array if is_ready else convert(array)
+        return converted
+
+    def run(self, feed: Mapping[str, Any], flight: Flight) -> list[Any]:
+        arrays, shapes, room = [], [], self._packable
         for name, ready_dtype, convert in self._inputs:
             array = feed[name]
             if type(array) is not ndarray or array.dtype is not ready_dtype:
@@ -106,11 +111,6 @@ class Call:
             arrays.append(array)
             shapes.append(array.ndim)
             shapes += array.shape
-        return arrays, as_int64s(shapes)
-
-    def run(self, arrays: list[Any], shapes: bytes, flight: Flight) -> list[Any]:
-        room = self._packable
-        for array in arrays:
             room -= array.nbytes
         if room >= 0:
             try:
@@ -118,21 +118,50 @@ class Call:
             except TypeError:  # One is not contiguous.
                 packed, addresses = b"".join([array.tobytes() for array in arrays]), _NULL
         else:
-            owners: list[Handle] = []
-            packed, addresses = _NULL, [_address(array, owners) for array in arrays]
-        flight.launch(_run_call, (self._pointer, flight.pointer, shapes, packed, addresses))
-        return self._tray.unload(self._read)
+            packed, addresses = _NULL, []
+            for array in arrays:
+                addresses.append(self._place(array, len(addresses)))
+        words = int64s[len(shapes)].pack(*shapes)
+        flight.launch(_run_call, (self._pointer, flight.pointer, words, packed, addresses))
+        return self._tray.unload(self._readers)
+
+    def _place(self, array: Any, index: int) -> Pointer:
+        """Where the runtime will find an input."""
+        if type(array) is Converted:
+            return array.handle.pointer
+        if is_plain(array.dtype):
+            return ffi.from_buffer(array if array.flags.carray else as_array(array, ANY_TENSOR))
+        if array.dtype is not STRING:
+            return ffi.from_buffer(pack(array, element(array.dtype).per_byte))
+        # Strings get no handle, which would cost more than a few of them do.
+        slot = self._wrapped.pointer + index
+        layout = array.shape, array.ndim, _STRING_CODE
+        check(lib.CreateTensorAsOrtValue(runtime().allocator, *layout, slot), InputError)
+        write_strings(slot[0], array)
+        return _NULL
 
 
-def _read_output(read: Reader, outputs: list[tuple[Type, bool]], tray: Tray, index: int) -> Any:
-    declared, shared = outputs[index]
-    dtype = plain_dtype(declared.element) if type(declared) is SequenceType else None
-    if dtype is None or read is not to_python:
+def _outlet(
+    model: Model, name: str, read: Reader, is_carried: bool
+) -> tuple[DType | None, Callable[[Tray, int], Any]]:
+    """The dtype with which the tray can read an output, and what to do otherwise."""
+    declared = model.fetchable_types[name]
+    shared = is_carried or name in model.input_types
+    item_dtype: Any = plain_dtype(declared.element) if type(declared) is SequenceType else None
+
+    def read_value(tray: Tray, index: int) -> Any:
         return read(tray.take(index), declared, shared)
-    # Its items are copied, so it needs no handle, which would cost as much as a short one does.
-    items = read_plain_sequence(tray.values[index], dtype)
-    lib.release_values(tray.values + index, 1)
-    return items
+
+    def read_sequence(tray: Tray, index: int) -> Any:
+        # Its items are copied, so it needs no handle, which would cost as much as a short one does.
+        items = read_plain_sequence(tray.values[index], item_dtype)
+        tray.release(index)
+        return items
+
+    if read is not to_python:
+        return None if shared else plain_dtype(declared), read_value
+    dtype = declared.dtype if type(declared) is TensorType and not shared else None
+    return dtype, read_value if item_dtype is None else read_sequence
 
 
 def _intake(model: Model, name: str) -> tuple[DType | None, Callable[[Any], Any]]:
@@ -144,22 +173,13 @@ def _intake(model: Model, name: str) -> tuple[DType | None, Callable[[Any], Any]
     def convert(source: Any) -> Any:
         if type(source) is Tensor and source._view is not None and source._view.dtype is dtype:
             source = source._view
+        elif type(source) is Converted:
+            return source
         elif dtype is None or (
             type(source) not in _ON_HOST
             and (isinstance(source, Value) or is_on_foreign_device(source))
         ):
-            return Converted(to_input(model, name, source, kept))
+            return Converted(kept.refill(source) or to_input(model, name, source, kept))
         return as_array(source, declared)
 
     return None if dtype is None or dtype is BOOL or declared.shape == () else dtype, convert
-
-
-def _address(array: Any, owners: list[Handle]) -> Pointer:
-    if type(array) is Converted:
-        return array.handle.pointer
-    if is_plain(array.dtype):
-        return ffi.from_buffer(array if array.flags.carray else as_array(array, ANY_TENSOR))
-    if array.dtype is not STRING:
-        return ffi.from_buffer(pack(array, element(array.dtype).per_byte))
-    owners.append(dense.copy_of(array))
-    return owners[-1].pointer

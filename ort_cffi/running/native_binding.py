@@ -80,7 +80,8 @@ class NativeBinding:
         """Take the outputs that the runtime allocated."""
         assert self.tray
         check(lib.fetch_bound(*self._fetch), RunError)
-        for (name, slot), result in zip(self._outputs, self.tray.unload(self._read), strict=False):
+        results = self.tray.unload([self._read] * len(self._outputs))
+        for (name, slot), result in zip(self._outputs, results, strict=True):
             if slot.deliver:
                 slot.deliver(result)
             elif name in self._model.zip_maps:

@@ -1,6 +1,7 @@
 """How to run one set of input names for one set of output names."""
 
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any
 
 from ort_cffi.errors import InputError, RunError
@@ -14,6 +15,8 @@ from ort_cffi.running.outputs import Outputs
 from ort_cffi.running.replay import Replay
 from ort_cffi.running.supervision import Supervision, new_flight
 from ort_cffi.values.value import to_python
+
+_shape = attrgetter("shape")
 
 
 class Plan:
@@ -35,8 +38,10 @@ class Plan:
             raise InputError("Ask for at least one output, or give None for all of them.")
         self._model, self._carried = model, carried
         self.input_names, self.wanted, self.read = set(feed), wanted, read
-        # A dict is ready for `run`, unless it may hold None, or the caller wants values.
-        self.ready_feed = dict if read is to_python and model.optional.isdisjoint(feed) else None
+        # A feed is ready for `run`, unless it may hold None, or the caller wants values.
+        self._is_direct = read is to_python and model.optional.isdisjoint(feed)
+        leading = model.input_names[: len(feed)]
+        self._by_position = leading if self.input_names == set(leading) else []
 
         finishers = {
             name: each.rows if read is to_python else each.value
@@ -51,20 +56,36 @@ class Plan:
         self._last_replay: Replay | None = None
         # The replay that took the last two feeds as they came, and will probably take the next.
         self.shortcut: Replay | None = None
+        self._unwatched_runs = 0
+
+    def run_if_it_fits(self, feed: Any) -> Outputs | None:
+        """None unless the feed is a dict or a tuple of just this plan's inputs."""
+        if type(feed) is tuple and len(feed) == len(self._by_position):
+            feed = dict(zip(self._by_position, feed))  # noqa: B905  The keyword is slow.
+        if not (self._is_direct and type(feed) is dict and len(feed) == len(self.input_names)):
+            return None
+        try:
+            return self.run(feed)
+        except KeyError:  # Comparing the names beforehand would take a twentieth of a small run.
+            if feed.keys() == self.input_names:
+                raise
+            return None
 
     def run(self, feed: dict[str, Any], flight: Flight | None = None) -> Outputs:
         """A given `flight` has the caller's settings, which rules out a replay."""
         bets = None if flight else self._bets
-        replay = bets and bets.guess(feed)
-        if replay and (outputs := replay.run(feed)):
-            self.shortcut = (
-                replay if replay is self._last_replay and self.read is to_python else None
-            )
+        if self._unwatched_runs:
+            self._unwatched_runs -= 1
+            bets = None
+        elif bets and (replay := bets.guess(feed)) and (outputs := replay.run(feed)):
+            self.shortcut = replay if replay is self._last_replay and self._is_direct else None
             self._last_replay = replay
             return outputs
         self.shortcut = None
         try:
-            return self._convert_and_run(feed, bets, flight or self._flight)
+            if bets:
+                return self._run_and_learn(bets, self.call.convert(feed))
+            return self._arrange(self.call.run(feed, flight or self._flight))
         except (InputError, RunError) as error:
             raise feeds.explain(
                 self._model, feed, error, self._carried.values()
@@ -79,13 +100,12 @@ class Plan:
         finally:
             supervision.end()
 
-    def _convert_and_run(self, feed: dict[str, Any], bets: Bets | None, flight: Flight) -> Outputs:
-        arrays, shapes = self.call.gather(feed)
-        if not bets:
-            return self._arrange(self.call.run(arrays, shapes, flight))
-        if (outputs := bets.replay(shapes, arrays)) is not None:
+    def _run_and_learn(self, bets: Bets, feed: dict[str, Any]) -> Outputs:
+        shapes = tuple(map(_shape, feed.values()))
+        if (replay := bets.find(shapes)) and (outputs := replay.run(feed)):
             return outputs
-        results = self.call.run(arrays, shapes, flight)
-        if not bets.learn(shapes, arrays, results):
+        results = self.call.run(feed, self._flight)
+        if not bets.learn(shapes, feed, results):
             self._bets = None
+        self._unwatched_runs = bets.runs_to_skip
         return self._arrange(results)

@@ -1,21 +1,19 @@
 """Sequences and maps of the runtime."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
-from ort_cffi.dtypes import STRING, Array, DType, element
+from ort_cffi.dtypes import BOOL, STRING, Array, DType, element
 from ort_cffi.errors import InputError, OrtError, RunError
-from ort_cffi.native import Handle, Pointer, as_int64s, check, create, fetch, ffi, lib, runtime
+from ort_cffi.native import Handle, Pointer, check, create, fetch, ffi, int64s, lib, runtime
 from ort_cffi.native.environment import runtime_is_at_least
 from ort_cffi.types import MapType
 from ort_cffi.values import dense, helper_models
 from ort_cffi.values.tray import Tray
 
-# From this many items, a model's kernel beats the C API's calls for each.
-_MANY = 100
 _CHUNK = 256
 _MOST_KEPT_BYTES = 4 * 1024 * 1024
 _idle_trays: dict[DType, Tray] = {}
@@ -46,37 +44,45 @@ def _sequence_over(arrays: Sequence[Array], data: bytearray) -> Handle:
         shapes.append(array.ndim)
         shapes += array.shape
     scratch, buffer = ffi.new("OrtValue *[]", len(arrays)), ffi.from_buffer(data)
-    layout = runtime().cpu, element(arrays[0].dtype).code, as_int64s(shapes), buffer
+    layout = runtime().cpu, element(arrays[0].dtype).code, int64s[len(shapes)].pack(*shapes), buffer
     return create(lib.make_sequence, *layout, scratch, len(arrays), needs=buffer, error=InputError)
 
 
 class KeptSequence:
-    """Gives a sequence for one run at a time. If the shapes are the last's, it only refills that."""
+    """Gives a sequence for one run at a time, and keeps it for more items of the same shapes."""
 
     def __init__(self) -> None:
         self._shapes: list[tuple[int, ...]] = []
+        self._dtype: DType
         self._data: memoryview
         self._sequence: Handle
 
-    def __call__(self, arrays: Sequence[Array]) -> Handle:
-        shapes = [array.shape for array in arrays]
-        if shapes == self._shapes:
-            self._data[:] = b"".join(arrays)  # type: ignore[arg-type]
-            return self._sequence
+    def refill(self, source: Any) -> Handle | None:
+        """None unless `source` is a list of contiguous arrays like the last."""
+        if type(source) is not list or not 0 < len(source) == len(self._shapes):
+            return None
+        dtype = self._dtype
+        for array, shape in zip(source, self._shapes):  # noqa: B905  The keyword is slow.
+            if type(array) is not ndarray or array.dtype is not dtype or array.shape != shape:
+                return None
+        try:
+            self._data[:] = b"".join(source)
+        except TypeError:
+            return None
+        return self._sequence
+
+    def make(self, arrays: Sequence[Array]) -> Handle:
         data = bytearray().join(arrays)  # type: ignore[arg-type]
         sequence = _sequence_over(arrays, data)
-        if len(data) <= _MOST_KEPT_BYTES:
-            self._shapes, self._data, self._sequence = shapes, memoryview(data), sequence
+        # A bool's bytes have to be checked each time.
+        if len(data) <= _MOST_KEPT_BYTES and arrays[0].dtype is not BOOL:
+            self._shapes, self._dtype = [array.shape for array in arrays], arrays[0].dtype
+            self._data, self._sequence = memoryview(data), sequence
         return sequence
 
 
-def count_items(sequence: Pointer) -> int:
-    count: int = fetch(lib.GetValueCount, sequence)
-    return count
-
-
 def copy_items(sequence: Pointer, item: Any) -> Iterator[Handle]:
-    dtype, count = getattr(item, "dtype", None), count_items(sequence)
+    dtype, count = getattr(item, "dtype", None), fetch(lib.GetValueCount, sequence)
     # 1.24 overruns its buffer as it copies these. 1.32 is the first that is known not to.
     if count and dtype is not None and element(dtype).per_byte > 1 and not runtime_is_at_least(32):
         raise RunError(f"Reading a sequence of {dtype} needs ONNX Runtime 1.32 or later.")
@@ -88,39 +94,23 @@ def _copy_item(container: Pointer, index: int) -> Handle:
 
 
 def read_plain_sequence(sequence: Pointer, dtype: DType) -> list[Array]:
-    count = count_items(sequence)
-    if count >= _MANY and (stacked := _by_stacking(sequence, dtype)):
-        return stacked
     # Taken out of the dict while in use, so that no other thread has it.
     tray = _idle_trays.pop(dtype, None) or Tray([dtype] * _CHUNK)
     arrays: list[Array] = []
-    for first in range(0, count, _CHUNK):
-        tray.pointer.count = min(_CHUNK, count - first)
-        check(lib.fetch_items(sequence, runtime().allocator, first, tray.pointer))
-        arrays += tray.unload(_read_item)
-    _idle_trays[dtype] = tray
-    return arrays
-
-
-def _by_stacking(sequence: Pointer, dtype: DType) -> list[Array] | None:
-    # A look at the first two spares most ragged sequences the attempt, and its slow failure.
-    first, second = _copy_item(sequence, 0), _copy_item(sequence, 1)
-    shape = dense.describe(first.pointer)[1]
-    if (
-        shape
-        and all(shape)
-        and shape == dense.describe(second.pointer)[1]
-        and (stack := helper_models.stacker(dtype))
-    ):
-        with suppress(OrtError):
-            whole = stack(sequence)
-            return list(dense.read(whole.pointer, whole))
-    return None
+    while True:
+        check(lib.fetch_items(tray.pointer, sequence, len(arrays)))
+        arrays += tray.unload(_ITEM_READERS)
+        if len(arrays) == tray.pointer.item_count:
+            _idle_trays[dtype] = tray
+            return arrays
 
 
 def _read_item(tray: Tray, index: int) -> Array:
     item = tray.take(index)
     return dense.read(item.pointer, item)
+
+
+_ITEM_READERS = [_read_item] * _CHUNK
 
 
 def read_map(mapping: Pointer) -> dict[Any, Any]:

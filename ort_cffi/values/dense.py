@@ -14,7 +14,6 @@ from ort_cffi.values.strings import StringReader, write_strings
 
 # Up to this many bytes, a copy is cheaper than a view, and does not pin the session's arena.
 SMALL = 64 * 1024
-_BYTE = np.dtype(np.uint8)
 _CPU = lib.OrtMemoryInfoDeviceType_CPU
 
 
@@ -66,16 +65,22 @@ def write(tensor: Pointer, array: Array) -> None:
 def read(tensor: Pointer, owner: object = None) -> Array:
     """A host tensor's elements. With an `owner` to keep alive, a view where the layout allows."""
     dtype, shape, facts = _look_at(tensor)
+    return read_described(tensor, dtype, shape, facts.data, owner)
+
+
+def read_described(
+    tensor: Pointer, dtype: DType, shape: tuple[int, ...], data: Pointer, owner: object = None
+) -> Array:
     if dtype is STRING:
         return StringReader(shape).read(tensor)
     if not is_plain(dtype):
         count, per_byte = prod(shape), element(dtype).per_byte
-        packed = view_memory(facts.data, _BYTE, [-(-count // per_byte)], None)
+        packed = np.frombuffer(ffi.buffer(data, -(-count // per_byte)), np.uint8)
         return unpack(packed, per_byte, count).view(dtype).reshape(shape)
     if owner is not None:
-        return view_memory(facts.data, dtype, shape, owner)
+        return view_memory(data, dtype, shape, owner)
     array = np.empty(shape, dtype)
-    ffi.memmove(array, facts.data, array.nbytes)
+    ffi.memmove(array, data, array.nbytes)
     return array
 
 

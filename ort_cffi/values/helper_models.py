@@ -1,4 +1,4 @@
-"""One-node models, for what the C API cannot do, or does slowly."""
+"""One-node models, for what the C API cannot do."""
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
@@ -8,7 +8,6 @@ import numpy as np
 
 from ort_cffi import onnx_schema as schema
 from ort_cffi.dtypes import DType, element
-from ort_cffi.errors import OrtError
 from ort_cffi.native import Handle, Pointer, check, create, ffi, lib, runtime, text_array
 from ort_cffi.protobuf import field
 
@@ -63,18 +62,6 @@ def row_zipper(labels: tuple[Any, ...]) -> Helper:
     listed = _attribute(name, kind, b"".join(field(number, label) for label in labels))
     matrix = tensor_proto(np.dtype(np.float32))
     return Helper("ZipMap", [matrix], field(schema.Node.DOMAIN, "ai.onnx.ml"), listed)
-
-
-@cache
-def stacker(dtype: DType) -> Helper | None:
-    """Stacks a sequence into a tensor, and fails if the items' shapes differ."""
-    sequence = field(schema.Type.SEQUENCE, field(schema.Type.ELEMENT, tensor_proto(dtype)))
-    try:
-        return Helper(
-            "ConcatFromSequence", [sequence], _integer("axis", 0), _integer("new_axis", 1)
-        )
-    except OrtError:
-        return None
 
 
 def tensor_proto(dtype: DType) -> bytes:

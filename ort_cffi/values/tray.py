@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy import ndarray
 
-from ort_cffi.dtypes import Array, DType, element
-from ort_cffi.native import Handle, Pointer, ffi, lib
-from ort_cffi.values.dense import SMALL, view_memory
+from ort_cffi.dtypes import Array, DType, element, is_plain
+from ort_cffi.native import Handle, Pointer, ffi, int64s, lib, runtime
+from ort_cffi.values.dense import SMALL, read_described
 
-_LEFT_ALONE, _TOO_LARGE = -1, -2
+_NOT_COPIED = lib.TRAY_NOT_COPIED
 _MAX_RANK = 8
 _MAX_BYTES = 256 * 1024
 
@@ -33,50 +34,70 @@ def _release_values(count: int, values: Any, release: Any = lib.release_values) 
 class Tray:
     """The Python side of `Tray` in loops.c. For one thread.
 
-    `dtypes` has one for each dense, numeric host tensor, and None for each other value.
+    `dtypes` has one for each dense host tensor, and None for each other value.
     """
 
     def __init__(self, dtypes: Sequence[DType | None], spare: int = 0) -> None:
         self._dtypes: Sequence[Any] = dtypes
         self._owner = value_array(len(dtypes) + spare)
         self.values = self._owner.pointer
-        self._bytes = bytearray(min(len(dtypes) * SMALL, _MAX_BYTES) + 16)
+        limits = [SMALL + 1 if is_plain(dtype) else 0 for dtype in dtypes]
+        self._bytes = bytearray(min(sum(limits), _MAX_BYTES) + 16)
         self._addresses = ffi.new("void *[]", len(dtypes))
-        self._layout = np.empty(2 + len(dtypes) * (3 + _MAX_RANK), np.int64).data
+        self._layout = np.empty(2 + len(dtypes) * (4 + _MAX_RANK), np.int64).data
         self._fields = {
             "values": self.values,
             "types": type_codes(dtypes),
+            "limits": ffi.new("size_t[]", limits),
             "count": len(dtypes),
             "max_rank": _MAX_RANK,
-            "max_size": SMALL,
             "bytes": ffi.from_buffer(self._bytes),
             "capacity": len(self._bytes),
             "layout": ffi.from_buffer("int64_t[]", self._layout.obj),
             "addresses": self._addresses,
+            "allocator": runtime().allocator,
         }
         self.pointer = ffi.new("Tray *", self._fields)
 
-    def unload(self, read_other: Callable[["Tray", int], Any]) -> list[Any]:
-        """Arrays for the caller to keep. `read_other` takes the values that were left alone."""
-        words = self._layout[: self._layout[0]].tolist()
+    def unload(self, readers: Sequence[Callable[["Tray", int], Any]]) -> list[Any]:
+        """Arrays for the caller to keep. A value that was left alone goes to its own reader."""
+        word_count = self._layout[0]
+        words = int64s[word_count].unpack_from(self._layout)
         copied = self._bytes[: words[1]]
         items: list[Any] = []
-        end = 2
-        while end < words[0]:
-            offset, start, end, index = words[end], end + 2, words[end + 1], len(items)
-            if offset == _LEFT_ALONE:
-                items.append(read_other(self, index))
-            elif offset == _TOO_LARGE:
-                items.append(self._hand_over(index, words[start + 1 : end]))
-            elif words[start] == 1:
-                items.append(ndarray(words[start + 1 : end], self._dtypes[index], copied, offset))
+        entry = 2
+        while entry < word_count:
+            offset, shape_end, next_entry, count = words[entry : entry + 4]
+            shape, index, entry = words[entry + 4 : shape_end], len(items), next_entry
+            dtype = self._dtypes[index]
+            if offset < 0:
+                is_described = offset == _NOT_COPIED
+                items.append(
+                    self._read(index, shape) if is_described else readers[index](self, index)
+                )
+            elif count == 1:
+                items.append(ndarray(shape, dtype, copied, offset))
+            elif shape_end == entry:  # A view of part of an array costs half as much as a new one.
+                items += islice(ndarray((count, *shape), dtype, copied, offset), count)
             else:
-                items.extend(ndarray(words[start:end], self._dtypes[index], copied, offset))
+                rows, start = ndarray((words[entry - 1], *shape[1:]), dtype, copied, offset), 0
+                for stop in words[shape_end:entry]:
+                    items.append(rows[start:stop])
+                    start = stop
         return items
 
-    def _hand_over(self, index: int, shape: list[int]) -> Array:
-        view = view_memory(self._addresses[index], self._dtypes[index], shape, self.take(index))
-        return view if view.nbytes > SMALL else view.copy()  # The tray was full.
+    def release(self, index: int) -> None:
+        lib.release_values(self.values + index, 1)
+
+    def _read(self, index: int, shape: tuple[int, ...]) -> Array:
+        dtype = self._dtypes[index]
+        facts = self.values[index], dtype, shape, self._addresses[index]
+        if is_plain(dtype):
+            view = read_described(*facts, self.take(index))
+            return view if view.nbytes > SMALL else view.copy()  # The tray was full.
+        array = read_described(*facts)
+        self.release(index)
+        return array
 
     def take(self, index: int, *needs: object) -> Handle:
         pointer = self.values[index]

@@ -162,7 +162,7 @@ def _make_sequence(source: Any, item: Type, kept: KeptSequence | None) -> Handle
     arrays = _sequence_arrays(source, item.dtype)
     if kept is None or not is_plain(arrays[0].dtype):
         return containers.make_container(lib.ONNX_TYPE_SEQUENCE, list(map(dense.copy_of, arrays)))
-    return kept(arrays)
+    return kept.make(arrays)
 
 
 def _sequence_arrays(source: Sequence[Any], dtype: DType | None) -> list[Array]:

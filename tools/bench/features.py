@@ -180,6 +180,8 @@ def _small_runs(folder: Path) -> Iterator[Workload]:
         1,
     )
 
+    their_binding.bind_cpu_input("x0", feed["x0"])
+
     def official_varying() -> Any:
         their_binding.bind_output("y0")  # Or the next run would overwrite the result.
         theirs.run_with_iobinding(their_binding)
