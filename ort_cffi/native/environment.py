@@ -149,6 +149,10 @@ def _start() -> Runtime:
     check(lib.SetGlobalInterOpNumThreads(pool.pointer, 1))
     logging = log_function(), base, severity(settings["log_level"]), encode(settings["name"])
     with _telemetry(settings["telemetry"]):
+        if not settings["telemetry"]:  # Which would report two starts.
+            # The first environment registers every operator. A pool would spin all that while,
+            # on cores that have other work, so that one has none, and is released at once.
+            create(lib.CreateEnvWithCustomLogger, *logging, error=LibraryError)
         creator = lib.CreateEnvWithCustomLoggerAndGlobalThreadPools
         env = fetch(creator, *logging, pool.pointer, error=LibraryError)
     if not settings["telemetry"]:
