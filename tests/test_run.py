@@ -11,7 +11,7 @@ import pytest
 import ort_cffi as ort
 
 import models
-from support import WARM, assert_same, f32, isolated
+from support import WARM, assert_same, f32
 
 MIXED = models.build("""(uint8[N] small, double[N] wide, float[N] usual)
     => (double[N] sum, float[N] negated) {
@@ -250,22 +250,18 @@ def test_a_thousand_inputs():
         assert_same(list(session(*x)), list(x))
 
 
-def test_only_brief_and_steady_runs_keep_the_gil():
-    isolated("""
-        background, options = ort.Session(models.counting_loop()), ort.RunOptions()
-        def keep_busy():
-            with pytest.raises(ort.RunCancelled):
-                background.run([FOREVER], options=options)
-        threading.Thread(target=keep_busy).start()
-        while not ort.native.flights.in_other_threads():
-            time.sleep(0.01)
-        ort.running.bets._BRIEF_SECONDS = 60  # However slow this machine is.
-        x = np.ones((1, 16), "f")
-        cases = [(models.relus(1), x, True), (models.relus(1), x.repeat(99, 0), False),
-                 (models.counting_loop(), np.array(1), False)]
-        for model, given, keeps in cases:
-            session = ort.Session(model)
-            assert all((session(given)[0] == given).all() for _ in range(WARM))
-            assert (session._idle[-1].shortcut._function is not ort.native.lib.run_bound) == keeps
-        options.cancel()
-    """, timeout=60)  # fmt: skip
+@pytest.mark.parametrize(
+    ("model", "given", "keeps"),
+    [
+        (models.relus(1), np.ones((1, 16), "f"), True),
+        (models.relus(1), np.ones((99, 16), "f"), False),
+        (models.counting_loop(), np.array(1), False),
+    ],
+    ids=["little", "more data", "unsteady"],
+)
+def test_only_brief_and_steady_runs_keep_the_gil(monkeypatch, model, given, keeps):
+    session = ort.Session(model)
+    for limit in "bets._QUICK_SECONDS", "replay._BRIEF_SECONDS":  # However slow this machine is.
+        monkeypatch.setattr(f"ort_cffi.running.{limit}", 60)
+    assert all((session(given)[0] == given).all() for _ in range(WARM))
+    assert (session._idle[-1].shortcut._function is not ort.native.lib.run_bound) == keeps

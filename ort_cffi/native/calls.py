@@ -74,12 +74,14 @@ def text_array(texts: Iterable[str]) -> list[Pointer]:
     return [ffi.new("char[]", encode(text)) for text in texts]
 
 
-def holding_the_gil(name: str, argument: Pointer) -> tuple[Function, tuple[int]]:
+def holding_the_gil(name: str, argument: Pointer) -> tuple[Function, tuple[object]]:
     """A function from a pointer to a number, and its argument. cffi always releases the GIL."""
     address, number = (
         int(ffi.cast("uintptr_t", each)) for each in (ffi.addressof(lib, name), argument)
     )
-    return ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.c_void_p)(address), (number,)
+    function: Any = ctypes.PYFUNCTYPE(ctypes.c_size_t)(address)
+    function.argtypes = None  # With its argument converted once, it is as quick as cffi.
+    return function, (ctypes.c_void_p.from_param(number),)
 
 
 def whole_buffer(data: Any) -> Pointer:

@@ -107,7 +107,7 @@ class LoadFlight(Flight):
         check(lib.SessionOptionsSetLoadCancellationFlag(self.pointer, stop))
 
 
-def in_other_threads() -> list[Flight]:
+def _in_other_threads() -> list[Flight]:
     return [flight for flight in _under_way() if flight.thread != get_ident()]
 
 
@@ -117,7 +117,7 @@ def _land_other_threads() -> None:
     _watch.close()
     give_up = time.monotonic() + _EXIT_PATIENCE
     while time.monotonic() < give_up:
-        others = in_other_threads()
+        others = _in_other_threads()
         if not others:
             break
         for flight in others:
@@ -127,6 +127,6 @@ def _land_other_threads() -> None:
 
 @after_fork
 def _forget_other_threads() -> None:
-    for flight in in_other_threads():
+    for flight in _in_other_threads():
         flight.thread = None
     _watch.reset()

@@ -1,7 +1,6 @@
 """Which input shapes get a `Replay`."""
 
 import mmap
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +9,6 @@ from numpy import ndarray
 from ort_cffi.dtypes import STRING, Array
 from ort_cffi.loading.model import Model
 from ort_cffi.native import check, lib
-from ort_cffi.native.flights import in_other_threads
 from ort_cffi.running.arrangement import Arrange
 from ort_cffi.running.replay import Replay
 from ort_cffi.running.supervision import new_flight
@@ -25,7 +23,7 @@ _MOST_STRINGS, _MOST_TEXT = 1024, 32 * 1024
 _MOST_TENSORS, _MOST_SHAPES = 8192, 1024
 _FIRST_PATIENCE = 8
 _SKIPPED_RUNS = 66
-_LITTLE, _BRIEF_SECONDS, _TRIALS = 4096, 30e-6, 3
+_LITTLE, _QUICK_SECONDS = 4096, 500e-6
 
 
 def may_bet(model: Model, inputs: Sequence[str], outputs: tuple[str, ...]) -> bool:
@@ -76,7 +74,9 @@ class Bets:
         self._by_first_shape[shapes[0]] = replay
         return replay
 
-    def learn(self, shapes: Shapes, inputs: dict[str, Any], results: list[Array]) -> bool:
+    def learn(
+        self, shapes: Shapes, inputs: dict[str, Any], results: list[Array], seconds: float
+    ) -> bool:
         """Note an ordinary run that succeeded. False means that a bet is lost, and all are off."""
         if shapes in self._replays and self._replays[shapes].failed:
             self._model.lost_bets.add(self._outputs)
@@ -91,7 +91,9 @@ class Bets:
         if self._outputs in self._model.lost_bets or not self._model.is_repeatable():
             return False
         if self._is_good_bet([*inputs.values()], results):
-            self._place(shapes, inputs, results)
+            replay = self._place(shapes, inputs, results)
+            if seconds < _QUICK_SECONDS and self._has_small_steady_cost(inputs):
+                replay.keep_the_gil_if_brief(inputs)
         return True
 
     def _is_good_bet(self, arrays: list[Any], results: list[Array]) -> bool:
@@ -103,7 +105,7 @@ class Bets:
             and all(kind.admits(array.shape) for kind, array in zip(declared, results, strict=True))
         )
 
-    def _place(self, shapes: Shapes, inputs: dict[str, Array], results: list[Array]) -> None:
+    def _place(self, shapes: Shapes, inputs: dict[str, Array], results: list[Array]) -> Replay:
         if len(self._replays) >= min(_MOST_SHAPES, _MOST_TENSORS / (len(inputs) + len(results))):
             # Start again, and more slowly, so that too many shapes cannot make us churn.
             self._sightings, self._replays, self._by_first_shape = {}, {}, {}
@@ -112,23 +114,15 @@ class Bets:
         self._slab = self._slab or mmap.mmap(-1, _SLAB_SIZE, access=mmap.ACCESS_COPY)
         outputs = dict(zip(self._outputs, results, strict=True))
         replay = Replay(self._model, inputs, outputs, self._arrange, self._slab, self.flight)
-        if in_other_threads() and self._is_always_brief(replay, inputs):
-            replay.keep_the_gil()
         self._replays[shapes], self.runs_to_skip = replay, 0
+        return replay
 
-    def _is_always_brief(self, replay: Replay, inputs: dict[str, Array]) -> bool:
-        """Little data, on which the model is quick now, and so will be on any."""
+    def _has_small_steady_cost(self, inputs: dict[str, Array]) -> bool:
+        """Little data, on which the model takes as long whatever it holds."""
         is_little = all(
             array.dtype != STRING and array.nbytes <= _LITTLE for array in inputs.values()
         )
-        if not (is_little and self._model.has_steady_cost()):
-            return False
-        for _ in range(_TRIALS):
-            start = time.thread_time()
-            # Windows' clock is too coarse to tell, and then gives zero.
-            if replay.run(inputs) and 0 < time.thread_time() - start < _BRIEF_SECONDS:
-                return True
-        return False
+        return is_little and self._model.has_steady_cost()
 
 
 def _is_replayable(declared: Type) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from operator import attrgetter
+from time import thread_time
 from typing import Any
 
 from ort_cffi.errors import InputError, RunError
@@ -104,8 +105,9 @@ class Plan:
         shapes = tuple(map(_shape, feed.values()))
         if (replay := bets.find(shapes)) and (outputs := replay.run(feed)):
             return outputs
+        start = thread_time()  # Which leaves out any wait for the GIL.
         results = self.call.run(feed, self._flight)
-        if not bets.learn(shapes, feed, results):
+        if not bets.learn(shapes, feed, results, thread_time() - start):
             self._bets = None
         self._unwatched_runs = bets.runs_to_skip
         return self._arrange(results)

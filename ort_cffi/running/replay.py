@@ -1,5 +1,6 @@
 """The fastest way to run: when shapes recur, keep the runtime's values between runs."""
 
+import time
 from collections.abc import Callable, Mapping
 from functools import partial
 from mmap import mmap
@@ -20,6 +21,7 @@ from ort_cffi.running.outputs import Outputs
 # Past this many bytes, binding a tensor anew for each run costs less than copying it.
 _WORTH_COPYING = 16 * 1024
 _ALIGNMENT = 64
+_BRIEF_SECONDS, _TRIALS = 30e-6, 5
 _TRUE_IS_ONE = bytes([0] + [1] * 255)
 
 
@@ -42,7 +44,7 @@ class Replay:
         self._binding = create(
             lib.CreateIoBinding, model.handle.pointer, needs=(model.handle, slab)
         )
-        self._run = bound_run(model.handle, flight, self._binding)
+        self._run = bound_run(model.handle, flight, self._binding)  # ctypes gets only its address.
         self._function: Any = lib.run_bound
         self._arguments: tuple[Any, ...] = self._run
         self._flight = flight
@@ -102,9 +104,15 @@ class Replay:
             outputs.append(make())
         return arrange(outputs)
 
-    def keep_the_gil(self) -> None:
+    def keep_the_gil_if_brief(self, feed: dict[str, Array]) -> None:
         """Between threads, handing the GIL over takes longer than a very short run."""
-        self._function, self._arguments = holding_the_gil("run_bound", *self._run)
+        usual = self._function, self._arguments
+        self._function, self._arguments = holding_the_gil("run_bound", *self._arguments)
+        for _ in range(_TRIALS):
+            start = time.perf_counter()
+            if self.run(feed) and time.perf_counter() - start < _BRIEF_SECONDS:
+                return
+        self._function, self._arguments = usual
 
     def _add_input(self, name: str, like: Array) -> Any:
         """A place in the slab, or something that takes each array."""
