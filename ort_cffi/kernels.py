@@ -83,6 +83,8 @@ class _Kernel:
         for attribute in signature.attributes:
             if (value := self._read_attribute(info, attribute)) is not None:
                 self._attributes[attribute.name] = value
+        self._lists = [name for name, value in self._attributes.items() if type(value) is list]
+        self._output_types = list(map(TensorType, signature.outputs))
         self._optional = range(
             _first_optional(signature), len(signature.inputs) - signature.variadic
         )
@@ -100,42 +102,39 @@ class _Kernel:
         return None
 
     def compute(self, context: Pointer) -> None:
+        attributes = self._attributes
+        if self._lists:  # The function may change them.
+            attributes = attributes | {name: attributes[name].copy() for name in self._lists}
+        results = self._operator().function(*self._read_inputs(context), **attributes)  # type: ignore[union-attr]
+        count = len(self._output_types)
+        if count == 1 and not (type(results) is tuple and len(results) == 1):
+            results = (results,)
+        if not isinstance(results, (tuple, list)) or len(results) != count:
+            raise RunError(f"Operator {self._signature.name!r} must return {count} arrays.")
+        for index, result in enumerate(results):
+            self._write_output(context, index, result)
+
+    def _read_inputs(self, context: Pointer) -> list[Any]:
         inputs: list[Any] = []
         for index in range(fetch(lib.KernelContext_GetInputCount, context)):
-            value = fetch(lib.KernelContext_GetInput, context, index)
-            if value:
+            if value := fetch(lib.KernelContext_GetInput, context, index):
                 inputs.append(dense.read(value))  # A copy, which the function may keep or change.
+            elif index in self._optional:
+                inputs.append(self._signature.defaults[index - self._optional.start])
             else:
-                absent = index in self._optional
-                inputs.append(
-                    self._signature.defaults[index - self._optional.start] if absent else None
-                )
-        lists = {
-            name: value.copy() for name, value in self._attributes.items() if type(value) is list
-        }
-        results = self._operator().function(*inputs, **self._attributes | lists)  # type: ignore[union-attr]
+                inputs.append(None)
+        return inputs
 
-        dtypes = self._signature.outputs
-        if len(dtypes) == 1 and not (type(results) is tuple and len(results) == 1):
-            results = (results,)
-        if not isinstance(results, tuple | list) or len(results) != len(dtypes):
-            raise RunError(f"Operator {self._signature.name!r} must return {len(dtypes)} arrays.")
-        for index, (result, dtype) in enumerate(zip(results, dtypes, strict=True)):
-            try:
-                array = as_array(result, TensorType(dtype))
-                output = fetch(
-                    lib.KernelContext_GetOutput,
-                    context,
-                    index,
-                    array.shape,
-                    array.ndim,
-                    error=RunError,
-                )
-                if output:
-                    dense.write(output, array)
-            except InputError as cause:
-                wanted = f"Operator {self._signature.name!r} must return {TensorType(dtype)}"
-                raise RunError(f"{wanted} as output {index}, but {cause}.") from None
+    def _write_output(self, context: Pointer, index: int, result: object) -> None:
+        declared = self._output_types[index]
+        try:
+            array = as_array(result, declared)
+            place = context, index, array.shape, array.ndim
+            if output := fetch(lib.KernelContext_GetOutput, *place, error=RunError):
+                dense.write(output, array)
+        except InputError as cause:
+            wanted = f"Operator {self._signature.name!r} must return {declared}"
+            raise RunError(f"{wanted} as output {index}, but {cause}.") from None
 
 
 def register(operator: Implementation, domain: Pointer) -> object:

@@ -100,6 +100,19 @@ def test_a_refusal_changes_nothing_and_inputs_may_share():
     assert y[0, 0] == binding.outputs["y1"][0, 0] == 3
 
 
+def test_an_array_in_the_place_of_a_like_one_is_still_checked():
+    y, x = f32([0, 0]), f32([1, 2])
+    binding = ort.Session(NEGATE).bind({"x": f32([9, 9])}, {"y": y})
+    binding.run()
+    binding.bind_input("x", x)
+    for bad, words in (y, "overlap"), (x.view("i4"), "never cast"), (x[:, ::-1], "contiguous"):
+        with pytest.raises(ort.InputError, match=words):
+            binding.bind_input("x", bad)
+    x *= 2
+    binding.run()
+    assert y.tolist() == [[-2, -4]] and np.shares_memory(binding.inputs["x"], x)
+
+
 def test_failed_run_leaves_no_stale_result():
     session = ort.Session(
         models.build("(int64[N] x) => (float[N] y) { y = Gather(w, x) }", w=f32(5))

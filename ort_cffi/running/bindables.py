@@ -10,7 +10,7 @@ from ort_cffi.native.flights import Flight
 from ort_cffi.types import TensorType
 from ort_cffi.values import dense
 from ort_cffi.values.arrays import as_array
-from ort_cffi.values.strings import StringReader, write_some
+from ort_cffi.values.strings import StringReader, write_strings
 
 
 class Bindable:
@@ -65,8 +65,7 @@ class Texts:
         self._blank = self._tensor.pointer, 0, like.size, bytes(like.size), 0, ffi.NULL
 
     def take(self, array: Array) -> None:
-        flat = array if array.ndim == 1 else array.ravel()
-        write_some(self._tensor.pointer, 0, flat.tolist())
+        write_strings(self._tensor.pointer, array)
 
     def clear(self) -> None:
         """Kernels expect new strings, and leave some as they find them."""

@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from ort_cffi.dtypes import Array
 from ort_cffi.errors import InputError, RunError, unknown
 from ort_cffi.loading.model import Model
 from ort_cffi.native import check, lib
@@ -79,13 +80,19 @@ class Binding(Exclusive):
                 for name in model.required
                 if fixed_shape(model.input_types[name], dims) is not None
             ]
-        self._has_buffers = False  # Whether any output could overlap something.
+        self._buffers: list[Any] = []  # The outputs that could overlap something.
         self._change(self.inputs, self._targets("input", inputs, model.input_types))
         outputs = list(model.output_types) if outputs is None else outputs
         self._change(self.outputs, self._targets("output", outputs, model.output_types))
 
     def bind_input(self, name: str, source: object) -> None:
         """Bind an array or a value, or a new tensor on a `Device`. None unbinds an optional."""
+        self._acquire()
+        try:
+            if type(source) is np.ndarray and self._swap_like_array(name, source):
+                return
+        finally:
+            self._is_free = True
         self._change(self.inputs, {name: source})
 
     def bind_output(self, name: str, target: object = "cpu") -> None:
@@ -146,6 +153,23 @@ class Binding(Exclusive):
             targets[name] = "cpu" if shape is None else zeros(types[name], shape)
         return targets
 
+    def _swap_like_array(self, name: str, source: Array) -> bool:
+        """An array like the bound one would pass the same checks, which cost more than a run."""
+        native, old = self._native, self.inputs.slots.get(name)
+        if not (native and old and old.value is None and self._model.cpu_only):
+            return False
+        array, bound = source.view(), old.shown
+        if array.dtype is not bound.dtype or array.shape != bound.shape or not array.flags.carray:
+            return False
+        for buffer in self._buffers:
+            if type(buffer) is not np.ndarray or np.may_share_memory(array, buffer):
+                return False
+        self._native = None  # In case of Ctrl-C.
+        self.inputs.slots[name] = Slot(array)
+        native.swap_input(name, array)
+        self._native = native
+        return True
+
     def _change(self, side: Bound, changes: Mapping[str, Any]) -> None:
         """Make all of these changes, or none."""
         self._acquire()
@@ -158,10 +182,10 @@ class Binding(Exclusive):
                     slots.pop(name, None)
             if side is self.outputs:
                 check_overlap(self.inputs.slots, slots)
-                self._has_buffers = any(slot.shown is not None for slot in slots.values())
+                self._buffers = [slot.shown for slot in slots.values() if slot.shown is not None]
                 for name in changes:
                     side.results.pop(name, None)
-            elif self._has_buffers:
+            elif self._buffers:
                 check_overlap(slots, self.outputs.slots)
             side.slots, native, self._native = slots, self._native, None
             if native and side is self.inputs and native.swap_inputs(changes, old, slots):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
+from ort_cffi.dtypes import Array
 from ort_cffi.errors import RunError
 from ort_cffi.loading.model import Model
 from ort_cffi.native import Handle, check, create, encode, lib, runtime
@@ -68,13 +69,15 @@ class NativeBinding:
                 or new[name].value
             ):
                 return False
-            array = new[name].shown
-            if name not in self._swappable:
-                self._swappable[name] = Bindable(
-                    self.handle.pointer, name, array.dtype, is_output=False
-                )
-            self._swappable[name].bind(array)
+            self.swap_input(name, new[name].shown)
         return True
+
+    def swap_input(self, name: str, array: Array) -> None:
+        if name not in self._swappable:
+            self._swappable[name] = Bindable(
+                self.handle.pointer, name, array.dtype, is_output=False
+            )
+        self._swappable[name].bind(array)
 
     def collect(self) -> None:
         """Take the outputs that the runtime allocated."""

@@ -17,12 +17,15 @@ _USUAL_LENGTH = 32
 
 
 def write_strings(tensor: Pointer, array: Array) -> None:
-    flat = array.ravel()
+    flat = array if array.ndim == 1 else array.ravel()
+    if len(flat) <= _CHUNK:
+        _write_some(tensor, 0, flat.tolist())
+        return
     for first in range(0, len(flat), _CHUNK):
-        write_some(tensor, first, flat[first : first + _CHUNK].tolist())
+        _write_some(tensor, first, flat[first : first + _CHUNK].tolist())
 
 
-def write_some(tensor: Pointer, first: int, items: list[Any]) -> None:
+def _write_some(tensor: Pointer, first: int, items: list[Any]) -> None:
     try:
         text = "\0".join(items).encode()
         if not (status := lib.write_strings(tensor, first, len(items), text, len(text), ffi.NULL)):
