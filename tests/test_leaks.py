@@ -91,3 +91,21 @@ def test_soak():
         assert min(sizes[-2:]) < max(sizes[:2]) + 8, sizes
     """
     assert isolated(code).stderr == ""
+
+
+def test_shapes_that_recur_do_not_keep_their_largest_text():
+    isolated("""
+        echo = ort.Session(models.identity("string[N]"))
+        lookup = ort.Session(models.build(
+            "(int64[N] x) => (string[N] y) { y = Gather(w, x) }", w=np.array(["a", "b" * 10**6], object)))
+        def run_every_size(text, index):
+            for count in range(1, 13):
+                assert echo([text] * count)[0].tolist() == [text] * count
+                assert lookup([index] * count)[0].tolist() == [text] * count
+        for _ in range(WARM):
+            run_every_size("a", 0)
+        before = resident_bytes()
+        run_every_size("b" * 10**6, 1)
+        assert resident_bytes() - before < 20e6
+        run_every_size("a", 0)
+    """)

@@ -132,10 +132,10 @@ def test_a_sequence_that_is_refilled_is_checked_again():
         assert_same(bools([np.array([byte], "u1").view(bool)])[0], [np.array([True])])
 
 
-@pytest.mark.parametrize("count", [1023, 1024, 1025, 3000])
+@pytest.mark.parametrize("count", [3, 129, 500, 20_000])
 @pytest.mark.parametrize("odd_one", ["", "a\0", "\0\0b", "\udcff", "é" * 50_000], ids=range(5))
 def test_many_strings(count, odd_one):
-    for position in 0, 1022, count - 1:
+    for position in 0, count // 2, count - 1:
         array = np.array([str(index) for index in range(count)], object)
         array[position] = odd_one
         for result in every_way(identity("string[]"), array):

@@ -19,7 +19,7 @@ Shapes = tuple[tuple[int, ...], ...]
 _SLAB_SIZE = 1024 * 1024
 # The runtime's arena serves larger outputs without the page faults of fresh memory.
 _MOST_OUTPUT_BYTES = 4 * 1024 * 1024
-_MOST_STRINGS, _MOST_TEXT = 1024, 32 * 1024
+_MOST_STRINGS = 1024  # A replay keeps its strings, and gains little if there are many.
 _MOST_TENSORS, _MOST_SHAPES = 8192, 1024
 _FIRST_PATIENCE = 8
 _SKIPPED_RUNS = 66
@@ -101,7 +101,8 @@ class Bets:
         return (
             all(type(array) is ndarray for array in arrays + results)
             and sum(array.nbytes for array in results) <= _MOST_OUTPUT_BYTES
-            and not _is_much_text(arrays + results)
+            and sum(array.size for array in arrays + results if array.dtype == STRING)
+            <= _MOST_STRINGS
             and all(kind.admits(array.shape) for kind, array in zip(declared, results, strict=True))
         )
 
@@ -128,11 +129,3 @@ class Bets:
 def _is_replayable(declared: Type) -> bool:
     is_text = type(declared) is TensorType and declared.dtype is STRING
     return is_text or plain_dtype(declared) is not None
-
-
-def _is_much_text(arrays: list[Array]) -> bool:
-    """A replay keeps its strings, and gains little if there are many."""
-    texts = [array for array in arrays if array.dtype == STRING]
-    if sum(array.size for array in texts) > _MOST_STRINGS:
-        return True
-    return sum(len(text) for array in texts for text in array.flat) > _MOST_TEXT

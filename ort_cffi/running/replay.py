@@ -1,7 +1,7 @@
 """The fastest way to run: when shapes recur, keep the runtime's values between runs."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from mmap import mmap
 from typing import Any
@@ -51,15 +51,18 @@ class Replay:
         self._slab = slab
         self._slab_used = 0
         self._preparations: list[Callable[[], None]] = []
+        self._texts: list[Texts] = []
         self._output_makers = [self._add_output(*output) for output in outputs.items()]
         self._only_output = self._output_makers[0] if len(outputs) == 1 else None
-        self._arrange = arrange
         self.failed = False
 
         slots = {
             name: (like.dtype, like.shape, self._add_input(name, like))
             for name, like in inputs.items()
         }
+        self._arrange = (
+            partial(_renew_and_arrange, self._texts, arrange) if self._texts else arrange
+        )
         self._borrows = any(type(place) is not slice for _, _, place in slots.values())
         self._inputs: Any = _SlabOrElsewhere(slab) if self._borrows else slab
         self._by_name: list[tuple[Any, ...]] = [(name, *slot) for name, slot in slots.items()]
@@ -117,7 +120,8 @@ class Replay:
     def _add_input(self, name: str, like: Array) -> Any:
         """A place in the slab, or something that takes each array."""
         if like.dtype == STRING:
-            return Texts(self._binding.pointer, name, like, is_output=False)
+            self._texts.append(texts := Texts(self._binding.pointer, name, like, is_output=False))
+            return texts
         tensor = Large(self._binding.pointer, name, like, is_output=False)
         if not (place := self._reserve(like.nbytes)):
             return tensor
@@ -129,7 +133,7 @@ class Replay:
     def _add_output(self, name: str, like: Array) -> Callable[[], Array]:
         """What makes the caller's array after a run."""
         if like.dtype == STRING:
-            texts = Texts(self._binding.pointer, name, like, is_output=True)
+            self._texts.append(texts := Texts(self._binding.pointer, name, like, is_output=True))
             self._preparations.append(texts.clear)
             return texts.read
         tensor = Large(self._binding.pointer, name, like, is_output=True)
@@ -157,6 +161,13 @@ class _SlabOrElsewhere:
             self._slab[place] = array
         else:
             place.take(array)
+
+
+def _renew_and_arrange(texts: list[Texts], arrange: Arrange, outputs: Sequence[Any]) -> Outputs:
+    for each in texts:
+        if each.is_bloated:
+            each.renew()
+    return arrange(outputs)
 
 
 def _normalise_bools(slab: mmap, place: slice) -> None:

@@ -7,8 +7,8 @@ from ort_cffi.dtypes import Array
 # By elements a byte: the word that holds that many unpacked, the bits that count in it, the factor
 # that brings them together in its top byte, and the shifts that spread them again.
 _LAYOUTS = {
-    2: (np.dtype("<u2"), 0x0F0F, 0x0110, (4,)),
-    4: (np.dtype("<u4"), 0x03030303, 0x01041040, (6, 12)),
+    2: ("<u2", 0x0F0F, 0x0110, (4,)),
+    4: ("<u4", 0x03030303, 0x01041040, (6, 12)),
 }
 
 
