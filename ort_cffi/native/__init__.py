@@ -23,7 +23,6 @@ from ort_cffi.native.handle import Handle, create
 __all__ = [
     "Handle",
     "Pointer",
-    "int64s",
     "check",
     "choose",
     "create",
@@ -35,6 +34,7 @@ __all__ = [
     "fetch_array",
     "fetch_text",
     "ffi",
+    "int64s",
     "lib",
     "runtime",
     "text_array",

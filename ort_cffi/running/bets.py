@@ -19,7 +19,8 @@ Shapes = tuple[tuple[int, ...], ...]
 _SLAB_SIZE = 1024 * 1024
 # The runtime's arena serves larger outputs without the page faults of fresh memory.
 _MOST_OUTPUT_BYTES = 4 * 1024 * 1024
-_MOST_STRINGS = 1024  # A replay keeps its strings, and gains little if there are many.
+# A replay keeps its strings, so each tensor of them counts as several.
+_MOST_STRINGS, _STRING_WEIGHT = 4096, 16
 _MOST_TENSORS, _MOST_SHAPES = 8192, 1024
 _FIRST_PATIENCE = 8
 _SKIPPED_RUNS = 66
@@ -107,7 +108,9 @@ class Bets:
         )
 
     def _place(self, shapes: Shapes, inputs: dict[str, Array], results: list[Array]) -> Replay:
-        if len(self._replays) >= min(_MOST_SHAPES, _MOST_TENSORS / (len(inputs) + len(results))):
+        arrays = *inputs.values(), *results
+        weight = sum(_STRING_WEIGHT if array.dtype == STRING else 1 for array in arrays)
+        if len(self._replays) >= min(_MOST_SHAPES, _MOST_TENSORS / weight):
             # Start again, and more slowly, so that too many shapes cannot make us churn.
             self._sightings, self._replays, self._by_first_shape = {}, {}, {}
             self._patience *= 4

@@ -13,17 +13,24 @@ from ort_cffi import compat
 
 import models
 import pretrained
-from bench.runs import floats, pair
+from bench.runs import floats, in_turn, pair
 from bench.timing import Workload
+
+_TEXTS = {
+    "ASCII words": "word {}",
+    "accented words": "word {} é",
+    "sentences": "Sentence number {:06} is plain text, and has a hundred characters in all, counting the final point.",
+}
 
 
 def values(_: Path) -> Iterator[Workload]:
     """Strings, sequences, lists and maps, in and out again"""
     for count in 1, 100, 100_000:
         size = f"{count:,} item{'s' * (count > 1)}"
-        words = np.array([f"word {index} é" for index in range(count)], object)
-        cases = {
-            "strings": ("string[N]", words),
+        cases: dict[str, tuple[str, Any]] = {
+            name: ("string[N]", np.array([text.format(i) for i in range(count)], object))
+            for name, text in _TEXTS.items()
+        } | {
             "nested list": ("float[N,M]", floats(max(1, count // 10), min(count, 10)).tolist()),
             "sequence": ("seq(float[])", list(floats(count, 4))),
         }
@@ -33,7 +40,7 @@ def values(_: Path) -> Iterator[Workload]:
                 [floats(1 + i % 7) for i in range(count)],
             )
         for name, (kind, source) in cases.items():
-            headline = count == 100_000 and name in ("strings", "sequence")
+            headline = count == 100_000 and name in ("ASCII words", "sequence")
             yield pair(
                 f"{name}, {size}",
                 models.identity(kind),
@@ -43,6 +50,10 @@ def values(_: Path) -> Iterator[Workload]:
                 rounds=9,
                 headline=headline,
             )
+    sequences = [{"x": [floats(1 + (i + step) % 7) for i in range(100)]} for step in range(7)]
+    yield in_turn(
+        "sequence of changing shapes, 100 items", models.identity("seq(float[])"), sequences, 1
+    )
     for rows in 1, 10_000:
         yield pair(
             f"ZipMap, {rows:,} row{'s' * (rows > 1)}",

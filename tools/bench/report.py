@@ -17,10 +17,13 @@ HEADER = (
 )
 # Two sides that do the same work differ by about this much from one run to the next.
 _NOISE = 0.03
+_LONG_RUN = 1e-3  # From which the target is to be within 2% of the C loop.
 
 
 def row(result: Result) -> str:
-    figures = (_figure(each, result.unit) for each in (result.official, result.ours, result.c_loop))
+    figures = [_figure(each, result.unit) for each in (result.official, result.ours, result.c_loop)]
+    if result.c_loop and result.c_loop > _LONG_RUN:
+        figures[1] += f" (C {result.ours / result.c_loop - 1:+.1%})"
     verdict = "" if result.target is None else f"{result.target:g}"
     if result.target and round(result.ratio, 2) < result.target:
         verdict += " (a tie)" if result.target == 1 and result.ratio > 1 - _NOISE else " (missed)"

@@ -105,7 +105,7 @@ def small_models(_: Path) -> Iterator[Workload]:
             any_shape,
             feeds,
             1.3,
-            rounds=3,
+            rounds=9,
             headline=count == 4,
         )
 
@@ -172,6 +172,8 @@ def real_models(_: Path) -> Iterator[Workload]:
         model = to_onnx(estimator.fit(rows, labels), rows[:1]).SerializeToString()
         yield pair(f"scikit-learn {name}, 1 row", model, {"X": rows[:1]})
         yield pair(f"scikit-learn {name}, 1,000 rows", model, {"X": rows}, threaded=True)
+    scores = to_onnx(estimator, rows[:1], options={"zipmap": False}).SerializeToString()
+    yield pair("the same forest with no ZipMap", scores, {"X": rows}, threaded=True)
     yield pair(
         "policy network, 24-64-64-4",
         models.perceptron(24, 64, 64, 4).SerializeToString(),
