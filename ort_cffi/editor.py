@@ -2,6 +2,9 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import cached_property
+from itertools import count
 from typing import Any, Self
 
 import numpy as np
@@ -9,11 +12,12 @@ from numpy.typing import DTypeLike
 
 from ort_cffi.dtypes import STRING, Array
 from ort_cffi.errors import InputError, ModelError
-from ort_cffi.graph_parts import Node, Parts, create_session
+from ort_cffi.graph_parts import Node, Parts, create_session, names_in
 from ort_cffi.loading.options import NativeOptions
 from ort_cffi.loading.source import ModelData, Source, absolute
 from ort_cffi.native import Handle, Pointer
 from ort_cffi.native.calls import StrPath
+from ort_cffi.protobuf import WireError
 from ort_cffi.session import Session
 from ort_cffi.types import ANY_TENSOR, tensor_type
 from ort_cffi.values.arrays import as_array
@@ -100,7 +104,7 @@ class Graph:
                 for each in ([outputs] if isinstance(outputs, str) else outputs)
             ]
         self._parts.opsets.setdefault(domain, 1)
-        node_name = name or f"{operator}_{len(self._parts.nodes)}_added"
+        node_name = name or self._fresh_name(f"{operator}_{len(self._parts.nodes)}")
         self._parts.nodes.append(Node(operator, domain, node_name, input_names, names, prepared))
         return names[0] if len(names) == 1 else tuple(names)
 
@@ -132,7 +136,16 @@ class Graph:
         return self.initializer(given)
 
     def _fresh_name(self, stem: str) -> str:
-        return f"{stem}:{len(self._defined)}"
+        names = (f"{stem}:{number}" for number in count(len(self._defined)))
+        return next(name for name in names if name not in self._defined and name not in self._taken)
+
+    @cached_property
+    def _taken(self) -> set[str]:
+        """The base's names, which may have been made up in the same way."""
+        if self.base is not None:
+            with suppress(WireError):  # Loading it will say so.
+                return names_in(Source(self.base))
+        return set()
 
     def _define(self, name: str) -> str:
         if not name or name in self._defined:

@@ -57,19 +57,34 @@ def create_session(
     return session
 
 
+def names_in(base: Source) -> set[str]:
+    """Of a model's values and nodes."""
+    nodes = base.graph.messages(schema.Graph.NODES)
+    return _value_names(base) | {node.text(schema.Node.NAME) for node in nodes}
+
+
+def _value_names(base: Source) -> set[str]:
+    graph, names = base.graph, set(base.initializers)
+    names.update(value.text(schema.ValueInfo.NAME) for value in graph.messages(schema.Graph.INPUTS))
+    for node in graph.messages(schema.Graph.NODES):
+        names.update(node.texts(schema.Node.OUTPUTS))
+    return names
+
+
 def _check_names(parts: Parts, base: Source) -> None:
-    """The runtime accepts an output that nothing produces."""
+    """The runtime accepts an output that nothing produces, and ignores a second initializer."""
     if base.is_ort_format:
         raise ModelError("A model in ORT format cannot be extended.")
-    graph = base.graph
-    known = {"", *parts.inputs, *parts.defined(), *base.initializers}
-    known.update(value.text(schema.ValueInfo.NAME) for value in graph.messages(schema.Graph.INPUTS))
-    for node in graph.messages(schema.Graph.NODES):
-        known.update(node.texts(schema.Node.OUTPUTS))
+    if twice := sorted(parts.defined() & base.initializers.keys()):
+        raise ModelError(
+            f"The base model has its own {listing(twice)}. Use another name, or replace an "
+            "initializer with Session(initializers=)."
+        )
+    known = {"", *parts.inputs, *parts.defined(), *_value_names(base)}
     used = [*(name for node in parts.nodes for name in node.inputs), *parts.outputs]
     if base.opsets and (undefined := [name for name in dict.fromkeys(used) if name not in known]):
         raise ModelError(f"The graph is invalid: nothing defines {listing(undefined)}.")
-    if base.opsets and not parts.outputs and schema.Graph.OUTPUTS not in graph:
+    if base.opsets and not parts.outputs and schema.Graph.OUTPUTS not in base.graph:
         raise ModelError("The graph is invalid: it has no output.")
 
 

@@ -63,6 +63,27 @@ def test_around_a_model(tmp_path):
     }
 
 
+def test_extending_a_graph_that_was_saved(tmp_path):
+    graph, value = ort.Graph(), "x"
+    graph.input(value, "f", [1])
+    for step in range(4):
+        value = graph.output(graph.node("Add", value, f32(10**step)), "f", [1])
+        graph.save(tmp_path / f"{step}.onnx")
+        graph = ort.Graph(tmp_path / f"{step}.onnx")
+    assert ort.Session(graph)([0])[0] == 1111
+
+
+def test_a_name_that_the_base_has_for_a_constant():
+    base = models.build("(float[1] x) => (float[1] y) { y = Mul(x, w) }", w=f32(2))
+    by_constant, by_node = ort.Graph(base), ort.Graph(base)
+    by_constant.initializer(f32(5), "w")
+    by_node.node("Neg", "x", outputs="w")
+    for graph in by_constant, by_node:
+        with pytest.raises(ort.ModelError, match="its own 'w'.*initializers="):
+            ort.Session(graph)
+    assert ort.Session(ort.Graph(base), initializers={"w": f32(5)})([1])[0] == 5
+
+
 def test_before_a_model_whose_outputs_are_not_tensors():
     graph = ort.Graph(models.zip_map())
     graph.node("Neg", graph.input("raw", np.float32, ["N", 3]), outputs="x")
