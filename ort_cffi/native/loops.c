@@ -118,8 +118,13 @@ static bool extend_entry(Tray *tray, const int64_t *shape, size_t rank) {
   int64_t *entry = tray->last_entry, *dims = entry + 4, *end = tray->layout + entry[2];
   if (!rank || entry[0] < 0 || dims + rank != tray->layout + entry[1]) return false;
   if (memcmp(dims + 1, shape + 1, (rank - 1) * sizeof *shape)) return false;
-  if (end == dims + rank && *shape != *dims) for (int64_t i = 1; i <= entry[3]; i++) *end++ = i * *dims;
-  if (end > dims + rank) *end = end[-1] + *shape, end++;
+  if (end == dims + rank && shape[0] != dims[0]) {
+    for (int64_t i = 1; i <= entry[3]; i++) *end++ = i * dims[0];
+  }
+  if (end > dims + rank) {
+    *end = end[-1] + shape[0];
+    end++;
+  }
   tray->layout[0] = entry[2] = end - tray->layout;
   entry[3]++;
   return true;

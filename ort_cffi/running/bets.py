@@ -23,7 +23,7 @@ _MOST_OUTPUT_BYTES = 4 * 1024 * 1024
 _MOST_STRINGS, _STRING_WEIGHT = 4096, 16
 _MOST_TENSORS, _MOST_SHAPES = 8192, 1024
 _FIRST_PATIENCE = 8
-_SKIPPED_RUNS = 66
+_SKIPPED_RUNS = 66  # One run in 67 is counted: a prime, so as not to keep step with a cycle.
 _LITTLE, _QUICK_SECONDS = 4096, 500e-6
 
 
@@ -99,11 +99,11 @@ class Bets:
 
     def _is_good_bet(self, arrays: list[Any], results: list[Array]) -> bool:
         declared: Any = [self._model.fetchable_types[name] for name in self._outputs]
+        every = arrays + results
         return (
-            all(type(array) is ndarray for array in arrays + results)
+            all(type(array) is ndarray for array in every)
             and sum(array.nbytes for array in results) <= _MOST_OUTPUT_BYTES
-            and sum(array.size for array in arrays + results if array.dtype == STRING)
-            <= _MOST_STRINGS
+            and sum(array.size for array in every if array.dtype == STRING) <= _MOST_STRINGS
             and all(kind.admits(array.shape) for kind, array in zip(declared, results, strict=True))
         )
 

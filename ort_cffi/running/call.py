@@ -1,43 +1,26 @@
 """The ordinary way to run: any values in and out, with one crossing into C."""
 
-import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from numpy import ndarray
 
-from ort_cffi.dtypes import BOOL, STRING, DType, element, is_plain
+from ort_cffi.dtypes import STRING, element, is_plain
 from ort_cffi.errors import InputError
 from ort_cffi.loading.model import Model
-from ort_cffi.native import Handle, Pointer, check, ffi, int64s, lib, runtime, text_array
+from ort_cffi.native import Pointer, check, ffi, int64s, lib, runtime, text_array
 from ort_cffi.native.flights import Flight
-from ort_cffi.running.feeds import to_input
-from ort_cffi.types import ANY_TENSOR, SequenceType, TensorType, Type, plain_dtype
+from ort_cffi.running.ports import Converted, Reader, intake, outlet
+from ort_cffi.types import ANY_TENSOR, plain_dtype
 from ort_cffi.values.arrays import as_array
-from ort_cffi.values.containers import KeptSequence, read_plain_sequence
 from ort_cffi.values.packing import pack
 from ort_cffi.values.strings import write_strings
-from ort_cffi.values.tensor import Tensor
 from ort_cffi.values.tray import Tray, type_codes, value_array
-from ort_cffi.values.value import Value, is_on_foreign_device, to_python
-
-Reader = Callable[[Handle, Type, bool], Any]
 
 # Up to this many bytes an input, copying all of them costs less than asking where they are.
 _PACKABLE = 4096
-_ON_HOST = frozenset({ndarray, list, tuple, int, float, str})
 _STRING_CODE = element(STRING).code
 _run_call, _NULL = lib.run_call, ffi.NULL
-
-
-class Converted:
-    """An input that is already a value. It answers like an array, as run_call wants it."""
-
-    __slots__ = ("handle",)
-    ndim, shape, nbytes = -1, (), sys.maxsize
-
-    def __init__(self, handle: Handle) -> None:
-        self.handle = handle
 
 
 class Call:
@@ -55,7 +38,7 @@ class Call:
         read: Reader,
         carried: Mapping[str, str],
     ) -> None:
-        self._model = model
+        self._model = model  # Which keeps the session alive.
         types = [model.input_types[name] for name in inputs]
         dtypes = {
             name: getattr(declared, "dtype", None)
@@ -63,11 +46,11 @@ class Call:
         }
         # With the widest elements first, inputs laid end to end are all aligned.
         self.inputs = sorted(inputs, key=lambda name: -getattr(dtypes[name], "itemsize", 0))
-        self._inputs = [(name, *_intake(model, name)) for name in self.inputs]
+        self._inputs = [(name, *intake(model, name)) for name in self.inputs]
         all_plain = all(plain_dtype(declared) is not None for declared in types)
         self._packable = _PACKABLE * len(inputs) if all_plain else -1
 
-        ways = [_outlet(model, name, read, name in carried) for name in outputs]
+        ways = [outlet(model, name, read, name in carried) for name in outputs]
         self._tray = Tray([dtype for dtype, _ in ways], spare=len(carried))
         self._readers = [reader for _, reader in ways]
         self._wrapped = value_array(len(inputs))
@@ -139,47 +122,3 @@ class Call:
         check(lib.CreateTensorAsOrtValue(runtime().allocator, *layout, slot), InputError)
         write_strings(slot[0], array)
         return _NULL
-
-
-def _outlet(
-    model: Model, name: str, read: Reader, is_carried: bool
-) -> tuple[DType | None, Callable[[Tray, int], Any]]:
-    """The dtype with which the tray can read an output, and what to do otherwise."""
-    declared = model.fetchable_types[name]
-    shared = is_carried or name in model.input_types
-    item_dtype: Any = plain_dtype(declared.element) if type(declared) is SequenceType else None
-
-    def read_value(tray: Tray, index: int) -> Any:
-        return read(tray.take(index), declared, shared)
-
-    def read_sequence(tray: Tray, index: int) -> Any:
-        # Its items are copied, so it needs no handle, which would cost as much as a short one does.
-        items = read_plain_sequence(tray.values[index], item_dtype)
-        tray.release(index)
-        return items
-
-    if read is not to_python:
-        return None if shared else plain_dtype(declared), read_value
-    dtype = declared.dtype if type(declared) is TensorType and not shared else None
-    return dtype, read_value if item_dtype is None else read_sequence
-
-
-def _intake(model: Model, name: str) -> tuple[DType | None, Callable[[Any], Any]]:
-    """The dtype with which an array needs only the runtime's checks, and what to do otherwise."""
-    declared: Any = model.input_types[name]
-    dtype = declared.dtype if type(declared) is TensorType else None
-    kept = KeptSequence()
-
-    def convert(source: Any) -> Any:
-        if type(source) is Tensor and source._view is not None and source._view.dtype is dtype:
-            source = source._view
-        elif type(source) is Converted:
-            return source
-        elif dtype is None or (
-            type(source) not in _ON_HOST
-            and (isinstance(source, Value) or is_on_foreign_device(source))
-        ):
-            return Converted(kept.refill(source) or to_input(model, name, source, kept))
-        return as_array(source, declared)
-
-    return None if dtype is None or dtype is BOOL or declared.shape == () else dtype, convert

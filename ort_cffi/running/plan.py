@@ -11,8 +11,9 @@ from ort_cffi.native.flights import Flight
 from ort_cffi.running import feeds
 from ort_cffi.running.arrangement import arrangement
 from ort_cffi.running.bets import Bets, may_bet
-from ort_cffi.running.call import Call, Reader
+from ort_cffi.running.call import Call
 from ort_cffi.running.outputs import Outputs
+from ort_cffi.running.ports import Reader
 from ort_cffi.running.replay import Replay
 from ort_cffi.running.supervision import Supervision, new_flight
 from ort_cffi.values.value import to_python

@@ -6,10 +6,10 @@ from typing import Any
 from numpy import ndarray
 
 from ort_cffi.loading.model import Model
-from ort_cffi.running.call import Reader
 from ort_cffi.running.feeds import Feed, OutputNames, as_dict, by_position, name_list
 from ort_cffi.running.outputs import Outputs
 from ort_cffi.running.plan import Plan
+from ort_cffi.running.ports import Reader
 from ort_cffi.running.supervision import RunOptions, Supervision, supervision_for
 from ort_cffi.values.tensor import Tensor, to_value
 from ort_cffi.values.value import to_python
