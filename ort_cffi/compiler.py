@@ -4,9 +4,10 @@ from typing import Unpack, overload
 
 from ort_cffi.errors import InputError, ModelError
 from ort_cffi.loading.diagnosis import explain
-from ort_cffi.loading.load import prepare, refuse_overwriting
+from ort_cffi.loading.load import prepare
 from ort_cffi.loading.options import OPTIMIZATION, SessionOptions
 from ort_cffi.loading.recipe import Recipe
+from ort_cffi.loading.saving import writing
 from ort_cffi.loading.source import ModelData, absolute
 from ort_cffi.native import Pointer, check, create, encode_path, ffi, lib, runtime
 from ort_cffi.native.calls import StrPath, whole_buffer
@@ -53,8 +54,12 @@ def compile_model(
         raise InputError("A model compiled to bytes has no folder for other files.")
     recipe = Recipe(model, options)
     original = recipe.source()
+    if recipe.builder or original is None:
+        raise ModelError("Cannot compile a graph. Save it, and compile the file.")
+    if original.is_ort_format:  # The runtime would report success, and write nothing.
+        raise ModelError("Cannot compile a model in ORT format. Compile its ONNX form.")
     source, native = prepare(original, recipe.options)
-    assert source is not None and original is not None
+    assert source is not None
     creator = lib.CreateModelCompilationOptionsFromSessionOptions
     job = create(creator, runtime().env, native.handle.pointer, needs=native.handle)
 
@@ -72,20 +77,24 @@ def compile_model(
     set_option("Flags", lib.OrtCompileApiFlags_ERROR_IF_NO_NODES_COMPILED * bool(require_compiled))
     set_option("GraphOptimizationLevel", OPTIMIZATION[recipe.options.get("optimization", "basic")])
 
+    def compile_now() -> None:
+        try:
+            LoadFlight(native.handle).launch(lib.CompileModel, (runtime().env, job.pointer))
+        except ModelError as error:
+            raise explain(original, error, recipe.options.get("external_data", ())) from None
+
+    if output is not None:
+        with writing(absolute(output), weights_file, original) as path:
+            set_option("OutputModelPath", encode_path(path))
+            if weights_file:
+                name = encode_path(weights_file)
+                set_option("OutputModelExternalInitializersFile", name, _SMALLEST_EXTERNAL_WEIGHT)
+            compile_now()
+        return None
     result, size = ffi.new("void **"), ffi.new("size_t *")
-    if output is None:
-        set_option("OutputModelBuffer", runtime().allocator, result, size)
-    else:
-        target = absolute(output)
-        refuse_overwriting(original, target, [weights_file] if weights_file else [])
-        set_option("OutputModelPath", encode_path(target))
-        if weights_file:
-            name = encode_path(weights_file)
-            set_option("OutputModelExternalInitializersFile", name, _SMALLEST_EXTERNAL_WEIGHT)
+    set_option("OutputModelBuffer", runtime().allocator, result, size)
     try:
-        LoadFlight(native.handle).launch(lib.CompileModel, (runtime().env, job.pointer))
-        return ffi.buffer(result[0], size[0])[:] if output is None else None
-    except ModelError as error:
-        raise explain(original, error, recipe.options.get("external_data", ())) from None
+        compile_now()
+        return bytes(ffi.buffer(result[0], size[0]))
     finally:
         free(result[0])

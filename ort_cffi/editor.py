@@ -21,6 +21,7 @@ from ort_cffi.protobuf import WireError
 from ort_cffi.session import Session
 from ort_cffi.types import ANY_TENSOR, tensor_type
 from ort_cffi.values.arrays import as_array
+from ort_cffi.values.strings import as_bytes
 
 DEFAULT_OPSET = 21
 Dims = Iterable[int | str | None]
@@ -67,9 +68,9 @@ class Graph:
         name = name or self._fresh_name("constant")
         if array.dtype == STRING:  # The editor API refuses these, but not a node that makes them.
             flat = self.node("Constant", value_strings=array.ravel().tolist() or [""])
-            flat = flat if array.size else self.node("Expand", flat, np.zeros(1, np.int64))
             shape = np.array(array.shape, np.int64)
-            return str(self.node("Reshape", flat, shape, outputs=name))
+            # To Reshape, a zero means that the dimension stays.
+            return str(self.node("Reshape" if array.size else "Expand", flat, shape, outputs=name))
         self._parts.initializers[self._define(name)] = array
         return name
 
@@ -158,7 +159,7 @@ def _attribute(name: str, value: Any) -> Any:
     """An int, float or bytes, or a list of one of these."""
     items = list(value) if isinstance(value, list | tuple | range) else [value]
     items = [item.item() if isinstance(item, np.generic) else item for item in items]
-    items = [item.encode() if isinstance(item, str) else item for item in items]
+    items = [as_bytes(item) if isinstance(item, str) else item for item in items]
     for kind, accepted in (int, int), (float, (int, float)), (bytes, bytes):
         if all(isinstance(item, accepted) for item in items):
             items = list(map(kind, items))

@@ -52,6 +52,7 @@ def create_session(
     model = _model(_around(parts, session.pointer))
     native.needs.append(model)
     check(lib.ApplyModelToModelEditorSession(session.pointer, model.pointer), ModelError)
+    _check_types(parts, session.pointer)
     arguments = session.pointer, native.handle.pointer, prepacked
     LoadFlight(native.handle).launch(lib.FinalizeModelEditorSession, arguments)
     return session
@@ -64,18 +65,21 @@ def names_in(base: Source) -> set[str]:
 
 
 def _value_names(base: Source) -> set[str]:
-    graph, names = base.graph, set(base.initializers)
-    names.update(value.text(schema.ValueInfo.NAME) for value in graph.messages(schema.Graph.INPUTS))
-    for node in graph.messages(schema.Graph.NODES):
-        names.update(node.texts(schema.Node.OUTPUTS))
-    return names
+    inputs = base.graph.messages(schema.Graph.INPUTS)
+    return _defined_in(base) | {value.text(schema.ValueInfo.NAME) for value in inputs}
+
+
+def _defined_in(base: Source) -> set[str]:
+    nodes = base.graph.messages(schema.Graph.NODES)
+    outputs = {name for node in nodes for name in node.texts(schema.Node.OUTPUTS) if name}
+    return outputs | base.initializers.keys()
 
 
 def _check_names(parts: Parts, base: Source) -> None:
     """The runtime accepts an output that nothing produces, and ignores a second initializer."""
     if base.is_ort_format:
         raise ModelError("A model in ORT format cannot be extended.")
-    if twice := sorted(parts.defined() & base.initializers.keys()):
+    if twice := sorted(parts.defined() & _defined_in(base)):
         raise ModelError(
             f"The base model has its own {listing(twice)}. Use another name, or replace an "
             "initializer with Session(initializers=)."
@@ -100,10 +104,23 @@ def _around(parts: Parts, session: Pointer) -> Parts:
     kept = {
         info.name: info.type for info in old if info.name not in defined and info.name not in inputs
     }
-    # With none set, the runtime leaves the inputs as they are.
+    if old and not (inputs or kept):  # Given none, the runtime leaves the inputs as they are.
+        raise ModelError("The editor API cannot leave a model with no inputs.")
     return parts._replace(
         opsets=opsets, inputs=inputs | kept if inputs or len(kept) < len(old) else {}
     )
+
+
+def _check_types(parts: Parts, session: Pointer) -> None:
+    """The runtime ignores a new type for one of the base's values."""
+    for role, declarations in ("Input", parts.inputs), ("Output", parts.outputs):
+        for info in describe.value_infos(session, role):
+            declared: Any = declarations.get(info.name)
+            shape_counts = role == "Input" and declared and declared.shape is not None
+            if declared and (
+                declared.dtype != info.dtype or (shape_counts and declared.shape != info.shape)
+            ):
+                raise ModelError(f"{info.name!r} is {info.type}, and cannot become {declared}.")
 
 
 def _model(parts: Parts) -> Handle:

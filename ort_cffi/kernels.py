@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from types import TracebackType
 from typing import Any, NamedTuple, Protocol
@@ -70,6 +71,14 @@ ATTRIBUTE_READERS: dict[Any, Callable[[Pointer, bytes], Any]] = {
 }
 
 
+def _holds_something(info: Pointer, name: bytes) -> bool:
+    for read in ATTRIBUTE_READERS.values():
+        with suppress(OrtError):
+            if type(value := read(info, name)) is not list or value:
+                return True
+    return False
+
+
 class _Kernel:
     """One node."""
 
@@ -92,7 +101,11 @@ class _Kernel:
     def _read_attribute(self, info: Pointer, attribute: Attribute) -> Any:
         name, kind, required = attribute
         try:
-            return ATTRIBUTE_READERS[kind](info, encode(name))
+            value = ATTRIBUTE_READERS[kind](info, encode(name))
+            # Asked for a list, the runtime gives an empty one for an attribute of any other type.
+            if type(value) is list and not value and _holds_something(info, encode(name)):
+                raise OrtError("It has another type.")
+            return value
         except OrtError as error:
             if required or "No attribute" not in error.detail:
                 wanted = kind if hasattr(kind, "__args__") else kind.__name__

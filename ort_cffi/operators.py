@@ -66,8 +66,11 @@ class Operator:
     def __reduce__(self) -> str | tuple[Any, ...]:
         # As a decorator, it has taken its function's name, by which pickle finds functions.
         module, name = self.__module__, getattr(self, "__qualname__", "")
-        if module != "__main__" and getattr(sys.modules.get(module), name, None) is self:
-            return name
+        if getattr(sys.modules.get(module), name, None) is self:
+            if module != "__main__":
+                return name
+            # cloudpickle sends such a function whole, and pickle has to find it.
+            self.function.__qualname__ = f"{name}.function"
         return Operator, (self.function, *self._declaration)
 
 

@@ -13,7 +13,7 @@ import ort_cffi as ort
 from ort_cffi.loading import cache
 
 import models
-from support import assert_same, isolated, linux_only
+from support import assert_same, f32, isolated, linux_only, run_process
 
 GRAPH = "(float[N] x) => (float[N] y) { v = Neg(w)  y = Add(x, v) }"
 
@@ -197,3 +197,23 @@ def test_real_models_give_the_same_answers(minilm, silero, folder, caplog):
     # The runtime saves SqueezeNet's folded constants as inputs, so it cannot be cached.
     uncached = {record.args[0] for record in caplog.records if "cache" in record.msg}
     assert repr(str(squeezenet)) in uncached and repr(str(minilm)) not in uncached
+
+
+@linux_only
+def test_weights_changed_through_a_memory_map(tmp_path):
+    model = models.proto("(float[1] x) => (float[2] y) { n = Neg(w)  y = Mul(x, n) }", w=f32(1, 1))
+    path = models.save_with_external_data(model, tmp_path / "m.onnx")
+    if run_process(["stat", "-fc%T", tmp_path]).stdout.strip() == "tmpfs":
+        pytest.skip("tmpfs does not record such writes")
+    weights = np.memmap(tmp_path / "weights.bin", "f", "r+")
+    for value in 2, 3:
+        weights[:] = value
+        assert ort.Session(path, cache_dir=tmp_path / "cache")([1])[0][0] == -value
+
+
+def test_bytes_whose_graph_names_differ_do_not_pile_up(tmp_path):
+    model = models.perceptron(4, 4)
+    for number in range(6):
+        model.graph.name = str(number)
+        ort.Session(model.SerializeToString(), cache_dir=tmp_path)
+    assert len(list(tmp_path.glob("*/*"))) == 3

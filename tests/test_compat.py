@@ -5,6 +5,7 @@ import sys
 import threading
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -327,3 +328,23 @@ def test_install_after_the_official_package():
         with pytest.raises(ort.LibraryError, match="already imported"):
             compat.install()
     """)
+
+
+def test_a_binding_serves_only_its_own_session():
+    first, second = (compat.InferenceSession(MODEL) for _ in range(2))
+    with pytest.raises(ValueError, match="another session"):
+        second.run_with_iobinding(first.io_binding())
+
+
+def test_several_optimizers_can_be_disabled(tmp_path, official):
+    model = models.build(
+        "(float[1,2] x) => (float[1,2] y) { k = Neg(b)  m = MatMul(x, w)  y = Add(m, k) }",
+        w=np.eye(2, dtype="f"),
+        b=f32(1, 1),
+    )
+    for package in official, compat:
+        options = package.SessionOptions()
+        options.optimized_model_filepath = path = str(tmp_path / "m.onnx")
+        disabled = ["ConstantFolding", "MatMulAddFusion"]
+        package.InferenceSession(model, options, disabled_optimizers=disabled)
+        assert {node.op_type for node in onnx.load(path).graph.node} == {"Neg", "MatMul", "Add"}

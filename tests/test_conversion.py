@@ -72,6 +72,7 @@ ACCEPTED = [
     ("string[N]", strings(b"ab", "c"), strings("ab", "c")),
     ("string[N]", ["a\0b", "", b"\xff"], strings("a\0b", "", "\udcff")),
     ("string[N]", pd.Series(["a", "b"]), strings("a", "b")),
+    ("int64[N]", [fractions.Fraction(2**60 + 1)], np.array([2**60 + 1])),
     ("string", "whole", np.array("whole", object)),
 ]
 
@@ -104,6 +105,7 @@ REFUSED = [
     ("string[N]", strings("a", None), "None"),
     ("string[N]", [1, 1], "1, which is not a str"),
     ("string[N]", ["a", "\ud800"], "surrogate"),
+    ("int64[N]", [fractions.Fraction(10**17 + 1, 10**17)], "does not fit"),
     ("string[N]", f32(1), "float32"),
 ]
 

@@ -1,5 +1,7 @@
 """Compiling, adapters, and sharing among sessions."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -106,3 +108,14 @@ def test_sharing_an_arena_saves_memory():
         for arena in ("True", "'shared'")
     )
     assert own > 3.5 and shared < 2.5
+
+
+def test_shared_weights_refuse_another_version_of_their_model():
+    old, new = (
+        models.build("(float[1] x) => (float[N] y) { y = Mul(x, w) }", w=np.full(2000, value, "f"))
+        for value in (1, 2)
+    )
+    shared = pickle.loads(pickle.dumps(ort.SharedWeights(old)))
+    with pytest.raises(ort.InputError, match="another model"):
+        ort.Session(new, weights=shared)
+    assert ort.Session(new, weights=ort.SharedWeights(shared.arrays))([1])[0][0] == 1

@@ -9,7 +9,7 @@ import pytest
 import ort_cffi as ort
 
 import models
-from support import f32, isolated
+from support import assert_same, f32, isolated
 
 
 def test_build_save_and_pickle(tmp_path):
@@ -79,7 +79,7 @@ def test_a_name_that_the_base_has_for_a_constant():
     by_constant.initializer(f32(5), "w")
     by_node.node("Neg", "x", outputs="w")
     for graph in by_constant, by_node:
-        with pytest.raises(ort.ModelError, match="its own 'w'.*initializers="):
+        with pytest.raises(ort.ModelError, match=r"its own 'w'.*initializers="):
             ort.Session(graph)
     assert ort.Session(ort.Graph(base), initializers={"w": f32(5)})([1])[0] == 5
 
@@ -117,3 +117,26 @@ def test_invalid_graph(mistake, words):
             {mistake}
             ort.Session(graph)
     """)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        (lambda graph: graph.initializer(f32(1), "m"), "its own 'm'"),
+        (lambda graph: graph.initializer(f32(1), "x"), "no inputs"),
+        (lambda graph: graph.input("x", "f", ["N"]), "cannot become"),
+        (lambda graph: graph.output("y", np.int32), "cannot become"),
+    ],
+)
+def test_changes_to_a_base_that_the_runtime_would_ignore(mistake, words):
+    graph = ort.Graph(models.build("(float[1] x) => (float[1] y) { m = Neg(x)  y = Abs(m) }"))
+    mistake(graph)
+    with pytest.raises(ort.ModelError, match=words):
+        ort.Session(graph)
+
+
+@pytest.mark.parametrize("texts", [np.empty((2, 0), object), np.array(["\udcff"], object)])
+def test_odd_text_constants(texts):
+    graph = ort.Graph()
+    graph.output(graph.node("Identity", texts), str)
+    assert_same(ort.Session(graph)()[0], texts)

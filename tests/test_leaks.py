@@ -93,19 +93,31 @@ def test_soak():
     assert isolated(code).stderr == ""
 
 
-def test_shapes_that_recur_do_not_keep_their_largest_text():
+def test_tensors_that_are_used_again_do_not_keep_their_longest_strings():
     isolated("""
-        echo = ort.Session(models.identity("string[N]"))
-        lookup = ort.Session(models.build(
-            "(int64[N] x) => (string[N] y) { y = Gather(w, x) }", w=np.array(["a", "b" * 10**6], object)))
-        def run_every_size(text, index):
-            for count in range(1, 13):
-                assert echo([text] * count)[0].tolist() == [text] * count
-                assert lookup([index] * count)[0].tolist() == [text] * count
-        for _ in range(WARM):
-            run_every_size("a", 0)
+        session = ort.Session(models.identity("string[N]"))
+        bound = np.full(1000, "a", object)
+        binding = session.bind({"x": bound})
+        def run_with(text):
+            for count in range(1, 40):
+                for position in range(count):
+                    texts = ["a"] * count
+                    bound[position * 25 + count % 25] = texts[position] = text
+                    assert session(texts)[0].tolist() == texts
+                    binding.run()
+                    bound[:] = "a"
+        run_with("a")
         before = resident_bytes()
-        run_every_size("b" * 10**6, 1)
-        assert resident_bytes() - before < 20e6
-        run_every_size("a", 0)
+        run_with("b" * 100_000)
+        assert resident_bytes() - before < 25e6
+    """, env=UNPOISONED)  # fmt: skip
+
+
+def test_a_small_output_does_not_keep_its_neighbours():
+    isolated("""
+        session = ort.Session(models.build(
+            "(float[N] x) => (float[N] y, float[1] top) { y = Neg(x)  top = ReduceMax(x) }"))
+        before = resident_bytes()
+        kept = [session(np.ones(14_000 + extra, "f"))["top"] for extra in range(2000)]
+        assert resident_bytes() - before < 25e6 and sum(kept) == 2000
     """)

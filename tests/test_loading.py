@@ -314,3 +314,29 @@ def test_packed_initializer_override():
         s=np.float32(1),
     )
     assert ort.Session(model, initializers={"w": [1, -8, 7]})()[0].tolist() == [1, -8, 7]
+
+
+def test_replacing_an_initializer_that_shapes_depend_on():
+    model = models.build("(float[6] x) => (float[A,B] y) { y = Reshape(x, s) }", s=np.array([2, 3]))
+    new = {"s": np.array([3, 2])}
+    for options in {"initializers": new}, {"weights": ort.SharedWeights(new)}:
+        assert ort.Session(model, **options)(np.zeros(6, "f"))[0].shape == (3, 2)
+
+
+def test_external_data_in_memory_reaches_subgraphs(tmp_path):
+    model = models.proto("""(bool flag) => (float[2] y) { y = If(flag) <
+        then_branch = a () => (float[2] p) { p = Add(w, inner) },
+        else_branch = b () => (float[2] q) { q = Sub(w, inner) }> }""", w=f32(0, 0))  # fmt: skip
+    for branch in model.graph.node[0].attribute:
+        branch.g.initializer.append(onnx.numpy_helper.from_array(f32(0, 0), "inner"))
+    path = models.save_with_external_data(model, tmp_path / "m.onnx")
+    files = {"weights.bin": f32(10, 20, 1, 2, 3, 4).tobytes()}
+    for source in path, path.read_bytes():
+        session = ort.Session(source, external_data=files)
+        assert [session(flag)[0].tolist() for flag in (True, False)] == [[11, 22], [7, 16]]
+
+
+@pytest.mark.parametrize("option", ["dims", "config", "initializers", "weights"])
+def test_an_option_of_the_wrong_kind(option):
+    with pytest.raises(ort.InputError, match=f"{option}= takes"):
+        ort.Session(models.relus(1), **{option: [3]})

@@ -185,3 +185,22 @@ def test_a_key_error_from_the_function_is_not_taken_for_a_missing_input():
     with pytest.raises(KeyError):
         session(f32(1))
     assert len(calls) == 2
+
+
+@pytest.mark.parametrize("given", ["[2, 3]", "6.0", '"text"'])
+def test_a_list_attribute_of_another_type(given):
+    def op(x, *, by: list[float] = ()):
+        return x
+
+    with pytest.raises(ort.ModelError, match=r"'by', as list\[float\]"):
+        session_of(op, ONE_NODE.replace("Op(", f"Op<by={given}>("))
+
+
+def test_pickling_an_operator_of_the_main_program():
+    isolated("""
+        import pickle
+        @ort.operator(domain="test", inputs=["f"], outputs=["f"])
+        def Twice(x):
+            return x * 2
+        assert pickle.loads(pickle.dumps(Twice))(4) == 8
+    """)

@@ -191,3 +191,22 @@ def test_profile(tmp_path, monkeypatch, keep):
     assert json.loads((tmp_path / "trace.json").read_text()) == profile.events
     with pytest.raises(ort.OrtError, match="not profiling"):
         session.end_profiling()
+
+
+@linux_only
+@pytest.mark.parametrize("link", ["folder", "file"])
+def test_pickling_notices_a_link_that_leads_to_other_weights(tmp_path, link):
+    for value in 1, 2:
+        (tmp_path / str(value)).mkdir()
+        model = models.proto("(float[1] x) => (float[1] y) { y = Mul(x, w) }", w=f32(value))
+        path = models.save_with_external_data(model, tmp_path / str(value) / "m.onnx")
+    name, inside = ("current", "") if link == "folder" else ("weights.bin", "weights.bin")
+    (tmp_path / name).symlink_to(tmp_path / "1" / inside)
+    session = ort.Session(
+        path.read_bytes(), data_dir=tmp_path / "current" if link == "folder" else tmp_path
+    )
+    time.sleep(0.02)  # A tick of the file system's clock.
+    (tmp_path / name).unlink()
+    (tmp_path / name).symlink_to(tmp_path / "2" / inside)
+    with pytest.raises(ort.ModelError, match="changed on disk"):
+        pickle.dumps(session)

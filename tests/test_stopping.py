@@ -130,17 +130,17 @@ def test_ctrl_c_obeys_the_users_handler():
 @linux_only
 def test_a_run_that_starts_again_after_a_signal_still_has_its_strings():
     isolated("""
-        model = models.proto("(string[N] x) => (string[N] y) { y = Identity(x) }")
-        model.graph.MergeFrom(models.onnx.load_from_string(models.counting_loop()).graph)
-        session, calls = ort.Session(model.SerializeToString()), []
+        chain = " ".join(f"m{i + 1} = MatMul(m{i}, m0)" for i in range(99))
+        session, calls = ort.Session(models.build(
+            f"(string[N] x, float[K,K] m0) => (string[N] y, float[K,K] m99) {{ y = Identity(x) {chain} }}")), []
         signal.signal(signal.SIGINT, lambda *_: calls.append(1))
-        steps = 100_000
+        size = 200
         while not calls:  # Until a run is long enough.
             timer = threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT])
             timer.start()
-            y, total = session(["a" * 99, "b"], steps := steps * 2)
+            y, product = session(["a" * 99, "b"], np.eye(size := size * 3 // 2, dtype="f"))
             timer.cancel()
-            assert y.tolist() == ["a" * 99, "b"] and total == steps
+            assert y.tolist() == ["a" * 99, "b"] and product.sum() == size
     """)
 
 

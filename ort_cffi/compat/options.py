@@ -106,7 +106,7 @@ class SessionOptions:
         return self._native | {
             "arena": "shared" if shares_arena else bool(self.enable_cpu_mem_arena),
             "memory_pattern": self.enable_mem_pattern,
-            "profile": self.enable_profiling and self.profile_file_prefix,
+            "profile": self.enable_profiling and (self.profile_file_prefix or os.curdir + os.sep),
             "execution_mode": ExecutionMode(self.execution_mode).name[4:].lower(),
             "optimization": OPTIMIZATION[self.graph_optimization_level],
             "threads": self.intra_op_num_threads

@@ -41,7 +41,7 @@ class InferenceSession:
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
         self._sess_options = sess_options or SessionOptions()
         self._enable_fallback = int(kwargs.get("enable_fallback", 1)) == 1
-        self._disabled_optimizers = ",".join(kwargs.get("disabled_optimizers") or ())
+        self._disabled_optimizers = ";".join(kwargs.get("disabled_optimizers") or ())
         self._load(choosing.requested(providers, provider_options, self._enable_fallback))
 
     def _load(self, chosen: choosing.Options) -> None:
@@ -129,6 +129,8 @@ class InferenceSession:
     def run_with_iobinding(
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
+        if iobinding._session is not self:
+            raise ValueError("This binding belongs to another session.")
         try:
             iobinding._run(self._native, run_options._native() if run_options else None)
         except ort.OrtError as error:

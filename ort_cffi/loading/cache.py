@@ -123,7 +123,7 @@ def _shaping(recipe: Recipe) -> list[tuple[str, object]]:
 
 
 def _signature(source: Source) -> list[bytes]:
-    numbers = schema.Graph.NAME, schema.Graph.INPUTS, schema.Graph.OUTPUTS
+    numbers = schema.Graph.INPUTS, schema.Graph.OUTPUTS
     return [bytes(blob) for number in numbers for blob in source.graph.blobs(number)]
 
 

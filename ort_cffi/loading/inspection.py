@@ -7,8 +7,9 @@ from ort_cffi.dtypes import from_onnx_code
 from ort_cffi.errors import ModelError, OrtError
 from ort_cffi.loading import describe, options
 from ort_cffi.loading.diagnosis import explain
+from ort_cffi.loading.external import entries
 from ort_cffi.loading.load import open_session
-from ort_cffi.loading.source import ONNX_DOMAIN, ModelData, Source, entries
+from ort_cffi.loading.source import ONNX_DOMAIN, ModelData, Source
 from ort_cffi.metadata import FrozenDict, Metadata, ModelInfo
 from ort_cffi.native import Pointer, encode, fetch, lib
 from ort_cffi.protobuf import Message, WireError

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from typing import Any, Protocol
 
 from ort_cffi.errors import InputError, ModelError
 from ort_cffi.hardware import short_name
 from ort_cffi.loading import options, weights
+from ort_cffi.loading.branches import with_distinct_branch_outputs
 from ort_cffi.loading.diagnosis import explain
 from ort_cffi.loading.model import Model
 from ort_cffi.loading.options import NativeOptions
@@ -35,7 +35,7 @@ class Builder(Protocol):
 
 def load(source: Source | None, recipe: Mapping[str, Any], builder: Builder | None = None) -> Model:
     try:
-        return _load(source, recipe, builder)
+        return (_load_and_save if "save_optimized" in recipe else _load)(source, recipe, builder)
     except ModelError as error:
         required = [provider for provider in recipe["providers"] if not provider.optional]
         if len(required) < len(recipe["providers"]):
@@ -63,7 +63,10 @@ def prepare(
         if arrays:
             raise InputError("Give a graph its weights with Graph.initializer().")
         return None, options.build(recipe, None)
-    source = weights.mark_external(source, arrays) if arrays else source
+    if "weights" in recipe and "external_data" not in recipe:
+        recipe["weights"].check_origin(source.original or source)
+    source = weights.stand_in_for(source, arrays) if arrays else source
+    source = source.with_nested_data(recipe.get("external_data") or source.linked_files())
     native = options.build(recipe, source)
     if arrays:
         native.needs.append(weights.add_weights(native.handle.pointer, arrays, lent))
@@ -94,9 +97,8 @@ def open_session(
 def _load(source: Source | None, recipe: Mapping[str, Any], builder: Builder | None) -> Model:
     zip_maps: dict[str, ZipMap] = {}
     lent: set[str] = set()
-    if source and "save_optimized" in recipe:
-        recipe = _for_saving(source, recipe)
-    elif source and not builder and not recipe.get("config", {}).get("ep.context_enable"):
+    is_saved = "save_optimized" in recipe or recipe.get("config", {}).get("ep.context_enable")
+    if source and not builder and not is_saved:
         # Both of these change the outputs, so they suit only a model that is not saved or edited.
         zip_maps = find_zip_maps(source)
         if "weights" in recipe:
@@ -122,30 +124,27 @@ def _load(source: Source | None, recipe: Mapping[str, Any], builder: Builder | N
         return Model(handle, native.providers, recipe, zip_maps, hidden)
 
     def make_afresh(recipe: Mapping[str, Any]) -> Model:
-        return make(source and without_zip_maps(source, zip_maps).with_outputs(hidden), recipe)
+        if source is None:
+            return make(None, recipe)
+        mended = with_distinct_branch_outputs(without_zip_maps(source, zip_maps))
+        return make(mended.with_outputs(hidden), recipe)
 
-    if "cache_dir" in recipe and source and not builder:
+    if "cache_dir" in recipe and builder:
+        logger().warning("A graph is loaded without the cache. Save it, and load the file.")
+    elif "cache_dir" in recipe and source:
         from ort_cffi.loading.cache import load_through_cache
 
         return load_through_cache(source, recipe, make, make_afresh)
     return make_afresh(recipe)
 
 
-def _for_saving(source: Source, recipe: Mapping[str, Any]) -> Mapping[str, Any]:
+def _load_and_save(
+    source: Source | None, recipe: Mapping[str, Any], builder: Builder | None
+) -> Model:
+    from ort_cffi.loading.saving import writing
+
     target, config = recipe["save_optimized"], dict(recipe.get("config", {}))
-    if source.external_files and not target.endswith(".ort"):
+    if source and source.external_files and not target.endswith(".ort"):
         config.setdefault(EXTERNAL_WEIGHTS, f"{os.path.basename(target)}.data")
-    beside = [config[EXTERNAL_WEIGHTS]] if EXTERNAL_WEIGHTS in config else []
-    refuse_overwriting(source, target, beside)
-    return {**recipe, "config": config}
-
-
-def refuse_overwriting(source: Source, path: str, beside: list[str]) -> None:
-    """The runtime reads a model's files while it writes the result."""
-    for target in path, *(os.path.join(os.path.dirname(path), name) for name in beside):
-        if not os.path.isdir(os.path.dirname(target)):
-            raise InputError(f"Cannot write {target!r}: its folder does not exist.")
-        for original in source.files():
-            with suppress(OSError):
-                if os.path.samefile(target, original):
-                    raise InputError(f"Cannot write {target!r}: the model is being read from it.")
+    with writing(target, config.get(EXTERNAL_WEIGHTS), source) as path:
+        return _load(source, {**recipe, "config": config, "save_optimized": path}, builder)

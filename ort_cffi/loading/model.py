@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, Literal
 
+from ort_cffi.dtypes import STRING
 from ort_cffi.errors import ProviderError
 from ort_cffi.hardware import CPU_PROVIDER, Device, Memory, host, memory_at
 from ort_cffi.loading import describe
@@ -14,12 +15,13 @@ from ort_cffi.loading.zipmap import ZipMap
 from ort_cffi.metadata import FrozenDict, PlacedNode
 from ort_cffi.native import Handle, check, fetch, ffi, lib, text_array
 from ort_cffi.native.environment import runtime_is_at_least, settings
-from ort_cffi.types import OptionalType, Type, ValueInfo
+from ort_cffi.types import OptionalType, SequenceType, Type, ValueInfo, present
 
 # Parts of the names of operators.
 _STATEFUL = "Random|Bernoulli|Multinomial|Dropout|Sampling"
+_WITH_SUBGRAPHS = "Loop|Scan|If|Search"
 _SIZED_BY_DATA = (
-    "Loop|Scan|If|Search|Sequence|Range|ConstantOfShape|Expand|Tile|Resize|Upsample|Pad|OneHot"
+    f"{_WITH_SUBGRAPHS}|Sequence|Range|ConstantOfShape|Expand|Tile|Resize|Upsample|Pad|OneHot"
     "|Window|DFT|STFT|Mel|Unpool|Col2Im|Grid|Crop|Roi|Decoder|Regex|NonZero|Compress|Unique"
     "|Slice|Split|TopK|NonMax"
 )
@@ -119,11 +121,18 @@ class Model:
 
     def is_repeatable(self) -> bool:
         """Whether a run can be abandoned and made again without anyone being able to tell."""
-        return not self._logs_runs and self._lacks(_STATEFUL)
+        is_unseen = not self._logs_runs and self._lacks(_STATEFUL)
+        return is_unseen and not any(map(self.may_empty, self.input_types))
 
     def has_steady_cost(self) -> bool:
         """Whether the inputs' shapes alone decide how long a run takes."""
         return self._lacks(_SIZED_BY_DATA)
+
+    def may_empty(self, name: str) -> bool:
+        """Whether a run may take the contents of an input, as Loop does with sequences and strings."""
+        declared: Any = present(self.input_types[name])
+        is_movable = type(declared) is SequenceType or getattr(declared, "dtype", None) is STRING
+        return is_movable and not self._lacks(_WITH_SUBGRAPHS)
 
     def _lacks(self, operators: str) -> bool:
         """False also if there is no telling what the model's operators do."""

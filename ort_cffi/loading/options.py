@@ -1,7 +1,7 @@
 """The keywords that shape a session, and the runtime's options that they become."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypedDict, get_args
 
@@ -76,6 +76,7 @@ _POOL_SETTINGS = ("session.intra_op", "session.dynamic_block_base", "session.set
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 _ALWAYS = {"session.record_ep_graph_assignment_info": 1}
 _PATHS = ("data_dir", "save_optimized", "cache_dir")
+_MAPPINGS = {"provider_options", "dims", "denotations", "initializers", "external_data", "config"}
 
 
 def settle(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -87,6 +88,11 @@ def settle(given: Mapping[str, Any]) -> dict[str, Any]:
         for key, value in given.items()
         if value is not None
     }
+    for key in recipe.keys() & _MAPPINGS:
+        if type(recipe[key]) is not dict:
+            raise InputError(f"{key}= takes a dict, but got {recipe[key]!r:.40}.")
+    if "weights" in recipe and not isinstance(recipe["weights"], SharedWeights):
+        raise InputError("weights= takes a SharedWeights. For arrays, use initializers=.")
     if folder := recipe.get("config", {}).pop(_DATA_FOLDER, None):  # So that the cache knows of it.
         recipe.setdefault("data_dir", folder)
     recipe |= {key: absolute(recipe[key]) for key in _PATHS if key in recipe}
@@ -97,9 +103,10 @@ def settle(given: Mapping[str, Any]) -> dict[str, Any]:
     chosen = recipe.get("providers", ()), recipe.pop("provider_options", {})
     recipe["providers"] = providers.gather(*chosen)
     if operators := recipe.pop("operators", None):
+        is_one = isinstance(operators, str) or not isinstance(operators, Iterable)
         recipe["operators"] = [
             absolute(each) if isinstance(each, str | os.PathLike) and os.path.exists(each) else each
-            for each in operators
+            for each in ([operators] if is_one else operators)
         ]
     return recipe
 

@@ -24,14 +24,14 @@ class Recipe:
         self.builder = cast(Builder, copy(model)) if hasattr(model, "create_session") else None
         self.model: Any = self.builder.base if self.builder else model
         self._plugins: dict[str, str] = {}
-        self._loaded: tuple[str, float] = "", 0  # The model file's stamp, and when it was read.
+        self._loaded: tuple[object, float] = None, 0  # What was read, and when.
         self._digests: list[str] | None = None  # Of its files, once it has been pickled.
 
     def source(self) -> Source | None:
         if self.builder and self.model is None:
             return None
         source = self._open()
-        self.model, self._loaded = source.path or source.data, (source.stamp, time.time())
+        self.model, self._loaded = source.path or source.data, (_identity(source), time.time())
         if self._digests is not None and self._digests != _digests(self._files(source)):
             raise source.error("these are not the files that the pickled session was made from.")
         if overrides := self.options.get("initializers"):
@@ -74,18 +74,26 @@ class Recipe:
         return source.files(without=self.options.get("external_data", ()))
 
     def _digests_as_loaded(self) -> list[str]:
-        stamp, moment = self._loaded
+        identity, moment = self._loaded
         with suppress(OSError, ModelError, WireError):
             source = self._open()
             files = self._files(source)
             # The external files were not listed at the time, so they have no stamps.
             external = [path for path in files if path != source.path]
-            if source.stamp == stamp and all(os.stat(path).st_ctime <= moment for path in external):
+            changes = [look(path).st_ctime for path in external for look in (os.stat, os.lstat)]
+            if _identity(source) == identity and max(changes, default=0) <= moment:
                 return list(map(digest, files))
         raise ModelError(
             "Cannot pickle this session: its model has changed on disk since it was loaded. "
             "A session made from bytes needs no file."
         )
+
+
+def _identity(source: Source) -> object:
+    """Of the model's file and of its folder, whose name may be given to another."""
+    with suppress(OSError):
+        return source.stamp, source.folder and os.stat(source.folder).st_ino
+    return source.stamp
 
 
 def _digests(files: list[str]) -> list[str] | None:

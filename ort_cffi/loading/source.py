@@ -3,12 +3,13 @@
 import mmap
 import os
 import stat
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
-from typing import BinaryIO, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 from ort_cffi import onnx_schema as schema
 from ort_cffi.errors import ModelError
+from ort_cffi.loading.external import inlined, locations
 from ort_cffi.loading.stamps import status_stamp
 from ort_cffi.native.calls import StrPath
 from ort_cffi.protobuf import Message, WireError, field
@@ -94,10 +95,7 @@ class Source:
     @cached_property
     def external_files(self) -> list[str]:
         """The names, as the model spells them, of the files that hold its external data."""
-        tensors = [*_graph_tensors(self.graph)]
-        for function in self.proto.messages(schema.Model.FUNCTIONS):
-            tensors += _node_tensors(function.messages(schema.Function.NODES))
-        return sorted({external_place(tensor).get("location", "") for tensor in tensors} - {""})
+        return sorted(set(locations(self.proto, schema.Model)))
 
     def files(self, without: Collection[str] = ()) -> list[str]:
         """Every file that loading reads, when the external data named in `without` is in memory."""
@@ -133,6 +131,21 @@ class Source:
             return {name: original.map_external(name) for name in original.external_files}
         except (OSError, ValueError) as error:
             raise self.error(f"its external data cannot be read: {error}") from None
+
+    def with_nested_data(self, files: Mapping[str, Any]) -> "Source":
+        """The runtime looks in `files` for the main graph's initializers alone. Inline the rest."""
+        if not files:
+            return self
+        outer = Message(self.proto.without(schema.Model.GRAPH))
+        graph = Message(self.graph.without(schema.Graph.INITIALIZERS))
+        new_outer = inlined(outer, schema.Model, files)
+        new_graph = inlined(graph, schema.Graph, files)
+        if new_outer is outer.data and new_graph is graph.data:
+            return self
+        number = schema.Graph.INITIALIZERS
+        initializers = [field(number, blob) for blob in self.graph.blobs(number)]
+        whole_graph = field(schema.Model.GRAPH, new_graph, *initializers)
+        return self._rewritten(b"".join([new_outer, whole_graph]))
 
     def with_outputs(self, names: Collection[str]) -> "Source":
         if not names:
@@ -171,16 +184,6 @@ def absolute(path: StrPath) -> str:
     return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
 
 
-def entries(message: Message, number: int) -> dict[str, str]:
-    pairs = message.messages(number)
-    return {pair.text(schema.Entry.KEY): pair.text(schema.Entry.VALUE) for pair in pairs}
-
-
-def external_place(tensor: Message) -> dict[str, str]:
-    is_external = tensor.integer(schema.Tensor.IS_EXTERNAL)
-    return entries(tensor, schema.Tensor.EXTERNAL_DATA) if is_external else {}
-
-
 def _map(file: BinaryIO) -> memoryview:
     return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
 
@@ -195,25 +198,3 @@ def _why_unreadable(path: str, error: Exception) -> str:
     if isinstance(error, FileNotFoundError):
         return "there is no such file."
     return f"{getattr(error, 'strerror', error)}."
-
-
-def _graph_tensors(graph: Message) -> Iterator[Message]:
-    yield from graph.messages(schema.Graph.INITIALIZERS)
-    yield from _sparse_parts(graph.messages(schema.Graph.SPARSE_INITIALIZERS))
-    yield from _node_tensors(graph.messages(schema.Graph.NODES))
-
-
-def _node_tensors(nodes: Iterator[Message]) -> Iterator[Message]:
-    kinds = schema.Attribute
-    for attribute in (each for node in nodes for each in node.messages(schema.Node.ATTRIBUTES)):
-        yield from attribute.messages(kinds.TENSOR)
-        yield from attribute.messages(kinds.TENSORS)
-        yield from _sparse_parts(attribute.messages(kinds.SPARSE_TENSOR))
-        for graph in (*attribute.messages(kinds.GRAPH), *attribute.messages(kinds.GRAPHS)):
-            yield from _graph_tensors(graph)
-
-
-def _sparse_parts(tensors: Iterator[Message]) -> Iterator[Message]:
-    for tensor in tensors:
-        yield tensor.message(schema.SparseTensor.VALUES)
-        yield tensor.message(schema.SparseTensor.INDICES)

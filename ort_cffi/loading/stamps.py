@@ -3,7 +3,8 @@
 import os
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Collection
+from contextlib import suppress
 
 _FINE_TICK = 0.02
 _COARSE_TICK = 2.0
@@ -27,8 +28,12 @@ def stamp(path: str) -> str:
     return digest(path) if sys.platform == "win32" else status_stamp(path)
 
 
-def settled_stamps(paths: Iterable[str]) -> dict[str, str]:
+def settled_stamps(paths: Collection[str]) -> dict[str, str]:
     """Stamps that no later write can repeat, as one in the same tick of the clock would."""
+    for path in paths:
+        # Writing through a memory map changes the times only if the page has been saved.
+        with suppress(OSError), open(path, "rb") as file:
+            os.fsync(file.fileno())
     stamps = {path: stamp(path) for path in paths}
     for path in stamps:
         changed = os.stat(path).st_ctime

@@ -1,6 +1,6 @@
 """Weights that replace a model's own, or that several sessions share."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from math import prod
 from typing import Any
 
@@ -9,7 +9,8 @@ import numpy as np
 from ort_cffi import onnx_schema as schema
 from ort_cffi.dtypes import STRING, Array, from_onnx_code, is_plain
 from ort_cffi.errors import InputError, unknown
-from ort_cffi.loading.source import ModelData, Source, external_place
+from ort_cffi.loading.external import external_place
+from ort_cffi.loading.source import ModelData, Source
 from ort_cffi.native import Handle, Pointer, check, create, encode, fetch, lib, runtime, text_array
 from ort_cffi.native.calls import StrPath
 from ort_cffi.protobuf import Message, WireError, field
@@ -31,17 +32,24 @@ class SharedWeights:
         self, weights: ModelData | Mapping[str, object], data_dir: StrPath | None = None
     ) -> None:
         runtime()
+        self._is_from_a_model = not isinstance(weights, Mapping)
         if not isinstance(weights, Mapping):
-            source = Source(weights, data_dir)
-            try:
-                weights = _large_weights(source)
-            except (OSError, ValueError, WireError) as error:
-                raise source.error(f"its weights cannot be read: {error}") from None
+            weights = _large_weights(Source(weights, data_dir))
         self.arrays = {name: _own(name, given, TensorType(None)) for name, given in weights.items()}
         self.prepacked = create(lib.CreatePrepackedWeightsContainer)
 
+    def check_origin(self, source: Source) -> None:
+        """A model's large weights would not go with the small ones of another version."""
+        own = _large_weights(source) if self._is_from_a_model else {}
+        for name in sorted(own.keys() & self.arrays.keys()):
+            if not np.array_equal(own[name].view(np.uint8), self.arrays[name].view(np.uint8)):
+                raise InputError(
+                    f"The shared weights were read from another model than {source.label}: "
+                    f"{name!r} differs. To use them anyway, give SharedWeights their `arrays`."
+                )
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return SharedWeights, (self.arrays,)
+        return SharedWeights, (self.arrays,), {"_is_from_a_model": self._is_from_a_model}
 
     def __repr__(self) -> str:
         size = sum(array.nbytes for array in self.arrays.values())
@@ -53,14 +61,16 @@ def own_overrides(source: Source, given: Mapping[str, object]) -> dict[str, Arra
     return {name: _own(name, value, _declared(source, name)) for name, value in given.items()}
 
 
-def mark_external(source: Source, arrays: Mapping[str, Array]) -> Source:
-    """The model with these initializers marked as external, which lets them be replaced.
+def stand_in_for(source: Source, arrays: Mapping[str, Array]) -> Source:
+    """The model with these initializers replaced if small, or else marked as external.
 
     The runtime's plain override comes too late: constant folding has used the model's own values.
     """
     for name, array in arrays.items():
         _convert(name, array, _declared(source, name))
-    if all(external_place(source.initializers[name]) for name in arrays):
+    if all(
+        external_place(source.initializers[name]) and _is_large(arrays[name]) for name in arrays
+    ):
         return source
 
     def replace(tensor: Message) -> bytes | memoryview:
@@ -71,8 +81,8 @@ def mark_external(source: Source, arrays: Mapping[str, Array]) -> Source:
 
 
 def add_weights(options: Pointer, arrays: Mapping[str, Array], lent: Collection[str]) -> object:
-    """Supply what `mark_external` left out. The session copies it, except for what is `lent`."""
-    tensors = {name: _borrowing(array) for name, array in arrays.items() if array.dtype != STRING}
+    """Supply what `stand_in_for` left out. The session copies it, except for what is `lent`."""
+    tensors = {name: _borrowing(array) for name, array in arrays.items() if _is_large(array)}
     pointers = [tensor.pointer for tensor in tensors.values()]
     check(
         lib.AddExternalInitializers(options, text_array(tensors), pointers, len(tensors)),
@@ -81,6 +91,13 @@ def add_weights(options: Pointer, arrays: Mapping[str, Array], lent: Collection[
     for name in tensors.keys() & lent:
         check(lib.AddInitializer(options, encode(name), tensors[name].pointer), InputError)
     return tensors
+
+
+def _is_large(array: Array) -> bool:
+    """Shape inference cannot read an external tensor, and strings cannot be one."""
+    if is_plain(array.dtype):
+        return array.size >= _WORTH_SHARING
+    return bool(array.dtype != STRING)
 
 
 def _borrowing(array: Array) -> Handle:
@@ -123,8 +140,10 @@ def _stand_in(tensor: Message, array: Array) -> bytes:
     parts = [field(numbers.DIMS, size) for size in array.shape]
     parts.append(field(numbers.ELEMENT, tensor.integer(numbers.ELEMENT)))
     parts.append(field(numbers.NAME, tensor.text(numbers.NAME)))
-    if array.dtype == STRING:  # These cannot be external.
+    if array.dtype == STRING:
         parts += [field(numbers.STRINGS, item) for item in array.flat]
+    elif not _is_large(array):
+        parts.append(field(numbers.RAW_DATA, array.tobytes()))
     else:
         place = field(schema.Entry.KEY, "location"), field(schema.Entry.VALUE, "replaced")
         parts += [field(numbers.EXTERNAL_DATA, *place), field(numbers.IS_EXTERNAL, 1)]
@@ -132,17 +151,22 @@ def _stand_in(tensor: Message, array: Array) -> bytes:
 
 
 def _large_weights(source: Source) -> dict[str, Array]:
+    try:
+        return dict(_read_large_weights(source))
+    except (OSError, ValueError, WireError) as error:
+        raise source.error(f"its weights cannot be read: {error}") from None
+
+
+def _read_large_weights(source: Source) -> Iterator[tuple[str, Array]]:
     if schema.Model.GRAPH not in source.proto:
         raise ValueError("it is not in ONNX format")
-    weights = {}
     for name, tensor in source.initializers.items():
         declared: Any = _declared(source, name)
         if is_plain(declared.dtype) and prod(declared.shape) >= _WORTH_SHARING:
             data = _stored_bytes(source, tensor)
             if data is not None:
                 flat = np.frombuffer(data, declared.dtype, prod(declared.shape))
-                weights[name] = flat.reshape(declared.shape)
-    return weights
+                yield name, flat.reshape(declared.shape)
 
 
 def _stored_bytes(source: Source, tensor: Message) -> Any:

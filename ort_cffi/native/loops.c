@@ -13,11 +13,12 @@ typedef struct Tray {
   size_t *limits;
   size_t count, max_rank;
   char *bytes;
-  size_t capacity;
-  /* The words used, the bytes used, and then entries, each for values that lie end to end. An entry
-   * has their offset in `bytes` (or a mark), the index where its dimensions end, the index of the
-   * next entry, their number, and the first one's dimensions. If their first dimensions differ,
-   * the row where each ends follows. */
+  /* Values share an entry only while it has at most `max_shared` bytes. */
+  size_t capacity, used, max_shared;
+  /* The words used, and then entries, each for values that lie end to end. An entry has their start
+   * in `bytes` (or a mark), their end, the index where its dimensions end, the index of the next
+   * entry, their number, and the first one's dimensions. If their first dimensions differ, the row
+   * where each ends follows. */
   int64_t *layout, *last_entry;
   /* Where each value that was not copied has its elements. */
   const void **addresses;
@@ -26,6 +27,7 @@ typedef struct Tray {
   size_t item_count;
 } Tray;
 
+enum { AT_START, AT_END, AT_DIMS_END, AT_NEXT, AT_NUMBER, AT_DIMS };
 enum { TRAY_LEFT_ALONE = -1, TRAY_NOT_COPIED = -2 };
 
 /* The arguments of Run. Inputs past `fed` and outputs past the tray's count are the caller's. */
@@ -100,56 +102,54 @@ static OrtStatus *describe_tensor(OrtValue *tensor, TensorFacts *facts) {
 }
 
 static void clear_tray(Tray *tray) {
-  tray->layout[0] = 2;
-  tray->layout[1] = 0;
+  tray->layout[0] = 1;
+  tray->used = 0;
   tray->last_entry = NULL;
 }
 
-static void add_entry(Tray *tray, int64_t offset, const int64_t *shape, size_t rank) {
+static void add_entry(Tray *tray, int64_t start, const int64_t *shape, size_t rank) {
   int64_t *entry = tray->last_entry = tray->layout + tray->layout[0];
-  entry[0] = offset;
-  entry[1] = entry[2] = tray->layout[0] += 4 + rank;
-  entry[3] = 1;
-  if (rank) memcpy(entry + 4, shape, rank * sizeof *shape);
+  entry[AT_START] = entry[AT_END] = start;
+  entry[AT_DIMS_END] = entry[AT_NEXT] = tray->layout[0] += AT_DIMS + rank;
+  entry[AT_NUMBER] = 1;
+  if (rank) memcpy(entry + AT_DIMS, shape, rank * sizeof *shape);
 }
 
 /* Add a tensor to the last entry, if their rows have one shape. */
-static bool extend_entry(Tray *tray, const int64_t *shape, size_t rank) {
-  int64_t *entry = tray->last_entry, *dims = entry + 4, *end = tray->layout + entry[2];
-  if (!rank || entry[0] < 0 || dims + rank != tray->layout + entry[1]) return false;
+static bool extend_entry(Tray *tray, const int64_t *shape, size_t rank, size_t size) {
+  int64_t *entry = tray->last_entry, *dims = entry + AT_DIMS, *end = tray->layout + entry[AT_NEXT];
+  if (!rank || !size || entry[AT_START] < 0 || tray->used + size - entry[AT_START] > tray->max_shared) return false;
+  if (dims + rank != tray->layout + entry[AT_DIMS_END]) return false;
   if (memcmp(dims + 1, shape + 1, (rank - 1) * sizeof *shape)) return false;
   if (end == dims + rank && shape[0] != dims[0]) {
-    for (int64_t i = 1; i <= entry[3]; i++) *end++ = i * dims[0];
+    for (int64_t i = 1; i <= entry[AT_NUMBER]; i++) *end++ = i * dims[0];
   }
   if (end > dims + rank) {
     *end = end[-1] + shape[0];
     end++;
   }
-  tray->layout[0] = entry[2] = end - tray->layout;
-  entry[3]++;
+  tray->layout[0] = entry[AT_NEXT] = end - tray->layout;
+  entry[AT_NUMBER]++;
   return true;
 }
 
 static OrtStatus *put_on_tray(Tray *tray, size_t i) {
   ONNXTensorElementDataType type = 0;
   const int64_t *shape = NULL;
-  size_t rank = 0, size = SIZE_MAX, used = tray->layout[1];
+  size_t rank = 0, size = SIZE_MAX;
   int present = 0;
   if (tray->types[i]) TRY(HasValue(tray->values[i], &present));
   if (present) TRY(GetTensorElementTypeAndShapeDataReference(tray->values[i], &type, &shape, &rank));
   bool described = present && type == tray->types[i] && rank <= tray->max_rank;
   if (described) TRY(GetTensorData(tray->values[i], tray->addresses + i));
   if (described && tray->limits[i]) TRY(GetTensorSizeInBytes(tray->values[i], &size));
-  if (size >= tray->limits[i] || used + size + 15 > tray->capacity) {
+  if (size >= tray->limits[i] || tray->used + size > tray->capacity) {
     add_entry(tray, described ? TRAY_NOT_COPIED : TRAY_LEFT_ALONE, shape, described ? rank : 0);
     return NULL;
   }
-  if (!(i && size && type == tray->types[i - 1] && extend_entry(tray, shape, rank))) {
-    used = (used + 15) & ~(size_t)15;
-    add_entry(tray, used, shape, rank);
-  }
-  if (size) memcpy(tray->bytes + used, tray->addresses[i], size);
-  tray->layout[1] = used + size;
+  if (!(i && type == tray->types[i - 1] && extend_entry(tray, shape, rank, size))) add_entry(tray, tray->used, shape, rank);
+  if (size) memcpy(tray->bytes + tray->used, tray->addresses[i], size);
+  tray->last_entry[AT_END] = tray->used += size;
   release_values(tray->values + i, 1);
   return NULL;
 }
@@ -223,7 +223,7 @@ static OrtStatus *fetch_items(Tray *tray, OrtValue *sequence, size_t first) {
   TRY(GetValueCount(sequence, &tray->item_count));
   clear_tray(tray);
   for (size_t i = 0; i < tray->count && first + i < tray->item_count; i++) {
-    if (tray->layout[1] + tray->limits[i] + 15 > tray->capacity) break;
+    if (tray->used + tray->limits[i] > tray->capacity) break;
     TRY(GetValue(sequence, (int)(first + i), tray->allocator, tray->values + i));
     TRY(put_on_tray(tray, i));
   }

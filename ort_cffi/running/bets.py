@@ -12,6 +12,7 @@ from ort_cffi.native import check, lib
 from ort_cffi.running.arrangement import Arrange
 from ort_cffi.running.replay import Replay
 from ort_cffi.running.supervision import new_flight
+from ort_cffi.running.texts import TextBudget
 from ort_cffi.types import TensorType, Type, plain_dtype
 
 Shapes = tuple[tuple[int, ...], ...]
@@ -57,6 +58,7 @@ class Bets:
         # While no shapes recur, counting every run would only slow it, so a sample has to do.
         self.runs_to_skip = 0
         self._slab: mmap.mmap | None = None
+        self._text_budget = TextBudget()
         self.flight = new_flight(model.is_repeatable)
         check(
             lib.RunOptionsSetRunLogSeverityLevel(self.flight.pointer, lib.ORT_LOGGING_LEVEL_FATAL)
@@ -79,6 +81,7 @@ class Bets:
         self, shapes: Shapes, inputs: dict[str, Any], results: list[Array], seconds: float
     ) -> bool:
         """Note an ordinary run that succeeded. False means that a bet is lost, and all are off."""
+        self._text_budget.settle()  # A replay may have taken some text before turning the feed down.
         if shapes in self._replays and self._replays[shapes].failed:
             self._model.lost_bets.add(self._outputs)
             return False
@@ -117,7 +120,9 @@ class Bets:
         # Private, or a forked child would share it. It takes arrays faster than a numpy view does.
         self._slab = self._slab or mmap.mmap(-1, _SLAB_SIZE, access=mmap.ACCESS_COPY)
         outputs = dict(zip(self._outputs, results, strict=True))
-        replay = Replay(self._model, inputs, outputs, self._arrange, self._slab, self.flight)
+        replay = Replay(
+            self._model, inputs, outputs, self._arrange, self._slab, self.flight, self._text_budget
+        )
         self._replays[shapes], self.runs_to_skip = replay, 0
         return replay
 

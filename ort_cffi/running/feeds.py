@@ -65,6 +65,8 @@ def name_problems(model: Model, fed: Collection[str]) -> list[str]:
 
 
 def check_output_names(model: Model, names: Collection[str]) -> None:
+    if not names:
+        raise InputError("Ask for at least one output, or give None for all of them.")
     if problems := [
         unknown("output", name, model.output_types)
         for name in names
@@ -74,8 +76,11 @@ def check_output_names(model: Model, names: Collection[str]) -> None:
 
 
 def to_input(model: Model, name: str, source: object, kept: KeptSequence | None = None) -> Handle:
-    """`to_native`, with a copy to the host for a tensor that the session could not reach."""
+    """`to_native`, with a copy of a value that the session could not reach, or might empty."""
     declared = present(model.input_types[name])
+    if model.may_empty(name):
+        value = to_native(source, declared)
+        return to_native(source.to_python(), declared) if isinstance(source, Value) else value
     value = to_native(source, declared, kept)
     may_be_elsewhere = type(declared) is TensorType and (
         isinstance(source, Value) or is_on_foreign_device(source)

@@ -7,8 +7,9 @@ from typing import Any
 from ort_cffi.dtypes import Array
 from ort_cffi.errors import RunError
 from ort_cffi.loading.model import Model
-from ort_cffi.native import Handle, check, create, encode, lib, runtime
+from ort_cffi.native import Handle, Pointer, check, create, encode, lib, runtime
 from ort_cffi.native.flights import Flight
+from ort_cffi.running import feeds
 from ort_cffi.running.bindables import Bindable, bound_run
 from ort_cffi.running.slots import Slot
 from ort_cffi.running.supervision import new_flight
@@ -39,6 +40,11 @@ class NativeBinding:
 
         self.before: list[Callable[[], None]] = []
         for name, slot in inputs.items():
+            if slot.is_text or model.may_empty(name):
+                self.before.append(
+                    partial(_bind_copy, self.handle.pointer, model, name, slot.shown)
+                )
+                continue
             self.before += filter(None, [slot.refresh])
             # For a node on a device, binding copies: so it has to be done for every run.
             needs.append(value := slot.value or dense.from_array(slot.shown))
@@ -114,6 +120,11 @@ class NativeBinding:
             return to_python(value, model.fetchable_types[name], name in model.input_types)
         tensor: Any = to_value(value, model.fetchable_types[name], name in model.input_types)
         return tensor and tensor.to(slot.memory.device)
+
+
+def _bind_copy(binding: Pointer, model: Model, name: str, source: object) -> None:
+    copy = feeds.to_input(model, name, source)
+    _checked(lib.BindInput, binding, encode(name), copy.pointer)
 
 
 def _checked(function: Any, *arguments: object) -> None:

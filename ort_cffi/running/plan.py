@@ -36,8 +36,6 @@ class Plan:
         if feeds.name_problems(model, [*feed, *carried.values()]):
             raise feeds.explain(model, feed, InputError(""), carried.values())
         feeds.check_output_names(model, names)
-        if not names:
-            raise InputError("Ask for at least one output, or give None for all of them.")
         self._model, self._carried = model, carried
         self.input_names, self.wanted, self.read = set(feed), wanted, read
         # A feed is ready for `run`, unless it may hold None, or the caller wants values.

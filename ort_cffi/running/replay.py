@@ -15,8 +15,9 @@ from ort_cffi.native import create, lib
 from ort_cffi.native.calls import holding_the_gil
 from ort_cffi.native.flights import Flight
 from ort_cffi.running.arrangement import Arrange
-from ort_cffi.running.bindables import Large, Texts, bound_run
+from ort_cffi.running.bindables import Large, bound_run
 from ort_cffi.running.outputs import Outputs
+from ort_cffi.running.texts import TextBudget, Texts
 
 # Past this many bytes, binding a tensor anew for each run costs less than copying it.
 _WORTH_COPYING = 16 * 1024
@@ -40,6 +41,7 @@ class Replay:
         arrange: Arrange,
         slab: mmap,
         flight: Flight,
+        text_budget: TextBudget,
     ) -> None:
         self._binding = create(
             lib.CreateIoBinding, model.handle.pointer, needs=(model.handle, slab)
@@ -51,7 +53,7 @@ class Replay:
         self._slab = slab
         self._slab_used = 0
         self._preparations: list[Callable[[], None]] = []
-        self._texts: list[Texts] = []
+        self._text_budget = text_budget
         self._output_makers = [self._add_output(*output) for output in outputs.items()]
         self._only_output = self._output_makers[0] if len(outputs) == 1 else None
         self.failed = False
@@ -60,9 +62,8 @@ class Replay:
             name: (like.dtype, like.shape, self._add_input(name, like))
             for name, like in inputs.items()
         }
-        self._arrange = (
-            partial(_renew_and_arrange, self._texts, arrange) if self._texts else arrange
-        )
+        has_text = any(like.dtype == STRING for like in (*inputs.values(), *outputs.values()))
+        self._arrange = partial(_settle_and_arrange, text_budget, arrange) if has_text else arrange
         self._borrows = any(type(place) is not slice for _, _, place in slots.values())
         self._inputs: Any = _SlabOrElsewhere(slab) if self._borrows else slab
         self._by_name: list[tuple[Any, ...]] = [(name, *slot) for name, slot in slots.items()]
@@ -120,8 +121,7 @@ class Replay:
     def _add_input(self, name: str, like: Array) -> Any:
         """A place in the slab, or something that takes each array."""
         if like.dtype == STRING:
-            self._texts.append(texts := Texts(self._binding.pointer, name, like, is_output=False))
-            return texts
+            return Texts(self._binding, name, like, is_output=False, budget=self._text_budget)
         tensor = Large(self._binding.pointer, name, like, is_output=False)
         if not (place := self._reserve(like.nbytes)):
             return tensor
@@ -133,7 +133,7 @@ class Replay:
     def _add_output(self, name: str, like: Array) -> Callable[[], Array]:
         """What makes the caller's array after a run."""
         if like.dtype == STRING:
-            self._texts.append(texts := Texts(self._binding.pointer, name, like, is_output=True))
+            texts = Texts(self._binding, name, like, is_output=True, budget=self._text_budget)
             self._preparations.append(texts.clear)
             return texts.read
         tensor = Large(self._binding.pointer, name, like, is_output=True)
@@ -163,10 +163,8 @@ class _SlabOrElsewhere:
             place.take(array)
 
 
-def _renew_and_arrange(texts: list[Texts], arrange: Arrange, outputs: Sequence[Any]) -> Outputs:
-    for each in texts:
-        if each.is_bloated:
-            each.renew()
+def _settle_and_arrange(budget: TextBudget, arrange: Arrange, outputs: Sequence[Any]) -> Outputs:
+    budget.settle()
     return arrange(outputs)
 
 

@@ -28,6 +28,8 @@ class Slot(NamedTuple):
     # For memory that the runtime cannot use in place: copies it in before a run, or out after.
     refresh: Callable[[], None] | None = None
     deliver: Callable[[Any], None] | None = None
+    # An array of strings gets a new tensor for each run, since old ones never give memory back.
+    is_text: bool = False
 
     def location(self) -> Memory:
         is_elsewhere = isinstance(self.shown, Tensor) and self.value
@@ -81,6 +83,8 @@ def _array_slot(array: Array, declared: TensorType) -> Slot:
     if is_plain(clean.dtype) and clean.dtype is not BOOL:
         return Slot(clean)
     staged = dense.copy_of(clean)
+    if clean.dtype is STRING:
+        return Slot(array, staged, is_text=True)
     return Slot(array, staged, refresh=partial(_refresh, staged, array, declared))
 
 

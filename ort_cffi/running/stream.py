@@ -167,12 +167,15 @@ class _BoundSteps:
         options: RunOptions | None,
     ) -> Outputs:
         model = self._model
+        feeds.check_output_names(model, wanted)
+        if feeds.name_problems(model, [*feed, *self._start]):
+            raise feeds.explain(model, feed, InputError(""), self._start)
         try:
             inputs = {
                 name: Value.around(feeds.to_input(model, name, source), model.input_types[name])
                 for name, source in feed.items()
             }
-        except (InputError, KeyError):
+        except InputError:
             raise feeds.explain(model, feed, InputError(""), self._start) from None
         binding = Binding(
             model, inputs | self._current, dict.fromkeys(wanted, "cpu") | self._targets, {}
@@ -194,6 +197,8 @@ def _copy(value: Any) -> Any:
 
 
 def _check_pairs(model: Model, state: Mapping[str, str], initial: Mapping[str, Any]) -> None:
+    if not state or len(set(state.values())) < len(state):
+        raise InputError("A stream needs state, as {output: input}, with each input named once.")
     feeds.check_output_names(model, state)
     for output, name in state.items():
         if name not in model.input_types:
@@ -201,8 +206,6 @@ def _check_pairs(model: Model, state: Mapping[str, str], initial: Mapping[str, A
         gives, takes = model.output_types[output], model.input_types[name]
         if without_shapes(present(gives)) != without_shapes(present(takes)):
             raise InputError(f"Output {output!r} is {gives}, but input {name!r} wants {takes}.")
-    if not state or len(set(state.values())) < len(state):
-        raise InputError("A stream needs state, as {output: input}, with each input named once.")
     for name in initial.keys() - state.values():
         raise InputError(unknown("state input", name, list(state.values())))
 

@@ -68,7 +68,7 @@ def from_scalars(items: Sequence[Any], kinds: set[type], dtype: DType | None) ->
         # Each item is checked as it is written to the runtime.
         return np.fromiter(items, STRING, len(items))
     if not kinds <= _PLAIN_NUMBERS:
-        items = [_plain_number(item) for item in items]
+        items = [_plain_number(item, dtype) for item in items]
         kinds = set(map(type, items))
     try:
         return _pack(items, kinds, dtype)
@@ -90,11 +90,18 @@ def _builtin(kind: type) -> type:
     return bool if kind is bool else int if issubclass(kind, Integral) else float
 
 
-def _plain_number(item: Any) -> float:
+def _plain_number(item: Any, dtype: DType) -> float:
     number = item.item() if isinstance(item, np.generic) and item.dtype.kind not in "mM" else item
     if not isinstance(number, Real) or isinstance(number, np.timedelta64):
         raise InputError(f"got {item!r:.40}, which is not a real number")
-    return int(number) if isinstance(number, Integral) else float(number)
+    if isinstance(number, Integral):
+        return int(number)
+    exact: Any = number  # A fraction or a long double has more digits than a float.
+    if dtype.kind in "iu" and abs(exact) < 2**64:
+        if exact % 1:
+            raise InputError(f"got {exact}, which does not fit in {dtype_name(dtype)}")
+        return int(exact)
+    return float(number)
 
 
 def _fits(item: float, dtype: DType) -> bool:

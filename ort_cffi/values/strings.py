@@ -56,9 +56,9 @@ class StringReader:
     def read(self, tensor: Pointer) -> Array:
         count = self._count
         while True:
-            check(lib.read_strings(tensor, count, self._pointer, self.room, self._starts))
-            size = self._starts[count] + count
-            if size <= self.room:
+            check(lib.read_strings(tensor, count, self._pointer, self._room, self._starts))
+            self.size = size = self._starts[count] + count
+            if size <= self._room:
                 break
             self._make_room(size)
         if size >= _LONG * count:
@@ -87,8 +87,8 @@ class StringReader:
         return self._text[self._starts[first] + first : self._starts[end] + end - 1]
 
     def _make_room(self, size: int) -> None:
-        self.room = size + 256
-        self._text = bytearray(self.room)
+        self._room = size + 256
+        self._text = bytearray(self._room)
         self._pointer = ffi.from_buffer(self._text)
 
 

@@ -15,6 +15,8 @@ from ort_cffi.values.dense import SMALL, read_described
 _NOT_COPIED = lib.TRAY_NOT_COPIED
 _MAX_RANK = 8
 _MAX_BYTES = 256 * 1024
+# Neighbours share a buffer up to this size, all of which any one of them keeps alive.
+_MAX_SHARED = 4096
 
 
 def type_codes(dtypes: Sequence[DType | None]) -> Pointer:
@@ -42,15 +44,16 @@ class Tray:
         self._owner = value_array(len(dtypes) + spare)
         self.values = self._owner.pointer
         limits = [SMALL + 1 if is_plain(dtype) else 0 for dtype in dtypes]
-        self._bytes = bytearray(min(sum(limits), _MAX_BYTES) + 16)
+        self._bytes = bytearray(min(sum(limits), _MAX_BYTES))
         self._addresses = ffi.new("void *[]", len(dtypes))
-        self._layout = np.empty(2 + len(dtypes) * (4 + _MAX_RANK), np.int64).data
+        self._layout = np.empty(1 + len(dtypes) * (5 + _MAX_RANK), np.int64).data
         self._fields = {
             "values": self.values,
             "types": type_codes(dtypes),
             "limits": ffi.new("size_t[]", limits),
             "count": len(dtypes),
             "max_rank": _MAX_RANK,
+            "max_shared": _MAX_SHARED,
             "bytes": ffi.from_buffer(self._bytes),
             "capacity": len(self._bytes),
             "layout": ffi.from_buffer("int64_t[]", self._layout.obj),
@@ -63,27 +66,27 @@ class Tray:
         """Arrays for the caller to keep. A value that was left alone goes to its own reader."""
         word_count = self._layout[0]
         words = int64s[word_count].unpack_from(self._layout)
-        copied = self._bytes[: words[1]]
         items: list[Any] = []
-        entry = 2
+        entry = 1
         while entry < word_count:
-            offset, shape_end, next_entry, count = words[entry : entry + 4]
-            shape, index, entry = words[entry + 4 : shape_end], len(items), next_entry
-            dtype = self._dtypes[index]
-            if offset < 0:
-                is_described = offset == _NOT_COPIED
+            start, end, shape_end, next_entry, count = words[entry : entry + 5]
+            shape, index, entry = words[entry + 5 : shape_end], len(items), next_entry
+            if start < 0:
+                is_described = start == _NOT_COPIED
                 items.append(
                     self._read(index, shape) if is_described else readers[index](self, index)
                 )
-            elif count == 1:
-                items.append(ndarray(shape, dtype, copied, offset))
+                continue
+            dtype, copy = self._dtypes[index], self._bytes[start:end]
+            if count == 1:
+                items.append(ndarray(shape, dtype, copy))
             elif shape_end == entry:  # A view of part of an array costs half as much as a new one.
-                items += islice(ndarray((count, *shape), dtype, copied, offset), count)
+                items += islice(ndarray((count, *shape), dtype, copy), count)
             else:
-                rows, start = ndarray((words[entry - 1], *shape[1:]), dtype, copied, offset), 0
+                rows, first = ndarray((words[entry - 1], *shape[1:]), dtype, copy), 0
                 for stop in words[shape_end:entry]:
-                    items.append(rows[start:stop])
-                    start = stop
+                    items.append(rows[first:stop])
+                    first = stop
         return items
 
     def release(self, index: int) -> None:

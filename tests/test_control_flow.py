@@ -1,0 +1,56 @@
+"""Faults of the runtime's `Loop` and `If` that must not reach the caller."""
+
+import numpy as np
+import pytest
+
+import ort_cffi as ort
+
+import models
+from support import WARM, assert_same, f32
+
+
+@pytest.mark.parametrize("kind", ["seq(float[])", "optional(seq(float[]))"])
+def test_a_loop_does_not_empty_the_sequence_that_it_is_fed(kind):
+    session = ort.Session(models.build(f"""({kind} x) => ({kind} y) <int64 two = {{2}}> {{
+        y = Loop(two, , x) <body = body (int64 i, bool go, {kind} same) => (bool again, {kind} same) {{
+            again = Identity(go) }}> }}"""))  # fmt: skip
+    items = [f32(1, 2), f32(3)]
+    value = ort.Value(items)
+    binding, stream = session.bind({"x": items}), session.stream({"y": "x"}, {"x": items})
+    for _ in range(3):
+        binding.run()
+        stream.reset()
+        for result in session(items)[0], session(value)[0], binding.outputs["y"], stream.run()[0]:
+            assert_same(result, items)
+
+
+def test_a_loop_does_not_empty_the_strings_that_it_is_fed():
+    session = ort.Session(models.build("""(string[1] x) => (string[1] y, string[1,1] z) <int64 one = {1}> {
+        y, z = Loop(one, , x) <body = body (int64 i, bool go, string[1] old)
+            => (bool again, string[1] new, string[1] old) {
+            again = Identity(go)  new = Identity(old) }> }"""))  # fmt: skip
+    tensor = ort.Tensor(["a" * 40])
+    binding = session.bind({"x": tensor})
+    for _ in range(WARM):
+        binding.run()
+        assert session(tensor)["z"].item() == binding.outputs["z"].item() == "a" * 40
+
+
+TWICE = """If(flag) <then_branch = yes () => (float[3] a, float[3] a) { a = Neg(x) },
+    else_branch = no () => (float[3] b, float[3] c) { b = Abs(x)  c = Identity(b) }>"""
+NESTED = f"""If(flag) <then_branch = p () => (float[3] d, float[3] e) {{ d, e = {TWICE} }},
+    else_branch = q () => (float[3] f, float[3] f) {{ f = Abs(x) }}>"""
+
+
+@pytest.mark.parametrize("node", [TWICE, NESTED], ids=["plain", "nested"])
+def test_a_branch_that_gives_one_value_twice(node, tmp_path):
+    model = models.build(f"(bool flag, float[3] x) => (float[3] y, float[3] z) {{ y, z = {node} }}")
+    for options in {}, {"cache_dir": tmp_path}, {"cache_dir": tmp_path}:
+        session = ort.Session(model, **options)
+        binding = session.bind()
+        for step, flag in enumerate([True, *[False] * WARM, True]):
+            x = np.full(3, step + 1, "f")
+            binding.inputs["flag"][...], binding.inputs["x"][...] = flag, x
+            binding.run()
+            for outputs in session(flag, x), binding.outputs:
+                assert_same(list(outputs.values()), [-x if flag else x] * 2)
