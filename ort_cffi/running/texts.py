@@ -9,6 +9,7 @@ from ort_cffi.values import dense
 from ort_cffi.values.strings import StringReader, write_strings
 
 _MOST_BYTES = 8 * 1024 * 1024
+_EMPTY = ffi.new("char[]", b"")
 
 
 class TextBudget:
@@ -45,7 +46,7 @@ class Texts:
 
     def clear(self) -> None:
         """Kernels expect new strings, and leave some as they find them."""
-        check(lib.write_strings(*self._blank))
+        check(lib.FillStringTensor(*self._blank))
 
     def read(self) -> Array:
         array = self._reader.read(self._tensor.pointer)
@@ -57,5 +58,5 @@ class Texts:
         self._tensor = dense.allocate(STRING, self._shape, runtime().allocator)
         check(self._bind(self._binding.pointer, self._name, self._tensor.pointer))
         self._reader, count = StringReader(self._shape), prod(self._shape)
-        self._blank = self._tensor.pointer, 0, count, bytes(count), 0, ffi.NULL
+        self._blank = self._tensor.pointer, ffi.new("char *[]", [_EMPTY] * count), count
         self.is_used = False
