@@ -110,6 +110,13 @@ def test_bad_run(model, arguments, words):
 
 
 @linux_only
+def test_running_a_model_from_a_pipe(model, tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_bytes, args=[model.read_bytes()], daemon=True).start()
+    assert json.loads(inspect(pipe, "--run", "--runs", 3, "--json").stdout)["run"]["runs"] == 3
+
+
+@linux_only
 def test_progress_shows_on_a_terminal(tmp_path):
     (tmp_path / "m.onnx").write_bytes(models.counting_loop())
     terminal, its_end = os.openpty()

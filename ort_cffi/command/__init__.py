@@ -6,6 +6,8 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import ort_cffi as ort
@@ -60,22 +62,32 @@ def _complain(error: ort.OrtError) -> int:
     return 1
 
 
+def _rereadable(path: str) -> str | bytes:
+    """A pipe can be read only once."""
+    with suppress(OSError):  # Loading it will say why.
+        if Path(path).is_fifo():
+            return Path(path).read_bytes()
+    return path
+
+
 def _print_text(path: str, arguments: argparse.Namespace) -> None:
-    info = ort.inspect_model(path)
+    info = ort.inspect_model(model := _rereadable(path))
     sampler = Sampler(info.inputs, arguments.dim, arguments.shape, arguments.value)
     print(printable(path), *map(as_text, tables(info)), sep="\n\n", end="\n\n")
     if arguments.run:
         from ort_cffi.command.trial import trial_tables, try_out
 
         print(
-            *map(as_text, trial_tables(try_out(path, sampler, arguments))), sep="\n\n", end="\n\n"
+            *map(as_text, trial_tables(try_out(model, path, sampler, arguments))),
+            sep="\n\n",
+            end="\n\n",
         )
     else:
         print(sampler.program(path), end="\n\n")
 
 
 def _as_json(path: str, arguments: argparse.Namespace) -> dict[str, Any]:
-    info = ort.inspect_model(path)
+    info = ort.inspect_model(model := _rereadable(path))
     report = {
         "model": path,
         "inputs": list(map(_value_json, info.inputs)),
@@ -88,7 +100,7 @@ def _as_json(path: str, arguments: argparse.Namespace) -> dict[str, Any]:
         from ort_cffi.command.trial import try_out
 
         sampler = Sampler(info.inputs, arguments.dim, arguments.shape, arguments.value)
-        report["run"] = try_out(path, sampler, arguments)
+        report["run"] = try_out(model, path, sampler, arguments)
     return report
 
 

@@ -22,12 +22,14 @@ _MOST_OPERATORS, _BAR_WIDTH = 10, 30
 _QUIET_SECONDS = 0.5
 
 
-def try_out(path: str, sampler: Sampler, arguments: argparse.Namespace) -> dict[str, Any]:
+def try_out(
+    model: str | bytes, path: str, sampler: Sampler, arguments: argparse.Namespace
+) -> dict[str, Any]:
     options: dict[str, Any] = {"providers": arguments.provider, "threads": arguments.threads}
     feed = sampler.feed()
     with _progress() as stage:
         stage.append("Loading")
-        with ort.Session(path, **options) as session:
+        with ort.Session(model, **options) as session:
             stage.append("Warming up")
             try:
                 outputs = session.run(feed)
@@ -40,7 +42,7 @@ def try_out(path: str, sampler: Sampler, arguments: argparse.Namespace) -> dict[
                 placement = session.placement
         # Profiling slows the runs, so it gets a session of its own.
         stage.append("Profiling")
-        with ort.Session(path, profile=True, **options) as session:
+        with ort.Session(model, profile=True, **options) as session:
             for _ in range(min(_MOST_PROFILED_RUNS, 1 + len(seconds) // 4)):
                 session.run(feed)
             costs = session.end_profiling().summary()
