@@ -1,6 +1,6 @@
 """Protobuf's wire format: enough to look inside a model file without copying its weights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 _VARINT, _FIXED_64, _SIZED, _FIXED_32 = 0, 1, 2, 5
@@ -65,6 +65,10 @@ def field(number: int, *parts: int | str | bytes | memoryview) -> bytes:
         part.encode(errors="surrogateescape") if isinstance(part, str) else part for part in parts
     ]
     return b"".join([_varint(number << 3 | _SIZED), _varint(sum(map(len, blobs))), *blobs])
+
+
+def repeated(number: int, values: Iterable[bytes | memoryview]) -> bytes:
+    return b"".join(field(number, value) for value in values)
 
 
 def _scan(data: memoryview) -> Iterator[tuple[int, int | memoryview, memoryview]]:

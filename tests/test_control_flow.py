@@ -42,9 +42,17 @@ NESTED = f"""If(flag) <then_branch = p () => (float[3] d, float[3] e) {{ d, e = 
     else_branch = q () => (float[3] f, float[3] f) {{ f = Abs(x) }}>"""
 
 
-@pytest.mark.parametrize("node", [TWICE, NESTED], ids=["plain", "nested"])
-def test_a_branch_that_gives_one_value_twice(node, tmp_path):
-    model = models.build(f"(bool flag, float[3] x) => (float[3] y, float[3] z) {{ y, z = {node} }}")
+IN_A_FUNCTION = f"""{{ y, z = test.Choose(flag, x) }}
+    <domain: "test", opset_import: ["": 21]> Choose (flag, x) => (y, z) {{ y, z = {TWICE} }}"""
+
+
+@pytest.mark.parametrize(
+    "body",
+    [f"{{ y, z = {TWICE} }}", f"{{ y, z = {NESTED} }}", IN_A_FUNCTION],
+    ids=["plain", "nested", "in a function"],
+)
+def test_a_branch_that_gives_one_value_twice(body, tmp_path):
+    model = models.build(f"(bool flag, float[3] x) => (float[3] y, float[3] z) {body}")
     for options in {}, {"cache_dir": tmp_path}, {"cache_dir": tmp_path}:
         session = ort.Session(model, **options)
         binding = session.bind()

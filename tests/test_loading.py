@@ -323,15 +323,31 @@ def test_replacing_an_initializer_that_shapes_depend_on():
         assert ort.Session(model, **options)(np.zeros(6, "f"))[0].shape == (3, 2)
 
 
-def test_external_data_in_memory_reaches_subgraphs(tmp_path):
+@pytest.fixture
+def nested_data(tmp_path):
     model = models.proto("""(bool flag) => (float[2] y) { y = If(flag) <
         then_branch = a () => (float[2] p) { p = Add(w, inner) },
         else_branch = b () => (float[2] q) { q = Sub(w, inner) }> }""", w=f32(0, 0))  # fmt: skip
     for branch in model.graph.node[0].attribute:
-        branch.g.initializer.append(onnx.numpy_helper.from_array(f32(0, 0), "inner"))
-    path = models.save_with_external_data(model, tmp_path / "m.onnx")
+        branch.g.initializer.append(onnx.numpy_helper.from_array(f32(5, 6), "inner"))
+    return models.save_with_external_data(model, tmp_path / "m.onnx")
+
+
+@linux_only
+def test_a_snapshot_whose_subgraphs_have_external_data(nested_data, tmp_path):
+    (snapshot := tmp_path / "snapshot").mkdir()
+    for name in "m.onnx", "weights.bin":
+        (snapshot / name).symlink_to(tmp_path / name)
+    path = snapshot / "m.onnx"
+    assert ort.inspect_model(path).outputs == ort.Session(nested_data).outputs
+    sessions = [ort.Session(path, cache_dir=tmp_path / "cache") for _ in range(2)]
+    for session in *sessions, *map(ort.Session, [path, ort.Graph(path), ort.compile_model(path)]):
+        assert [session(flag)[0].tolist() for flag in (True, False)] == [[5, 6], [-5, -6]]
+
+
+def test_external_data_in_memory_reaches_subgraphs(nested_data):
     files = {"weights.bin": f32(10, 20, 1, 2, 3, 4).tobytes()}
-    for source in path, path.read_bytes():
+    for source in nested_data, nested_data.read_bytes():
         session = ort.Session(source, external_data=files)
         assert [session(flag)[0].tolist() for flag in (True, False)] == [[11, 22], [7, 16]]
 

@@ -4,7 +4,7 @@ import re
 
 from ort_cffi import onnx_schema as schema
 from ort_cffi.loading.source import Source
-from ort_cffi.protobuf import Message, field
+from ort_cffi.protobuf import Message, field, repeated
 
 _IF = re.compile(re.escape(field(schema.Node.OPERATOR, "If")))
 # Past this size, a node is quicker to parse than to search.
@@ -12,9 +12,21 @@ _LARGE = 4096
 
 
 def with_distinct_branch_outputs(source: Source) -> Source:
+    functions = source.proto.blobs(schema.Model.FUNCTIONS)
+    if any(mended := list(map(_mended_function, functions))):
+        source = source.with_functions(_newest(mended, functions))
     if not any(map(_mended_node, source.graph.blobs(schema.Graph.NODES))):
         return source
     return source.edited({schema.Graph.NODES: lambda node: _mended_node(node.data) or node.data})
+
+
+def _mended_function(data: memoryview) -> bytes | None:
+    function, number = Message(data), schema.Function.NODES
+    nodes = function.blobs(number)
+    mended = list(map(_mended_node, nodes))
+    return (
+        function.without(number) + repeated(number, _newest(mended, nodes)) if any(mended) else None
+    )
 
 
 def _mended_node(data: memoryview) -> bytes | None:
@@ -33,13 +45,13 @@ def _mended_node(data: memoryview) -> bytes | None:
         else each.data
         for each, graph in zip(attributes, graphs, strict=True)
     ]
-    return node.without(schema.Node.ATTRIBUTES) + _fields(schema.Node.ATTRIBUTES, mended)
+    return node.without(schema.Node.ATTRIBUTES) + repeated(schema.Node.ATTRIBUTES, mended)
 
 
 def _mended_graph(graph: Message, is_branch: bool) -> bytes | None:
     old_nodes = graph.blobs(schema.Graph.NODES)
     mended = list(map(_mended_node, old_nodes))
-    nodes = [new or old for new, old in zip(mended, old_nodes, strict=True)]
+    nodes = _newest(mended, old_nodes)
     outputs: list[bytes | memoryview] = []
     seen: set[str] = set()
     for output in graph.messages(schema.Graph.OUTPUTS):
@@ -57,8 +69,8 @@ def _mended_graph(graph: Message, is_branch: bool) -> bytes | None:
     if not any(mended) and len(nodes) == len(old_nodes):
         return None
     rest = graph.without(schema.Graph.NODES, schema.Graph.OUTPUTS)
-    return rest + _fields(schema.Graph.NODES, nodes) + _fields(schema.Graph.OUTPUTS, outputs)
+    return rest + repeated(schema.Graph.NODES, nodes) + repeated(schema.Graph.OUTPUTS, outputs)
 
 
-def _fields(number: int, values: list[bytes | memoryview]) -> bytes:
-    return b"".join(field(number, value) for value in values)
+def _newest(mended: list[bytes | None], originals: list[memoryview]) -> list[bytes | memoryview]:
+    return [new or old for new, old in zip(mended, originals, strict=True)]

@@ -1,5 +1,6 @@
 """The tensors of a model that keep their data in other files, however deep they lie."""
 
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -28,6 +29,8 @@ _LEADS: dict[type, dict[int, type]] = {
         schema.SparseTensor.INDICES: schema.Tensor,
     },
 }
+# A quick test of an encoded message, which spares parsing it.
+may_be_external = re.compile(re.escape(field(schema.Entry.KEY, "location"))).search
 
 
 def entries(message: Message, number: int) -> dict[str, str]:

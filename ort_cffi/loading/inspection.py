@@ -25,8 +25,12 @@ from ort_cffi.types import (
     split_dims,
 )
 
-# The runtime's words for an operator or a type that it does not know.
-_UNKNOWN_TO_RUNTIME = ("not a registered function/op", "not currently registered or supported")
+# The runtime's words for an operator or a type that it does not know, and for a subgraph's linked data.
+_BEYOND_THE_RUNTIME = (
+    "not a registered function/op",
+    "not currently registered or supported",
+    "is a symbolic link",
+)
 _ROLES = "Input", "Output", "OverridableInitializer"
 
 
@@ -38,7 +42,7 @@ def inspect_model(model: ModelData) -> ModelInfo:
     try:
         session = open_session(source, native, *makers)
     except ModelError as error:
-        if any(words in error.detail for words in _UNKNOWN_TO_RUNTIME) and source.opsets:
+        if any(words in error.detail for words in _BEYOND_THE_RUNTIME) and source.opsets:
             with suppress(WireError, RecursionError):
                 return _as_declared(source)
         raise explain(source, error, supplied=None) from None

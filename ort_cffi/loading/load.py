@@ -66,6 +66,7 @@ def prepare(
     if "weights" in recipe and "external_data" not in recipe:
         recipe["weights"].check_origin(source.original or source)
     source = weights.stand_in_for(source, arrays) if arrays else source
+    source = source.without_nested_links()
     source = source.with_nested_data(recipe.get("external_data") or source.linked_files())
     native = options.build(recipe, source)
     if arrays:

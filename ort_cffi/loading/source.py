@@ -9,10 +9,10 @@ from typing import Any, BinaryIO, TypeAlias
 
 from ort_cffi import onnx_schema as schema
 from ort_cffi.errors import ModelError
-from ort_cffi.loading.external import inlined, locations
+from ort_cffi.loading.external import inlined, locations, may_be_external
 from ort_cffi.loading.stamps import status_stamp
 from ort_cffi.native.calls import StrPath
-from ort_cffi.protobuf import Message, WireError, field
+from ort_cffi.protobuf import Message, WireError, field, repeated
 
 ModelData: TypeAlias = StrPath | bytes | bytearray | memoryview
 ONNX_DOMAIN = "ai.onnx"
@@ -132,6 +132,13 @@ class Source:
         except (OSError, ValueError) as error:
             raise self.error(f"its external data cannot be read: {error}") from None
 
+    def without_nested_links(self) -> "Source":
+        """The runtime follows a snapshot's links only for the main graph's initializers."""
+        if not (self.path and os.path.islink(self.path)):
+            return self
+        nested = self.graph.blobs(schema.Graph.NODES) + self.proto.blobs(schema.Model.FUNCTIONS)
+        return self._rewritten(bytes(self.contents)) if any(map(may_be_external, nested)) else self
+
     def with_nested_data(self, files: Mapping[str, Any]) -> "Source":
         """The runtime looks in `files` for the main graph's initializers alone. Inline the rest."""
         if not files:
@@ -167,6 +174,10 @@ class Source:
         ]
         graph = field(schema.Model.GRAPH, self.graph.without(*edits), *replaced)
         return self._rewritten(b"".join([self.proto.without(schema.Model.GRAPH), graph, more]))
+
+    def with_functions(self, functions: list[bytes | memoryview]) -> "Source":
+        number = schema.Model.FUNCTIONS
+        return self._rewritten(self.proto.without(number) + repeated(number, functions))
 
     def _rewritten(self, data: bytes) -> "Source":
         source = Source(data, self.folder)
