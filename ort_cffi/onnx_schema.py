@@ -39,7 +39,7 @@ class Attribute:
 class Kind:
     """The values of `Attribute.KIND`."""
 
-    INTEGER, INTEGERS, TEXTS = 2, 7, 8
+    INTEGER, TENSOR, INTEGERS, TEXTS = 2, 4, 7, 8
 
 
 class Tensor:
@@ -65,6 +65,16 @@ class Shape:
     DIMS = 1
     # Inside a dimension:
     SIZE, NAME = 1, 2
+
+
+def encode_node(operator: str, inputs: list[str], output: str, *more: bytes) -> bytes:
+    ends = [*(field(Node.INPUTS, name) for name in inputs), field(Node.OUTPUTS, output)]
+    return b"".join([field(Node.OPERATOR, operator), *ends, *more])
+
+
+def encode_attribute(name: str, kind: int, value: bytes) -> bytes:
+    """As a field of a node."""
+    return field(Node.ATTRIBUTES, field(Attribute.NAME, name), field(Attribute.KIND, kind), value)
 
 
 def encode_model(opsets: dict[str, int], *graph: bytes) -> bytes:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ort_cffi as ort
+from ort_cffi.native.environment import runtime_is_at_least
 
 import models
 from support import WARM, assert_same, f32
@@ -24,10 +25,40 @@ def test_a_loop_does_not_empty_the_sequence_that_it_is_fed(kind):
             assert_same(result, items)
 
 
+collects_strings = pytest.mark.skipif(
+    not runtime_is_at_least(28), reason="this runtime's Loop cannot"
+)
+
+
+def collecting_loop(scanned):
+    return models.build(f"""(string x) => (string y, string[3] z) <int64 three = {{3}}> {{
+        y, z = Loop(three, , x) <body = body (int64 i, bool go, string old)
+            => (bool again, string new, string {scanned}) {{
+            again = Identity(go)  new = Identity(old)  outer = Identity(x)
+            fixed = Constant<value_string = "{'a' * 40}">() }}> }}""")  # fmt: skip
+
+
+@collects_strings
+@pytest.mark.parametrize("scanned", ["old", "new", "outer", "fixed"])
+def test_a_loop_collects_whole_strings(scanned, tmp_path):
+    for options in {}, {"cache_dir": tmp_path}, {"cache_dir": tmp_path}:
+        session = ort.Session(collecting_loop(scanned), **options)
+        for _ in range(WARM):
+            assert [each.tolist() for each in session("a" * 40)] == ["a" * 40, ["a" * 40] * 3]
+
+
+@pytest.mark.skipif(runtime_is_at_least(28), reason="this runtime's Loop can collect strings")
+def test_a_loop_that_would_crash_is_refused():
+    with pytest.raises(ort.ModelError, match="Upgrade onnxruntime"):
+        ort.Session(collecting_loop("old"))
+
+
+@collects_strings
 def test_a_loop_does_not_empty_the_strings_that_it_is_fed():
+    # With no type declared, the scan output is not copied.
     session = ort.Session(models.build("""(string[1] x) => (string[1] y, string[1,1] z) <int64 one = {1}> {
         y, z = Loop(one, , x) <body = body (int64 i, bool go, string[1] old)
-            => (bool again, string[1] new, string[1] old) {
+            => (bool again, string[1] new, old) {
             again = Identity(go)  new = Identity(old) }> }"""))  # fmt: skip
     tensor = ort.Tensor(["a" * 40])
     binding = session.bind({"x": tensor})

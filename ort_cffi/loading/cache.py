@@ -33,6 +33,8 @@ _UNCACHEABLE = {
 }
 # Bytes have no path that says which earlier model they supersede.
 _VERSIONS_OF_BYTES = 3
+# Entries hold the model as loading rewrote it, so each change to the rewriting needs a new number.
+_REWRITING = 1
 
 
 def load_through_cache(
@@ -134,7 +136,7 @@ def _runtime_build() -> object:
         for name, value in sorted(os.environ.items())
         if name.startswith("ORT_") and not name.startswith(ignored)
     }
-    build = runtime().version, build_info()
+    build = runtime().version, build_info(), _REWRITING
     return build, switches, sorted(map(stamp, plugins.values()))
 
 

@@ -7,12 +7,12 @@ from typing import Any, Protocol
 from ort_cffi.errors import InputError, ModelError
 from ort_cffi.hardware import short_name
 from ort_cffi.loading import options, weights
-from ort_cffi.loading.branches import with_distinct_branch_outputs
 from ort_cffi.loading.diagnosis import explain
 from ort_cffi.loading.model import Model
 from ort_cffi.loading.options import NativeOptions
 from ort_cffi.loading.providers import provider_error
 from ort_cffi.loading.source import Source
+from ort_cffi.loading.subgraphs import with_mended_subgraphs
 from ort_cffi.loading.zipmap import ZipMap, find_zip_maps, without_zip_maps
 from ort_cffi.native import Handle, Pointer, encode_path, ffi, lib, runtime
 from ort_cffi.native.calls import Function, whole_buffer
@@ -127,7 +127,7 @@ def _load(source: Source | None, recipe: Mapping[str, Any], builder: Builder | N
     def make_afresh(recipe: Mapping[str, Any]) -> Model:
         if source is None:
             return make(None, recipe)
-        mended = with_distinct_branch_outputs(without_zip_maps(source, zip_maps))
+        mended = with_mended_subgraphs(without_zip_maps(source, zip_maps))
         return make(mended.with_outputs(hidden), recipe)
 
     if "cache_dir" in recipe and builder:

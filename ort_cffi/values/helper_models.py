@@ -16,12 +16,9 @@ class Helper:
     def __init__(self, operator: str, inputs: Sequence[bytes], *node: bytes) -> None:
         """`inputs` are encoded types, and `node` is the rest of the node's fields."""
         names = [f"input{index}" for index in range(len(inputs))]
-        links = [field(schema.Node.INPUTS, name) for name in names] + [
-            field(schema.Node.OUTPUTS, "result")
-        ]
         model = schema.encode_model(
             {"": 18, "ai.onnx.ml": 1},
-            field(schema.Graph.NODES, field(schema.Node.OPERATOR, operator), *links, *node),
+            field(schema.Graph.NODES, schema.encode_node(operator, names, "result", *node)),
             *(
                 field(
                     schema.Graph.INPUTS,
@@ -49,7 +46,8 @@ class Helper:
 
 @cache
 def empty_sequence_maker(dtype: DType) -> Helper:
-    return Helper("SequenceEmpty", [], _integer("dtype", element(dtype).onnx_code))
+    code = field(schema.Attribute.INTEGER, element(dtype).onnx_code)
+    return Helper("SequenceEmpty", [], schema.encode_attribute("dtype", schema.Kind.INTEGER, code))
 
 
 @lru_cache(maxsize=16)
@@ -59,19 +57,10 @@ def row_zipper(labels: tuple[Any, ...]) -> Helper:
         name, kind, number = "classlabels_strings", schema.Kind.TEXTS, schema.Attribute.TEXTS
     else:
         name, kind, number = "classlabels_int64s", schema.Kind.INTEGERS, schema.Attribute.INTEGERS
-    listed = _attribute(name, kind, b"".join(field(number, label) for label in labels))
+    listed = schema.encode_attribute(name, kind, b"".join(field(number, label) for label in labels))
     matrix = tensor_proto(np.dtype(np.float32))
     return Helper("ZipMap", [matrix], field(schema.Node.DOMAIN, "ai.onnx.ml"), listed)
 
 
 def tensor_proto(dtype: DType) -> bytes:
     return field(schema.Type.TENSOR, field(schema.Type.ELEMENT, element(dtype).onnx_code))
-
-
-def _integer(name: str, value: int) -> bytes:
-    return _attribute(name, schema.Kind.INTEGER, field(schema.Attribute.INTEGER, value))
-
-
-def _attribute(name: str, kind: int, value: bytes) -> bytes:
-    header = field(schema.Attribute.NAME, name), field(schema.Attribute.KIND, kind)
-    return field(schema.Node.ATTRIBUTES, *header, value)
