@@ -340,9 +340,9 @@ def test_a_snapshot_whose_subgraphs_have_external_data(nested_data, tmp_path):
         (snapshot / name).symlink_to(tmp_path / name)
     path = snapshot / "m.onnx"
     assert ort.inspect_model(path).outputs == ort.Session(nested_data).outputs
-    compiled = ort.compile_model(path, optimization="none")
+    compiled = [ort.compile_model(path)] if runtime_is_at_least(32) else []
     sessions = [ort.Session(path, cache_dir=tmp_path / "cache") for _ in range(2)]
-    for session in *sessions, *map(ort.Session, [path, ort.Graph(path), compiled]):
+    for session in *sessions, *map(ort.Session, [path, ort.Graph(path), *compiled]):
         assert [session(flag)[0].tolist() for flag in (True, False)] == [[5, 6], [-5, -6]]
 
 
