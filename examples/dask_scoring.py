@@ -30,7 +30,9 @@ def main() -> None:
     partitions = [np.random.default_rng(seed).random(shape, np.float32) for seed in range(16)]
     local: Any = LocalCluster
     with local(n_workers=2, host="127.0.0.1", dashboard_address=None) as cluster:
-        results = score_partitions(cluster.get_client(), model, partitions)
+        client = cluster.get_client()
+        client.amm.stop()  # Or Dask may drop an idle worker's copy, which is then loaded again.
+        results = score_partitions(client, model, partitions)
     print(f"Scored {sum(map(len, results))} rows in {len(results)} partitions.")
 
 

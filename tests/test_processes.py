@@ -144,9 +144,10 @@ if __name__ == "__main__":
     loopback = dict(host="127.0.0.1", dashboard_address=None)
     with distributed.LocalCluster(n_workers=2, threads_per_worker=2, **loopback) as cluster:
         client = cluster.get_client()
+        client.amm.stop()
         client.run(count_loads)
         results = score_partitions(client, Vanishing(), partitions)
-        assert list(client.run(lambda: len(ort.loads)).values()) == [1, 1]
+        assert (loads := list(client.run(lambda: len(ort.loads)).values())) == [1, 1], loads
     assert [result[0, 0] for result in results] == [max(n - 10, 0) for n in range(40)]
 """)
     run_process([sys.executable, str(script)])
