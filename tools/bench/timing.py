@@ -65,7 +65,11 @@ def measure(workload: Workload) -> Result:
             if workload.threaded:
                 time.sleep(_SETTLE_SECONDS)
             figures[index].append(sides[index]())
-    official, ours, *c_loop = map(statistics.median, figures)
+    # A machine's speed can change between rounds, so the sides are compared within each.
+    ours = statistics.median(figures[1])
+    official, _, *c_loop = (
+        ours * float(np.median(np.divide(each, figures[1]))) for each in figures
+    )
     if not workload.unit:  # Again, now that every fast path is warm.
         _check(workload, workload.ours(), workload.official())
     floor = c_loop[0] if c_loop else None
