@@ -264,4 +264,4 @@ def test_only_brief_and_steady_runs_keep_the_gil(monkeypatch, model, given, keep
     for limit in "bets._QUICK_SECONDS", "replay._BRIEF_SECONDS":  # However slow this machine is.
         monkeypatch.setattr(f"ort_cffi.running.{limit}", 60)
     assert all((session(given)[0] == given).all() for _ in range(WARM))
-    assert (session._idle[-1].shortcut._function is not ort.native.lib.run_bound) == keeps
+    assert (session._idle[-1].shortcut._try_briefly is not None) == keeps

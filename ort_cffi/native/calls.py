@@ -5,7 +5,7 @@ import os
 import struct
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeAlias, TypeVar
 
 from ort_cffi.errors import InputError, OrtError, plain_cause, unknown
@@ -74,14 +74,14 @@ def text_array(texts: Iterable[str]) -> list[Pointer]:
     return [ffi.new("char[]", encode(text)) for text in texts]
 
 
-def holding_the_gil(name: str, argument: Pointer) -> tuple[Function, tuple[object]]:
-    """A function from a pointer to a number, and its argument. cffi always releases the GIL."""
+def holding_the_gil(name: str, argument: Pointer) -> Callable[[], int]:
+    """A call of a function from a pointer to an int. cffi always releases the GIL."""
     address, number = (
         int(ffi.cast("uintptr_t", each)) for each in (ffi.addressof(lib, name), argument)
     )
-    function: Any = ctypes.PYFUNCTYPE(ctypes.c_size_t)(address)
+    function: Any = ctypes.PYFUNCTYPE(ctypes.c_int)(address)
     function.argtypes = None  # With its argument converted once, it is as quick as cffi.
-    return function, (ctypes.c_void_p.from_param(number),)
+    return partial(function, ctypes.c_void_p.from_param(number))
 
 
 def whole_buffer(data: Any) -> Pointer:

@@ -93,6 +93,13 @@ static void move_values(OrtValue **target, OrtValue **source, size_t count) {
 /* The status is a number, which spares cffi making a pointer object for each success. */
 static uintptr_t run_bound(const BoundRun *run) { return (uintptr_t)RunWithBinding(run->session, run->options, run->binding); }
 
+/* Whether the run succeeded. */
+static int try_bound(const BoundRun *run) {
+  OrtStatus *status = (OrtStatus *)run_bound(run);
+  if (status) ReleaseStatus(status);
+  return !status;
+}
+
 static OrtStatus *describe_tensor(OrtValue *tensor, TensorFacts *facts) {
   TRY(GetTensorElementTypeAndShapeDataReference(tensor, &facts->type, &facts->shape, &facts->rank));
   TRY(GetTensorMutableData(tensor, &facts->data));

@@ -1,14 +1,15 @@
 """Tensors of a binding that change from run to run, bound without making a handle."""
 
-from typing import Any
-
 import numpy as np
 
-from ort_cffi.dtypes import Array, DType, element
-from ort_cffi.native import Handle, Pointer, check, encode, ffi, int64s, lib, runtime
+from ort_cffi.dtypes import BOOL, Array, DType, element
+from ort_cffi.native import Handle, Pointer, encode, ffi, int64s, lib, runtime
+from ort_cffi.native.calls import failure
 from ort_cffi.native.flights import Flight
 from ort_cffi.types import TensorType
 from ort_cffi.values.arrays import as_array
+
+_bind_memory, _address_of = lib.bind_memory, ffi.from_buffer
 
 
 class Bindable:
@@ -26,7 +27,8 @@ class Bindable:
 
     def bind(self, array: Array, shape: bytes | None = None) -> None:
         """`shape` saves working out `encode_shape(array)`."""
-        check(lib.bind_memory(self._pointer, shape or encode_shape(array), ffi.from_buffer(array)))
+        if status := _bind_memory(self._pointer, shape or encode_shape(array), _address_of(array)):
+            raise failure(status)
 
 
 class Large(Bindable):
@@ -34,19 +36,19 @@ class Large(Bindable):
 
     def __init__(self, binding: Pointer, name: str, like: Array, is_output: bool) -> None:
         super().__init__(binding, name, like.dtype, is_output)
-        self._type: Any = TensorType(like.dtype, like.shape)
-        self._shape = encode_shape(like)
+        self._dtype, self._shape, self._encoded = like.dtype, like.shape, encode_shape(like)
         self.allocated: list[Array] = []
 
     def take(self, array: Array) -> None:
-        if as_array(array, self._type) is not array:
+        may_need_care = self._dtype is BOOL or not array.flags.carray
+        if may_need_care and as_array(array, TensorType(self._dtype)) is not array:
             raise ValueError
-        self.bind(array, self._shape)
+        self.bind(array, self._encoded)
 
     def allocate(self) -> None:
-        array = np.empty(self._type.shape, self._type.dtype)
+        array = np.empty(self._shape, self._dtype)
         self.allocated[:] = (array,)
-        self.bind(array, self._shape)
+        self.bind(array, self._encoded)
 
 
 def encode_shape(array: Array) -> bytes:

@@ -24,6 +24,7 @@ _WORTH_COPYING = 16 * 1024
 _ALIGNMENT = 64
 _BRIEF_SECONDS, _TRIALS = 30e-6, 5
 _TRUE_IS_ONE = bytes([0] + [1] * 255)
+_run_bound = lib.run_bound
 
 
 class Replay:
@@ -46,9 +47,8 @@ class Replay:
         self._binding = create(
             lib.CreateIoBinding, model.handle.pointer, needs=(model.handle, slab)
         )
-        self._run = bound_run(model.handle, flight, self._binding)  # ctypes gets only its address.
-        self._function: Any = lib.run_bound
-        self._arguments: tuple[Any, ...] = self._run
+        self._arguments = bound_run(model.handle, flight, self._binding)
+        self._try_briefly: Callable[[], int] | None = None
         self._flight = flight
         self._slab = slab
         self._slab_used = 0
@@ -95,11 +95,14 @@ class Replay:
         if self._preparations:
             for prepare in self._preparations:
                 prepare()
-        try:
-            self._flight.launch(self._function, self._arguments)
-        except RunError:
-            self.failed = True
-            return None
+        # Nothing needs to stop a brief run, so it is a flight only to learn why it fails.
+        briefly = self._try_briefly
+        if briefly is None or not briefly():
+            try:
+                self._flight.launch(_run_bound, self._arguments)
+            except RunError:
+                self.failed = True
+                return None
         arrange, make = self._arrange, self._only_output
         if make is not None:
             return arrange((make(),))
@@ -110,13 +113,12 @@ class Replay:
 
     def keep_the_gil_if_brief(self, feed: dict[str, Array]) -> None:
         """Between threads, handing the GIL over takes longer than a very short run."""
-        usual = self._function, self._arguments
-        self._function, self._arguments = holding_the_gil("run_bound", *self._arguments)
+        self._try_briefly = holding_the_gil("try_bound", *self._arguments)
         for _ in range(_TRIALS):
             start = time.perf_counter()
             if self.run(feed) and time.perf_counter() - start < _BRIEF_SECONDS:
                 return
-        self._function, self._arguments = usual
+        self._try_briefly = None
 
     def _add_input(self, name: str, like: Array) -> Any:
         """A place in the slab, or something that takes each array."""
