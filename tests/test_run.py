@@ -265,3 +265,22 @@ def test_only_brief_and_steady_runs_keep_the_gil(monkeypatch, model, given, keep
         monkeypatch.setattr(f"ort_cffi.running.{limit}", 60)
     assert all((session(given)[0] == given).all() for _ in range(WARM))
     assert (session._idle[-1].shortcut._try_briefly is not None) == keeps
+
+
+def test_a_brief_replay_heeds_cancellation():
+    session, feed = ort.Session(models.relus(1)), {"x0": np.ones((1, 16), "f")}
+    options = ort.RunOptions()
+    for _ in range(WARM):
+        session.run(feed, options=options)
+    options.cancel()
+    with pytest.raises(ort.RunCancelled):
+        session.run(feed, options=options)
+    assert_same(session.run(feed)[0], feed["x0"])
+
+
+def test_a_large_input_that_needs_cleaning_after_clean_ones():
+    session = ort.Session(models.build("(bool[N] x) => (uint8[N] y) { y = Cast<to=2>(x) }"))
+    for _ in range(WARM):
+        session(np.ones(50_000, bool))
+    for odd in np.full(50_000, 7, np.uint8).view(bool), np.tile([True, False], 50_000)[::2]:
+        assert_same(session(odd)[0], np.ones(50_000, np.uint8))
