@@ -67,7 +67,7 @@ def field(number: int, *parts: int | str | bytes | memoryview) -> bytes:
     return b"".join([_varint(number << 3 | _SIZED), _varint(sum(map(len, blobs))), *blobs])
 
 
-def repeated(number: int, values: Iterable[bytes | memoryview]) -> bytes:
+def repeated(number: int, values: Iterable[int | str | bytes | memoryview]) -> bytes:
     return b"".join(field(number, value) for value in values)
 
 

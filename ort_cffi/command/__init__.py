@@ -6,8 +6,6 @@ import json
 import os
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 import ort_cffi as ort
@@ -16,6 +14,7 @@ from ort_cffi.command.samples import Sampler
 from ort_cffi.display import Table, as_text, tables
 from ort_cffi.dtypes import dtype_name
 from ort_cffi.errors import printable
+from ort_cffi.loading.source import Source
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -46,11 +45,12 @@ def _report(arguments: argparse.Namespace) -> int:
     status = 0
     for path in arguments.models:
         try:
+            model = path if os.path.isfile(path) else Source(path).data  # A pipe reads only once.
             if arguments.json:
-                report = _as_json(path, arguments) | found
+                report = _as_json(model, path, arguments) | found
                 print(json.dumps(report, indent=2 if len(arguments.models) == 1 else None))
             else:
-                _print_text(path, arguments)
+                _print_text(model, path, arguments)
         except ort.OrtError as error:
             status = _complain(error)
     return status
@@ -62,16 +62,8 @@ def _complain(error: ort.OrtError) -> int:
     return 1
 
 
-def _rereadable(path: str) -> str | bytes:
-    """A pipe can be read only once."""
-    with suppress(OSError):  # Loading it will say why.
-        if Path(path).is_fifo():
-            return Path(path).read_bytes()
-    return path
-
-
-def _print_text(path: str, arguments: argparse.Namespace) -> None:
-    info = ort.inspect_model(model := _rereadable(path))
+def _print_text(model: str | bytes, path: str, arguments: argparse.Namespace) -> None:
+    info = ort.inspect_model(model)
     sampler = Sampler(info.inputs, arguments.dim, arguments.shape, arguments.value)
     print(printable(path), *map(as_text, tables(info)), sep="\n\n", end="\n\n")
     if arguments.run:
@@ -86,8 +78,8 @@ def _print_text(path: str, arguments: argparse.Namespace) -> None:
         print(sampler.program(path), end="\n\n")
 
 
-def _as_json(path: str, arguments: argparse.Namespace) -> dict[str, Any]:
-    info = ort.inspect_model(model := _rereadable(path))
+def _as_json(model: str | bytes, path: str, arguments: argparse.Namespace) -> dict[str, Any]:
+    info = ort.inspect_model(model)
     report = {
         "model": path,
         "inputs": list(map(_value_json, info.inputs)),

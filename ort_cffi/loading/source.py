@@ -150,8 +150,8 @@ class Source:
         if new_outer is outer.data and new_graph is graph.data:
             return self
         number = schema.Graph.INITIALIZERS
-        initializers = [field(number, blob) for blob in self.graph.blobs(number)]
-        whole_graph = field(schema.Model.GRAPH, new_graph, *initializers)
+        initializers = repeated(number, self.graph.blobs(number))
+        whole_graph = field(schema.Model.GRAPH, new_graph, initializers)
         return self._rewritten(b"".join([new_outer, whole_graph]))
 
     def with_outputs(self, names: Collection[str]) -> "Source":

@@ -80,7 +80,7 @@ def holding_the_gil(name: str, argument: Pointer) -> Callable[[], int]:
         int(ffi.cast("uintptr_t", each)) for each in (ffi.addressof(lib, name), argument)
     )
     function: Any = ctypes.PYFUNCTYPE(ctypes.c_int)(address)
-    function.argtypes = None  # With its argument converted once, it is as quick as cffi.
+    function.argtypes = None  # With its argument converted once, it is nearly as quick as cffi.
     return partial(function, ctypes.c_void_p.from_param(number))
 
 

@@ -37,11 +37,12 @@ class Large(Bindable):
     def __init__(self, binding: Pointer, name: str, like: Array, is_output: bool) -> None:
         super().__init__(binding, name, like.dtype, is_output)
         self._dtype, self._shape, self._encoded = like.dtype, like.shape, encode_shape(like)
+        self._type = TensorType(like.dtype)
         self.allocated: list[Array] = []
 
     def take(self, array: Array) -> None:
         may_need_care = self._dtype is BOOL or not array.flags.carray
-        if may_need_care and as_array(array, TensorType(self._dtype)) is not array:
+        if may_need_care and as_array(array, self._type) is not array:
             raise ValueError
         self.bind(array, self._encoded)
 

@@ -9,7 +9,7 @@ import numpy as np
 from ort_cffi import onnx_schema as schema
 from ort_cffi.dtypes import DType, element
 from ort_cffi.native import Handle, Pointer, check, create, ffi, lib, runtime, text_array
-from ort_cffi.protobuf import field
+from ort_cffi.protobuf import field, repeated
 
 
 class Helper:
@@ -57,7 +57,7 @@ def row_zipper(labels: tuple[Any, ...]) -> Helper:
         name, kind, number = "classlabels_strings", schema.Kind.TEXTS, schema.Attribute.TEXTS
     else:
         name, kind, number = "classlabels_int64s", schema.Kind.INTEGERS, schema.Attribute.INTEGERS
-    listed = schema.encode_attribute(name, kind, b"".join(field(number, label) for label in labels))
+    listed = schema.encode_attribute(name, kind, repeated(number, labels))
     matrix = tensor_proto(np.dtype(np.float32))
     return Helper("ZipMap", [matrix], field(schema.Node.DOMAIN, "ai.onnx.ml"), listed)
 
