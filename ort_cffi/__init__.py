@@ -17,22 +17,22 @@ from ort_cffi.native.environment import configure, runtime_version, set_log_leve
 from ort_cffi.session import Session
 
 if TYPE_CHECKING:
-    from ort_cffi.adapters import Adapter
-    from ort_cffi.compiler import compile_model
-    from ort_cffi.editor import Graph
-    from ort_cffi.hardware import Device, DeviceType, devices, register_provider
+    from ort_cffi.authoring.compiler import compile_model
+    from ort_cffi.authoring.graph import Graph
+    from ort_cffi.authoring.operators import Operator, operator
+    from ort_cffi.hardware.devices import Device, DeviceType, devices, register_provider
     from ort_cffi.loading.inspection import inspect_model
     from ort_cffi.loading.options import SessionOptions
     from ort_cffi.loading.providers import Provider, available_providers
     from ort_cffi.loading.weights import SharedWeights
-    from ort_cffi.metadata import Metadata, ModelInfo, PlacedNode
-    from ort_cffi.operators import Operator, operator
-    from ort_cffi.profiling import Profile
+    from ort_cffi.running.adapters import Adapter
     from ort_cffi.running.binding import Binding
+    from ort_cffi.running.control import RunOptions
     from ort_cffi.running.outputs import Outputs
+    from ort_cffi.running.profiling import Profile
     from ort_cffi.running.stream import Stream
-    from ort_cffi.running.supervision import RunOptions
-    from ort_cffi.types import (
+    from ort_cffi.types.metadata import Metadata, ModelInfo, PlacedNode
+    from ort_cffi.types.value_types import (
         MapType,
         OpaqueType,
         OptionalType,
@@ -50,22 +50,22 @@ __version__ = "0.1.0"
 
 # These cost nothing until they are used.
 _LAZY = {
-    "adapters": "Adapter",
-    "compiler": "compile_model",
-    "editor": "Graph",
-    "hardware": "Device DeviceType devices register_provider",
+    "running.adapters": "Adapter",
+    "authoring.compiler": "compile_model",
+    "authoring.graph": "Graph",
+    "hardware.devices": "Device DeviceType devices register_provider",
     "loading.inspection": "inspect_model",
     "loading.options": "SessionOptions",
     "loading.providers": "Provider available_providers",
     "loading.weights": "SharedWeights",
-    "metadata": "Metadata ModelInfo PlacedNode",
-    "operators": "Operator operator",
-    "profiling": "Profile",
+    "types.metadata": "Metadata ModelInfo PlacedNode",
+    "authoring.operators": "Operator operator",
+    "running.profiling": "Profile",
     "running.binding": "Binding",
     "running.outputs": "Outputs",
     "running.stream": "Stream",
-    "running.supervision": "RunOptions",
-    "types": "MapType OpaqueType OptionalType SequenceType SparseType TensorType ValueInfo "
+    "running.control": "RunOptions",
+    "types.value_types": "MapType OpaqueType OptionalType SequenceType SparseType TensorType ValueInfo "
     "tensor_type",
     "values.sparse": "Coo Csr",
     "values.tensor": "Tensor",

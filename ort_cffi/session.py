@@ -17,21 +17,21 @@ from ort_cffi.running.closed import CLOSED
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping
 
-    from ort_cffi.hardware import Device
+    from ort_cffi.hardware.devices import Device
     from ort_cffi.loading.load import Builder
     from ort_cffi.loading.options import SessionOptions
     from ort_cffi.loading.providers import OptionValue
     from ort_cffi.loading.recipe import Recipe
-    from ort_cffi.loading.source import ModelData
-    from ort_cffi.metadata import Metadata, PlacedNode
-    from ort_cffi.profiling import Profile
+    from ort_cffi.onnx_format.model_file import ModelData
     from ort_cffi.running.binding import Binding
+    from ort_cffi.running.control import RunOptions
     from ort_cffi.running.feeds import Feed, OutputNames
     from ort_cffi.running.outputs import Outputs
-    from ort_cffi.running.pool import Pool
+    from ort_cffi.running.profiling import Profile
+    from ort_cffi.running.runner import Pool
     from ort_cffi.running.stream import Stream
-    from ort_cffi.running.supervision import RunOptions
-    from ort_cffi.types import ValueInfo
+    from ort_cffi.types.metadata import Metadata, PlacedNode
+    from ort_cffi.types.value_types import ValueInfo
 
 
 class Session:
@@ -161,7 +161,7 @@ class Session:
 
     def end_profiling(self) -> Profile:
         """Stop the profiling that `profile=` started, and give what it recorded."""
-        from ort_cffi.profiling import end_profiling
+        from ort_cffi.running.profiling import end_profiling
 
         return end_profiling(self._pool.model)
 
@@ -187,17 +187,17 @@ class Session:
         self._open(recipe)
 
     def __repr__(self) -> str:
-        from ort_cffi.display import signature
+        from ort_cffi.types.display import signature
 
         return f"<Session {signature(self)}{' (closed)' * self.closed}>"
 
     def _repr_html_(self) -> str:
-        from ort_cffi.display import as_html
+        from ort_cffi.types.display import as_html
 
         return as_html(self)
 
     def _open(self, recipe: Recipe) -> None:
-        from ort_cffi.running.pool import Pool
+        from ort_cffi.running.runner import Pool
 
         model = recipe.load()
         self.inputs, self.outputs = model.inputs, model.outputs
@@ -219,7 +219,7 @@ class Session:
 
 def _import_layers() -> None:
     import_module("ort_cffi.loading.recipe")
-    import_module("ort_cffi.running.pool")
+    import_module("ort_cffi.running.runner")
 
 
 class _Reloaded:

@@ -3,7 +3,7 @@
 
 import sys
 
-from ort_cffi.command import main
+from ort_cffi.cli import main
 
 if __name__ == "__main__":
     sys.exit(main())

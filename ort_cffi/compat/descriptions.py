@@ -10,8 +10,8 @@ from ort_cffi.compat.enums import (
     OrtHardwareDeviceType,
     OrtMemType,
 )
-from ort_cffi.dtypes import ELEMENTS, DType
-from ort_cffi.types import Type
+from ort_cffi.types.dtypes import ELEMENTS, DType
+from ort_cffi.types.value_types import Type
 
 _ONNX_NAMES = {element.name: element.onnx_name for element in ELEMENTS}
 

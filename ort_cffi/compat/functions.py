@@ -8,8 +8,8 @@ import ort_cffi as ort
 from ort_cffi.compat.descriptions import OrtArenaCfg, OrtEpDevice, OrtMemoryInfo
 from ort_cffi.compat.errors import official
 from ort_cffi.compat.options import LOG_LEVELS
+from ort_cffi.hardware.nvidia import preload_nvidia, preload_nvidia_wheels
 from ort_cffi.loading.providers import KNOWN
-from ort_cffi.native.dependencies import preload_nvidia, preload_nvidia_wheels
 from ort_cffi.native.environment import build_info
 
 _GPU_PROVIDERS = {"CUDAExecutionProvider", "MIGraphXExecutionProvider", "ROCMExecutionProvider"}

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import ort_cffi as ort
-from ort_cffi.hardware import CPU_PROVIDER
+from ort_cffi.hardware.devices import CPU_PROVIDER
 
 # It only serves operators that call remote endpoints, so listing it need change nothing.
 AZURE_PROVIDER = "AzureExecutionProvider"

@@ -108,7 +108,7 @@ class InferenceSession:
         user_data: Any,
         run_options: RunOptions | None = None,
     ) -> None:
-        from ort_cffi.running.background import workers
+        from ort_cffi.running.workers import workers
 
         def work(feed: Any) -> None:
             try:

@@ -8,9 +8,9 @@ import numpy as np
 import ort_cffi as ort
 from ort_cffi.compat.descriptions import OrtMemoryInfo, type_text
 from ort_cffi.compat.errors import as_runtime_error
-from ort_cffi.dtypes import Array, DType, canonical, element, from_onnx_code, is_plain
-from ort_cffi.hardware import short_name
-from ort_cffi.types import Type
+from ort_cffi.hardware.devices import short_name
+from ort_cffi.types.dtypes import Array, DType, canonical, element, from_onnx_code, is_plain
+from ort_cffi.types.value_types import Type
 
 
 class OrtValue:

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from ort_cffi import onnx_schema as schema
 from ort_cffi.errors import ModelError, OrtError
-from ort_cffi.hardware import plugins
-from ort_cffi.loading.cache_store import GRAPH, WEIGHTS, Shelf
+from ort_cffi.hardware.devices import plugins
+from ort_cffi.loading.cache_directory import GRAPH, WEIGHTS, Shelf
 from ort_cffi.loading.load import EXTERNAL_WEIGHTS
-from ort_cffi.loading.model import Model
-from ort_cffi.loading.source import Source
-from ort_cffi.loading.stamps import settled_stamps, stamp, status_stamp
+from ort_cffi.loading.loaded_model import Model
 from ort_cffi.native import runtime
 from ort_cffi.native.environment import build_info
 from ort_cffi.native.log import logger
+from ort_cffi.onnx_format import fields
+from ort_cffi.onnx_format.fingerprint import settled_stamps, stamp, status_stamp
+from ort_cffi.onnx_format.model_file import Source
 
 Recipe = Mapping[str, Any]
 
@@ -125,7 +125,7 @@ def _shaping(recipe: Recipe) -> list[tuple[str, object]]:
 
 
 def _signature(source: Source) -> list[bytes]:
-    numbers = schema.Graph.INPUTS, schema.Graph.OUTPUTS
+    numbers = fields.Graph.INPUTS, fields.Graph.OUTPUTS
     return [bytes(blob) for number in numbers for blob in source.graph.blobs(number)]
 
 

@@ -1,7 +1,6 @@
 """What a session of the runtime says about its model."""
 
 from ort_cffi.errors import OrtError
-from ort_cffi.metadata import FrozenDict, Metadata, PlacedNode
 from ort_cffi.native import (
     Pointer,
     create,
@@ -15,7 +14,8 @@ from ort_cffi.native import (
     runtime,
 )
 from ort_cffi.native.environment import free, take_text
-from ort_cffi.types import ANY_TENSOR, Type, ValueInfo
+from ort_cffi.types.metadata import FrozenDict, Metadata, PlacedNode
+from ort_cffi.types.value_types import ANY_TENSOR, Type, ValueInfo
 from ort_cffi.values.type_info import type_from_info
 
 

@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Collection
 
-from ort_cffi import onnx_schema as schema
 from ort_cffi.errors import ModelError, listing
-from ort_cffi.loading.source import Source
 from ort_cffi.native import runtime
-from ort_cffi.protobuf import Message, Truncated, WireError
+from ort_cffi.onnx_format import fields
+from ort_cffi.onnx_format.model_file import Source
+from ort_cffi.onnx_format.wire import Message, Truncated, WireError
 
 _EXPORT = "Export the model to ONNX first."
 _CUT = "it is cut short. Download or copy it again."
@@ -46,18 +46,18 @@ def explain(source: Source, error: ModelError, supplied: Collection[str] | None)
 
 
 def _not_a_model(source: Source) -> str | None:
-    if source.is_ort_format or (schema.Model.GRAPH in source.proto and source.opsets):
+    if source.is_ort_format or (fields.Model.GRAPH in source.proto and source.opsets):
         return None
     head = bytes(source.contents[:1024])
     for signature, cause in _SIGNATURES.items():
         if re.match(signature, head):
             return cause
-    begins_like_a_model = head[0] == schema.Model.IR_VERSION << 3
+    begins_like_a_model = head[0] == fields.Model.IR_VERSION << 3
     try:
         model = Message(source.contents)
     except Truncated:
         return _CUT if begins_like_a_model else _DAMAGED
-    if schema.Model.GRAPH in model:
+    if fields.Model.GRAPH in model:
         return "it names no operator set, so it is probably cut short."
     return _CUT if begins_like_a_model else _DAMAGED
 

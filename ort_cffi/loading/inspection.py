@@ -2,18 +2,18 @@
 
 from contextlib import suppress
 
-from ort_cffi import onnx_schema as schema
-from ort_cffi.dtypes import from_onnx_code
 from ort_cffi.errors import ModelError, OrtError
 from ort_cffi.loading import describe, options
 from ort_cffi.loading.diagnosis import explain
-from ort_cffi.loading.external import entries
 from ort_cffi.loading.load import open_session
-from ort_cffi.loading.source import ONNX_DOMAIN, ModelData, Source
-from ort_cffi.metadata import FrozenDict, Metadata, ModelInfo
 from ort_cffi.native import Pointer, encode, fetch, lib
-from ort_cffi.protobuf import Message, WireError
-from ort_cffi.types import (
+from ort_cffi.onnx_format import fields
+from ort_cffi.onnx_format.external_data import entries
+from ort_cffi.onnx_format.model_file import ONNX_DOMAIN, ModelData, Source
+from ort_cffi.onnx_format.wire import Message, WireError
+from ort_cffi.types.dtypes import from_onnx_code
+from ort_cffi.types.metadata import FrozenDict, Metadata, ModelInfo
+from ort_cffi.types.value_types import (
     MapType,
     OpaqueType,
     OptionalType,
@@ -68,23 +68,23 @@ def _as_declared(source: Source) -> ModelInfo:
     inputs, outputs = (
         tuple(
             ValueInfo(
-                value.text(schema.ValueInfo.NAME), _type(value.message(schema.ValueInfo.TYPE))
+                value.text(fields.ValueInfo.NAME), _type(value.message(fields.ValueInfo.TYPE))
             )
             for value in graph.messages(number)
         )
-        for number in (schema.Graph.INPUTS, schema.Graph.OUTPUTS)
+        for number in (fields.Graph.INPUTS, fields.Graph.OUTPUTS)
     )
     metadata = Metadata(
-        producer=model.text(schema.Model.PRODUCER),
-        graph_name=graph.text(schema.Graph.NAME),
-        domain=model.text(schema.Model.DOMAIN),
-        description=model.text(schema.Model.DESCRIPTION),
-        graph_description=graph.text(schema.Graph.DESCRIPTION),
-        version=model.integer(schema.Model.VERSION),
-        custom=FrozenDict(sorted(entries(model, schema.Model.CUSTOM).items())),
+        producer=model.text(fields.Model.PRODUCER),
+        graph_name=graph.text(fields.Graph.NAME),
+        domain=model.text(fields.Model.DOMAIN),
+        description=model.text(fields.Model.DESCRIPTION),
+        graph_description=graph.text(fields.Graph.DESCRIPTION),
+        version=model.integer(fields.Model.VERSION),
+        custom=FrozenDict(sorted(entries(model, fields.Model.CUSTOM).items())),
     )
     # Before IR version 4, every initializer was listed as an input, and none could be replaced.
-    can_override = model.integer(schema.Model.IR_VERSION) >= 4
+    can_override = model.integer(fields.Model.IR_VERSION) >= 4
     return ModelInfo(
         tuple(info for info in inputs if info.name not in source.initializers),
         outputs,
@@ -95,7 +95,7 @@ def _as_declared(source: Source) -> ModelInfo:
 
 
 def _type(proto: Message) -> Type:
-    kinds = schema.Type
+    kinds = fields.Type
     for number, tensor in (kinds.TENSOR, TensorType), (kinds.SPARSE, SparseType):
         if number in proto:
             return _tensor(tensor, proto.message(number))
@@ -111,11 +111,11 @@ def _type(proto: Message) -> Type:
 
 
 def _tensor(kind: type[TensorType], proto: Message) -> TensorType:
-    dtype = from_onnx_code(proto.integer(schema.Type.ELEMENT))
-    if schema.Type.SHAPE not in proto:
+    dtype = from_onnx_code(proto.integer(fields.Type.ELEMENT))
+    if fields.Type.SHAPE not in proto:
         return kind(dtype)
     dims = (
-        dim.integer(schema.Shape.SIZE) if schema.Shape.SIZE in dim else dim.text(schema.Shape.NAME)
-        for dim in proto.message(schema.Type.SHAPE).messages(schema.Shape.DIMS)
+        dim.integer(fields.Shape.SIZE) if fields.Shape.SIZE in dim else dim.text(fields.Shape.NAME)
+        for dim in proto.message(fields.Type.SHAPE).messages(fields.Shape.DIMS)
     )
     return kind(dtype, *split_dims(dims))

@@ -5,26 +5,26 @@ from collections.abc import Collection, Mapping
 from typing import Any, Protocol
 
 from ort_cffi.errors import InputError, ModelError
-from ort_cffi.hardware import short_name
+from ort_cffi.hardware.devices import short_name
 from ort_cffi.loading import options, weights
 from ort_cffi.loading.diagnosis import explain
-from ort_cffi.loading.model import Model
+from ort_cffi.loading.loaded_model import Model
 from ort_cffi.loading.options import NativeOptions
 from ort_cffi.loading.providers import provider_error
-from ort_cffi.loading.source import Source
-from ort_cffi.loading.subgraphs import with_mended_subgraphs
-from ort_cffi.loading.zipmap import ZipMap, find_zip_maps, without_zip_maps
+from ort_cffi.loading.rewrites.subgraphs import with_mended_subgraphs
+from ort_cffi.loading.rewrites.zip_maps import ZipMap, find_zip_maps, without_zip_maps
 from ort_cffi.native import Handle, Pointer, encode_path, ffi, lib, runtime
 from ort_cffi.native.calls import Function, whole_buffer
-from ort_cffi.native.flights import LoadFlight
+from ort_cffi.native.cancellable import LoadFlight
 from ort_cffi.native.log import logger
-from ort_cffi.protobuf import WireError
+from ort_cffi.onnx_format.model_file import Source
+from ort_cffi.onnx_format.wire import WireError
 
 EXTERNAL_WEIGHTS = "session.optimized_model_external_initializers_file_name"
 
 
 class Builder(Protocol):
-    """The seam for `ort_cffi.editor`: a graph, perhaps around a `base` model."""
+    """The seam for `ort_cffi.authoring.graph`: a graph, perhaps around a `base` model."""
 
     base: Any
 

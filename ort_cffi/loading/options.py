@@ -8,13 +8,14 @@ from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypedDict, get
 from ort_cffi.errors import InputError, LibraryError, OrtError, unknown
 from ort_cffi.loading import providers
 from ort_cffi.loading.providers import OptionValue, Provider, ProviderChoice, option_text
-from ort_cffi.loading.source import Source, absolute
 from ort_cffi.loading.weights import SharedWeights
 from ort_cffi.native import Handle, Pointer, check, choose, create, encode, encode_path, ffi, lib
-from ort_cffi.native.calls import StrPath, whole_buffer
+from ort_cffi.native.calls import whole_buffer
 from ort_cffi.native.cores import usable_cores
 from ort_cffi.native.environment import runtime, thread_count
 from ort_cffi.native.log import LogLevel, severity
+from ort_cffi.onnx_format.model_file import Source
+from ort_cffi.types.paths import StrPath, absolute
 
 Policy: TypeAlias = Literal[
     "default",
@@ -28,7 +29,7 @@ Policy: TypeAlias = Literal[
 
 
 class CustomOperator(Protocol):
-    """The seam for `ort_cffi.operators`."""
+    """The seam for `ort_cffi.authoring.operators`."""
 
     domain: str
 

@@ -5,7 +5,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from ort_cffi.errors import InputError, OrtError, ProviderError, listing, unknown
-from ort_cffi.hardware import CPU_PROVIDER, Device, device_pointer, devices, devices_of, short_name
+from ort_cffi.hardware.devices import (
+    CPU_PROVIDER,
+    Device,
+    device_pointer,
+    devices,
+    devices_of,
+    short_name,
+)
+from ort_cffi.hardware.nvidia import missing_library_hint, preload_nvidia_wheels
 from ort_cffi.native import (
     Pointer,
     check,
@@ -18,7 +26,6 @@ from ort_cffi.native import (
     runtime,
     text_array,
 )
-from ort_cffi.native.dependencies import missing_library_hint, preload_nvidia_wheels
 from ort_cffi.native.log import logger
 
 OptionValue: TypeAlias = str | int | float | bool | os.PathLike[str]

@@ -8,14 +8,14 @@ from copy import copy
 from typing import Any, cast
 
 from ort_cffi.errors import ModelError
-from ort_cffi.hardware import plugins, register_provider
+from ort_cffi.hardware.devices import plugins, register_provider
 from ort_cffi.loading import options
 from ort_cffi.loading.load import Builder, load
-from ort_cffi.loading.model import Model
-from ort_cffi.loading.source import ModelData, Source
-from ort_cffi.loading.stamps import digest
+from ort_cffi.loading.loaded_model import Model
 from ort_cffi.loading.weights import own_overrides
-from ort_cffi.protobuf import WireError
+from ort_cffi.onnx_format.fingerprint import digest
+from ort_cffi.onnx_format.model_file import ModelData, Source
+from ort_cffi.onnx_format.wire import WireError
 
 
 class Recipe:

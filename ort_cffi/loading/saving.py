@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ort_cffi.errors import InputError, ModelError
-from ort_cffi.loading.source import Source
+from ort_cffi.onnx_format.model_file import Source
 
 _WRITE_FAILED = r"(?i)serialization failed|failed to (write|save)"
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ort_cffi import onnx_schema as schema
-from ort_cffi.dtypes import STRING, Array, from_onnx_code, is_plain
 from ort_cffi.errors import InputError, unknown
-from ort_cffi.loading.external import external_place
-from ort_cffi.loading.source import ModelData, Source
 from ort_cffi.native import Handle, Pointer, check, create, encode, fetch, lib, runtime, text_array
-from ort_cffi.native.calls import StrPath
-from ort_cffi.protobuf import Message, WireError, field
-from ort_cffi.types import TensorType
+from ort_cffi.onnx_format import fields
+from ort_cffi.onnx_format.external_data import external_place
+from ort_cffi.onnx_format.model_file import ModelData, Source
+from ort_cffi.onnx_format.wire import Message, WireError, field
+from ort_cffi.types.dtypes import STRING, Array, from_onnx_code, is_plain
+from ort_cffi.types.paths import StrPath
+from ort_cffi.types.value_types import TensorType
 from ort_cffi.values import dense
 from ort_cffi.values.arrays import as_array
 from ort_cffi.values.strings import as_bytes
@@ -74,10 +74,10 @@ def stand_in_for(source: Source, arrays: Mapping[str, Array]) -> Source:
         return source
 
     def replace(tensor: Message) -> bytes | memoryview:
-        name = tensor.text(schema.Tensor.NAME)
+        name = tensor.text(fields.Tensor.NAME)
         return _stand_in(tensor, arrays[name]) if name in arrays else tensor.data
 
-    return source.edited({schema.Graph.INITIALIZERS: replace})
+    return source.edited({fields.Graph.INITIALIZERS: replace})
 
 
 def add_weights(options: Pointer, arrays: Mapping[str, Array], lent: Collection[str]) -> object:
@@ -113,8 +113,8 @@ def _declared(source: Source, name: str) -> TensorType:
     if name not in source.initializers:
         raise InputError(unknown("initializer", name, source.initializers))
     tensor = source.initializers[name]
-    dtype = from_onnx_code(tensor.integer(schema.Tensor.ELEMENT))
-    return TensorType(dtype, tuple(tensor.integers(schema.Tensor.DIMS)))
+    dtype = from_onnx_code(tensor.integer(fields.Tensor.ELEMENT))
+    return TensorType(dtype, tuple(tensor.integers(fields.Tensor.DIMS)))
 
 
 def _convert(name: str, value: object, declared: TensorType) -> Array:
@@ -136,7 +136,7 @@ def _own(name: str, value: object, declared: TensorType) -> Array:
 
 
 def _stand_in(tensor: Message, array: Array) -> bytes:
-    numbers = schema.Tensor
+    numbers = fields.Tensor
     parts = [field(numbers.DIMS, size) for size in array.shape]
     parts.append(field(numbers.ELEMENT, tensor.integer(numbers.ELEMENT)))
     parts.append(field(numbers.NAME, tensor.text(numbers.NAME)))
@@ -145,7 +145,7 @@ def _stand_in(tensor: Message, array: Array) -> bytes:
     elif not _is_large(array):
         parts.append(field(numbers.RAW_DATA, array.tobytes()))
     else:
-        place = field(schema.Entry.KEY, "location"), field(schema.Entry.VALUE, "replaced")
+        place = field(fields.Entry.KEY, "location"), field(fields.Entry.VALUE, "replaced")
         parts += [field(numbers.EXTERNAL_DATA, *place), field(numbers.IS_EXTERNAL, 1)]
     return b"".join(parts)
 
@@ -158,7 +158,7 @@ def _large_weights(source: Source) -> dict[str, Array]:
 
 
 def _read_large_weights(source: Source) -> Iterator[tuple[str, Array]]:
-    if schema.Model.GRAPH not in source.proto:
+    if fields.Model.GRAPH not in source.proto:
         raise ValueError("it is not in ONNX format")
     for name, tensor in source.initializers.items():
         declared: Any = _declared(source, name)
@@ -172,5 +172,5 @@ def _read_large_weights(source: Source) -> Iterator[tuple[str, Array]]:
 def _stored_bytes(source: Source, tensor: Message) -> Any:
     place = external_place(tensor)
     if not place:
-        return next(iter(tensor.blobs(schema.Tensor.RAW_DATA)), None)
+        return next(iter(tensor.blobs(fields.Tensor.RAW_DATA)), None)
     return source.map_external(place.get("location", ""))[int(place.get("offset", 0)) :]

@@ -11,10 +11,10 @@ from typing import Any, TypeAlias, TypeVar
 from ort_cffi.errors import InputError, OrtError, plain_cause, unknown
 from ort_cffi.native import callbacks
 from ort_cffi.native._ffi import ffi, lib
+from ort_cffi.types.paths import StrPath
 
 Pointer: TypeAlias = Any
 Function: TypeAlias = Callable[..., Any]
-StrPath: TypeAlias = str | os.PathLike[str]
 T = TypeVar("T")
 
 

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 from ort_cffi.errors import InputError, LibraryError
 from ort_cffi.native._ffi import lib
-from ort_cffi.native.calls import Function, Pointer, StrPath, check, decode, encode, fetch
+from ort_cffi.native.calls import Function, Pointer, check, decode, encode, fetch
 from ort_cffi.native.cores import usable_cores
 from ort_cffi.native.handle import after_fork, create
 from ort_cffi.native.library import default_library, open_library, version_numbers
 from ort_cffi.native.log import LogLevel, log_function, severity
+from ort_cffi.types.paths import StrPath
 
 _DEFAULTS = {"name": "ort_cffi", "log_level": "warning", "telemetry": False}
 _MOST_THREADS = 4096

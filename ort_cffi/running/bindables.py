@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ort_cffi.dtypes import BOOL, Array, DType, element
 from ort_cffi.native import Handle, Pointer, encode, ffi, int64s, lib, runtime
 from ort_cffi.native.calls import failure
-from ort_cffi.native.flights import Flight
-from ort_cffi.types import TensorType
+from ort_cffi.native.cancellable import Flight
+from ort_cffi.types.dtypes import BOOL, Array, DType, element
+from ort_cffi.types.value_types import TensorType
 from ort_cffi.values.arrays import as_array
 
 _bind_memory, _address_of = lib.bind_memory, ffi.from_buffer

@@ -5,17 +5,24 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ort_cffi.dtypes import Array
 from ort_cffi.errors import InputError, RunError, unknown
-from ort_cffi.loading.model import Model
+from ort_cffi.loading.loaded_model import Model
 from ort_cffi.native import check, lib
 from ort_cffi.running import feeds
 from ort_cffi.running.bindables import bound_run
+from ort_cffi.running.bound_values import (
+    Slot,
+    check_overlap,
+    fixed_shape,
+    input_slot,
+    output_slot,
+    zeros,
+)
 from ort_cffi.running.closed import CLOSED
+from ort_cffi.running.control import RunOptions, Supervision
 from ort_cffi.running.exclusive import Exclusive
-from ort_cffi.running.native_binding import NativeBinding
-from ort_cffi.running.slots import Slot, check_overlap, fixed_shape, input_slot, output_slot, zeros
-from ort_cffi.running.supervision import RunOptions, Supervision
+from ort_cffi.running.io_binding import NativeBinding
+from ort_cffi.types.dtypes import Array
 
 _UNBOUND = object()
 _run_bound = lib.run_bound

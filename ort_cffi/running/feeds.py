@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from ort_cffi.errors import InputError, OrtError, RunCancelled, RunTimeout, listing, unknown
-from ort_cffi.hardware import host
-from ort_cffi.loading.model import Model
+from ort_cffi.hardware.devices import host
+from ort_cffi.loading.loaded_model import Model
 from ort_cffi.native import Handle
-from ort_cffi.types import TensorType, Type, present
+from ort_cffi.types.value_types import TensorType, Type, present
 from ort_cffi.values import dense
 from ort_cffi.values.arrays import foreign_array
 from ort_cffi.values.containers import KeptSequence

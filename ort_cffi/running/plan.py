@@ -6,16 +6,16 @@ from time import thread_time
 from typing import Any
 
 from ort_cffi.errors import InputError, RunError
-from ort_cffi.loading.model import Model
-from ort_cffi.native.flights import Flight
+from ort_cffi.loading.loaded_model import Model
+from ort_cffi.native.cancellable import Flight
 from ort_cffi.running import feeds
 from ort_cffi.running.arrangement import arrangement
-from ort_cffi.running.bets import Bets, may_bet
-from ort_cffi.running.call import Call
+from ort_cffi.running.control import Supervision, new_flight
+from ort_cffi.running.fixed_shape_run import Replay
+from ort_cffi.running.general_run import Call
+from ort_cffi.running.input_rules import Reader
 from ort_cffi.running.outputs import Outputs
-from ort_cffi.running.ports import Reader
-from ort_cffi.running.replay import Replay
-from ort_cffi.running.supervision import Supervision, new_flight
+from ort_cffi.running.shape_cache import Bets, may_bet
 from ort_cffi.values.value import to_python
 
 _shape = attrgetter("shape")

@@ -5,18 +5,18 @@ from copy import deepcopy
 from typing import Any
 
 from ort_cffi.errors import InputError, unknown
-from ort_cffi.loading.model import Model
+from ort_cffi.loading.loaded_model import Model
 from ort_cffi.native import ffi, lib
 from ort_cffi.running import feeds
 from ort_cffi.running.binding import Binding
+from ort_cffi.running.bound_values import fixed_shape, zeros
 from ort_cffi.running.closed import CLOSED
+from ort_cffi.running.control import RunOptions, supervision_for
 from ort_cffi.running.exclusive import Exclusive
 from ort_cffi.running.feeds import Feed, OutputNames
 from ort_cffi.running.outputs import Outputs, make_outputs
 from ort_cffi.running.plan import Plan
-from ort_cffi.running.slots import fixed_shape, zeros
-from ort_cffi.running.supervision import RunOptions, supervision_for
-from ort_cffi.types import (
+from ort_cffi.types.value_types import (
     OptionalType,
     SequenceType,
     TensorType,
@@ -25,8 +25,8 @@ from ort_cffi.types import (
     without_shapes,
 )
 from ort_cffi.values import dense
+from ort_cffi.values.output_buffer import value_array
 from ort_cffi.values.tensor import adopt_tensor
-from ort_cffi.values.tray import value_array
 from ort_cffi.values.value import Value
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ort_cffi.dtypes import BOOL, STRING, Array, DType, canonical, dtype_name
 from ort_cffi.errors import InputError
-from ort_cffi.types import TensorType
+from ort_cffi.types.dtypes import BOOL, STRING, Array, DType, canonical, dtype_name
+from ort_cffi.types.value_types import TensorType
 from ort_cffi.values.scalars import MAX_RANK, SCALARS, from_numbers, from_plain_lists, from_scalars
 
 # DLPack's device types for host memory: ordinary, or pinned by CUDA or ROCm.

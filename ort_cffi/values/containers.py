@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
-from ort_cffi.dtypes import BOOL, STRING, Array, DType, element
 from ort_cffi.errors import InputError, OrtError, RunError
 from ort_cffi.native import Handle, Pointer, check, create, fetch, ffi, int64s, lib, runtime
 from ort_cffi.native.environment import runtime_is_at_least
-from ort_cffi.types import MapType
+from ort_cffi.types.dtypes import BOOL, STRING, Array, DType, element
+from ort_cffi.types.value_types import MapType
 from ort_cffi.values import dense, helper_models
-from ort_cffi.values.tray import Tray
+from ort_cffi.values.output_buffer import Tray
 
 _CHUNK = 256
 _MOST_KEPT_BYTES = 4 * 1024 * 1024

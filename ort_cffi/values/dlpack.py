@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ort_cffi.dtypes import Array, DType, canonical, dtype_name, is_plain
 from ort_cffi.errors import InputError
-from ort_cffi.hardware import Memory, memory_of, short_name
+from ort_cffi.hardware.devices import Memory, memory_of, short_name
 from ort_cffi.native import Handle, fetch, ffi, lib
+from ort_cffi.types.dtypes import Array, DType, canonical, dtype_name, is_plain
 from ort_cffi.values import dense
 
 _CPU, _CUDA, _UNSIGNED = 1, 2, 1

@@ -6,28 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from ort_cffi import onnx_schema as schema
-from ort_cffi.dtypes import DType, element
 from ort_cffi.native import Handle, Pointer, check, create, ffi, lib, runtime, text_array
-from ort_cffi.protobuf import field, repeated
+from ort_cffi.onnx_format import fields
+from ort_cffi.onnx_format.wire import field, repeated
+from ort_cffi.types.dtypes import DType, element
 
 
 class Helper:
     def __init__(self, operator: str, inputs: Sequence[bytes], *node: bytes) -> None:
         """`inputs` are encoded types, and `node` is the rest of the node's fields."""
         names = [f"input{index}" for index in range(len(inputs))]
-        model = schema.encode_model(
+        model = fields.encode_model(
             {"": 18, "ai.onnx.ml": 1},
-            field(schema.Graph.NODES, schema.encode_node(operator, names, "result", *node)),
+            field(fields.Graph.NODES, fields.encode_node(operator, names, "result", *node)),
             *(
                 field(
-                    schema.Graph.INPUTS,
-                    field(schema.ValueInfo.NAME, name),
-                    field(schema.ValueInfo.TYPE, kind),
+                    fields.Graph.INPUTS,
+                    field(fields.ValueInfo.NAME, name),
+                    field(fields.ValueInfo.TYPE, kind),
                 )
                 for name, kind in zip(names, inputs, strict=True)
             ),
-            field(schema.Graph.OUTPUTS, field(schema.ValueInfo.NAME, "result")),
+            field(fields.Graph.OUTPUTS, field(fields.ValueInfo.NAME, "result")),
         )
         options = create(lib.CreateSessionOptions)
         check(lib.DisablePerSessionThreads(options.pointer))
@@ -46,21 +46,21 @@ class Helper:
 
 @cache
 def empty_sequence_maker(dtype: DType) -> Helper:
-    code = field(schema.Attribute.INTEGER, element(dtype).onnx_code)
-    return Helper("SequenceEmpty", [], schema.encode_attribute("dtype", schema.Kind.INTEGER, code))
+    code = field(fields.Attribute.INTEGER, element(dtype).onnx_code)
+    return Helper("SequenceEmpty", [], fields.encode_attribute("dtype", fields.Kind.INTEGER, code))
 
 
 @lru_cache(maxsize=16)
 def row_zipper(labels: tuple[Any, ...]) -> Helper:
     """Makes a sequence of maps from a matrix of floats."""
     if isinstance(labels[0], str):
-        name, kind, number = "classlabels_strings", schema.Kind.TEXTS, schema.Attribute.TEXTS
+        name, kind, number = "classlabels_strings", fields.Kind.TEXTS, fields.Attribute.TEXTS
     else:
-        name, kind, number = "classlabels_int64s", schema.Kind.INTEGERS, schema.Attribute.INTEGERS
-    listed = schema.encode_attribute(name, kind, repeated(number, labels))
+        name, kind, number = "classlabels_int64s", fields.Kind.INTEGERS, fields.Attribute.INTEGERS
+    listed = fields.encode_attribute(name, kind, repeated(number, labels))
     matrix = tensor_proto(np.dtype(np.float32))
-    return Helper("ZipMap", [matrix], field(schema.Node.DOMAIN, "ai.onnx.ml"), listed)
+    return Helper("ZipMap", [matrix], field(fields.Node.DOMAIN, "ai.onnx.ml"), listed)
 
 
 def tensor_proto(dtype: DType) -> bytes:
-    return field(schema.Type.TENSOR, field(schema.Type.ELEMENT, element(dtype).onnx_code))
+    return field(fields.Type.TENSOR, field(fields.Type.ELEMENT, element(dtype).onnx_code))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ort_cffi.dtypes import Array
+from ort_cffi.types.dtypes import Array
 
 # By elements a byte: the word that holds that many unpacked, the bits that count in it, the factor
 # that brings them together in its top byte, and the shifts that spread them again.

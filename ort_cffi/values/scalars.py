@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ort_cffi.dtypes import STRING, Array, DType, dtype_name
 from ort_cffi.errors import InputError
+from ort_cffi.types.dtypes import STRING, Array, DType, dtype_name
 
 SCALARS = (float, int, str, np.generic, Real, complex)
 MAX_RANK = 64  # numpy's limit.

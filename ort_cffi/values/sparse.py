@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ort_cffi.dtypes import Array, DType, element, is_plain
 from ort_cffi.errors import InputError, OrtError
 from ort_cffi.native import Handle, Pointer, check, create, fetch, ffi, lib, runtime
-from ort_cffi.types import TensorType
+from ort_cffi.types.dtypes import Array, DType, element, is_plain
+from ort_cffi.types.value_types import TensorType
 from ort_cffi.values import dense
 from ort_cffi.values.arrays import as_array
 from ort_cffi.values.type_info import tensor_from_info

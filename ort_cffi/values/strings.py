@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ort_cffi.dtypes import STRING, Array
 from ort_cffi.errors import InputError
 from ort_cffi.native import Pointer, check, ffi, lib
+from ort_cffi.types.dtypes import STRING, Array
 
 # Strings are converted about this many bytes at a time, so that each form stays in the cache.
 _CHUNK = 64 * 1024

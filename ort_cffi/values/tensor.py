@@ -7,11 +7,18 @@ from typing import Any, Generic, TypeVar, overload
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ort_cffi.dtypes import Array, DType, canonical, dtype_name, is_plain
 from ort_cffi.errors import InputError
-from ort_cffi.hardware import Device, Memory, host, memory_of, short_name
+from ort_cffi.hardware.devices import Device, Memory, host, memory_of, short_name
 from ort_cffi.native import Handle, fetch, ffi, lib, runtime
-from ort_cffi.types import ANY_TENSOR, SequenceType, TensorType, Type, present, tensor_type
+from ort_cffi.types.dtypes import Array, DType, canonical, dtype_name, is_plain
+from ort_cffi.types.value_types import (
+    ANY_TENSOR,
+    SequenceType,
+    TensorType,
+    Type,
+    present,
+    tensor_type,
+)
 from ort_cffi.values import containers, dense
 from ort_cffi.values.arrays import as_array
 from ort_cffi.values.value import Value, has_value, is_on_foreign_device, to_native, to_python

@@ -1,8 +1,8 @@
 """The runtime's descriptions of types, as our plain data."""
 
-from ort_cffi.dtypes import from_code
 from ort_cffi.native import Handle, Pointer, check, create, decode, fetch, ffi, lib
-from ort_cffi.types import (
+from ort_cffi.types.dtypes import from_code
+from ort_cffi.types.value_types import (
     MapType,
     OpaqueType,
     OptionalType,

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ort_cffi.dtypes import BOOL, Array, DType, is_plain
 from ort_cffi.errors import InputError, OrtError
-from ort_cffi.hardware import host
+from ort_cffi.hardware.devices import host
 from ort_cffi.native import Handle, create, fetch, lib, runtime
-from ort_cffi.types import (
+from ort_cffi.types.dtypes import BOOL, Array, DType, is_plain
+from ort_cffi.types.value_types import (
     ANY_TENSOR,
     MapType,
     OptionalType,

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ort_cffi.capi import api, check, env, ffi
-from ort_cffi.dtypes import element
+from ort_cffi.types.dtypes import element
 
 _SOURCE = """
 #include "onnxruntime_c_api.h"

@@ -119,7 +119,7 @@ def new_processes(_: Path) -> Iterator[Workload]:
 
     command = (
         "import io, sys, time; sys.stdout = io.TextIOWrapper(io.BytesIO()); "
-        f"from ort_cffi.command import main; main([{minilm!r}]); "
+        f"from ort_cffi.cli import main; main([{minilm!r}]); "
         "print(time.perf_counter(), file=sys.__stdout__)"
     )
     script = f"import time; {_OFFICIAL}; load({minilm!r}).get_inputs(); print(time.perf_counter())"

@@ -1,0 +1,1 @@
+"""Building, extending and compiling models, and operators written in Python."""

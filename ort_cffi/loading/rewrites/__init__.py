@@ -1,0 +1,1 @@
+"""Changes to a model's bytes that come before the runtime reads them."""

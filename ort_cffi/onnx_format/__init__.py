@@ -1,0 +1,1 @@
+"""A model's bytes, read and written without the runtime."""

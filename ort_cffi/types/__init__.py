@@ -1,0 +1,1 @@
+"""Frozen data that describes models and values, and its display."""

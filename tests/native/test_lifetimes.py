@@ -1,0 +1,226 @@
+"""No order of public calls may crash or read freed memory. The subprocess poisons it."""
+
+import gc
+import warnings
+
+import numpy as np
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+import ort_cffi as ort
+
+import models
+from support import isolated, linux_only
+
+MODEL = models.build(
+    "(float[N] x) => (float[N] y, float[N] x, seq(float[]) s) { y = Add(x, w)  s = SequenceConstruct(x, y) }",
+    w=np.zeros(1, "f"),
+)
+indices = st.integers(0, 50)
+sizes = st.sampled_from([0, 3, 3, 40_000])
+
+
+class Bomb:
+    """Uses what it holds while the collector is finalising the cycle that they share."""
+
+    def __init__(self, thing, use):
+        self.thing, self.use, self.cycle = thing, use, self
+
+    def __del__(self):
+        self.use(self.thing)
+
+
+class Lifetimes(RuleBasedStateMachine):
+    """Each entry of `live` is a kind, an object, and the number that all its elements equal."""
+
+    def __init__(self):
+        super().__init__()
+        self.live, self.counter, self.problems = [], 0, []
+        self.open_session(True)
+
+    def pick(self, index, *kinds):
+        matches = [entry for entry in self.live if entry[0] in kinds]
+        return matches[index % len(matches)] if matches else (None, None, None)
+
+    def source(self, index, size):
+        _, thing, number = self.pick(index, "tensor", "array")
+        if thing is None or index % 3 == 0:
+            self.counter += 1
+            return np.full(size, self.counter, "f"), self.counter
+        return thing, number
+
+    def keep(self, outputs, number):
+        for output, value in zip(outputs, (number + 1, number), strict=False):
+            self.live.append(
+                ("tensor" if isinstance(output, ort.Tensor) else "array", output, value)
+            )
+        if len(outputs) == 3:
+            self.live.append(("sequence", outputs[2], number))
+
+    @rule(arena=st.sampled_from([True, False, "shared"]))
+    def open_session(self, arena):
+        self.live.append(
+            ("session", ort.Session(MODEL, arena=arena, initializers={"w": np.ones(1, "f")}), None)
+        )
+
+    @rule(index=indices, size=sizes, owned=st.booleans())
+    def make_tensor(self, index, size, owned):
+        source, number = self.source(index, size)
+        tensor = ort.Tensor.empty(source.shape, "f") if owned else ort.Tensor(source)
+        if owned:
+            tensor.fill(source)
+        self.live.append(("tensor", tensor, number))
+
+    @rule(index=indices, how=st.sampled_from([ort.Tensor.numpy, np.from_dlpack, np.asarray]))
+    def view(self, index, how):
+        _, tensor, number = self.pick(index, "tensor")
+        if tensor is not None:
+            self.live.append(("array", how(tensor)[:], number))
+
+    @rule(
+        index=indices,
+        size=sizes,
+        method=st.sampled_from(["run", "run_values"]),
+        times=st.sampled_from([1, 12]),
+        only_y=st.booleans(),
+    )
+    def run(self, index, size, method, times, only_y):
+        _, session, _ = self.pick(index, "session")
+        source, number = self.source(index, size)
+        if session is not None and not session.closed:
+            for _ in range(times):
+                outputs = getattr(session, method)([source], ["y"] if only_y else None)
+            self.keep(outputs, number)
+
+    @rule(index=indices, size=sizes, stream=st.booleans())
+    def bind_or_stream(self, index, size, stream):
+        _, session, _ = self.pick(index, "session")
+        source, number = self.source(index, size)
+        if session is not None and not session.closed:
+            if stream:
+                self.live.append(("stream", session.stream({"y": "x"}, {"x": source}), [number]))
+            else:
+                self.live.append(("binding", session.bind({"x": source}), [number]))
+
+    @rule(index=indices, size=sizes, rebind=st.booleans())
+    def step(self, index, size, rebind):
+        kind, thing, state = self.pick(index, "binding", "stream")
+        try:
+            if kind == "stream":
+                self.keep(thing.run((), ["y"]), state[0])
+                state[0] += 1
+            elif kind == "binding":
+                if rebind:
+                    source, state[0] = self.source(index, size)
+                    thing.bind_input("x", source)
+                thing.run()
+                self.keep(list(thing.outputs.values()), state[0])
+        except ort.RunError as error:
+            assert "closed" in str(error)
+
+    @rule(index=indices)
+    def close(self, index):
+        _, thing, _ = self.pick(index, "session", "binding", "stream")
+        if thing is not None:
+            thing.close()
+
+    @precondition(lambda self: self.live)
+    @rule(index=indices, into_cycle=st.booleans())
+    def drop(self, index, into_cycle):
+        entry = self.live.pop(index % len(self.live))
+        if into_cycle:
+            Bomb(entry, lambda entry, problems=self.problems: problems.extend(problems_of(*entry)))
+
+    @rule()
+    def collect(self):
+        gc.collect()
+
+    @invariant()
+    def everything_is_intact(self):
+        assert not self.problems + [
+            problem for entry in self.live for problem in problems_of(*entry)
+        ]
+
+
+def problems_of(kind, thing, number):
+    if kind == "session":
+        intact = thing.closed or thing([1])[0] == 2
+    elif kind == "sequence":
+        first, second = thing.to_python() if isinstance(thing, ort.Value) else thing
+        intact = (first == number).all() and (second == number + 1).all()
+    else:
+        intact = kind in ("binding", "stream") or (np.asarray(thing) == number).all()
+    return [] if intact else [(kind, number)]
+
+
+def explore():
+    gc.freeze()  # So that each collection is quick. Hypothesis then misses its own references.
+    warnings.filterwarnings("ignore", ".*register_random")
+    limits = settings(
+        max_examples=150, stateful_step_count=40, derandomize=True, deadline=None, database=None
+    )
+    run_state_machine_as_test(Lifetimes, settings=limits)
+
+
+def test_any_order_of_calls():
+    assert isolated("from native import test_lifetimes; test_lifetimes.explore()").stderr == ""
+
+
+@linux_only
+def test_the_poison_shows_freed_memory():
+    isolated("""
+        tensor = ort.Tensor.empty([1000], "f")
+        tensor.fill([1] * 1000)
+        dangling = ort.Tensor.from_address(tensor.address, [1000], "f").numpy()
+        assert dangling[500] == 1
+        del tensor
+        assert dangling[500] != 1
+    """)
+
+
+@linux_only
+def test_small_outputs_do_not_pin_the_arena():
+    isolated("""
+        model = models.build("(int64[1] n) => (float y) { a = ConstantOfShape(n)  y = ReduceSum<keepdims=0>(a) }")
+        kept = [ort.Session(model)([1])]
+        before = resident_bytes()
+        def bound(session):
+            binding = session.bind({"n": [2**25]}, {"y": "cpu"})
+            binding.run()
+            return binding, binding.outputs["y"]
+        for run in (lambda s: s([2**25])), (lambda s: s.run_values([[2**25]])), bound:
+            with ort.Session(model) as session:
+                kept.append(run(session))
+                assert resident_bytes() > before + 2**26
+            assert resident_bytes() < before + 2**24
+    """)
+
+
+def test_collecting_any_part_first():
+    """Before 3.12.7, Python crashes if it clears a memoryview that still has an export."""
+    isolated("""
+        def entangle(*roots):
+            # The collector clears in order of age, so the young cycle keeps the rest for last.
+            cycle = list(roots)
+            cycle.append(cycle)
+            parts = [part for part in gc.get_objects() if type(part).__name__ == "memoryview"]
+            cycle.append([holder for part in parts for holder in gc.get_referrers(part) if holder is not parts])
+        gc.collect(), gc.freeze()
+        session = ort.Session(models.identity("seq(float[])"))
+        session([f32(1)])
+        errors = []
+        for load in ort.Session, ort.compile_model, ort.inspect_model, ort.Adapter:
+            with pytest.raises(ort.ModelError) as caught:
+                load(memoryview(models.relus(1)[:-9]))
+            errors.append(caught.value)
+        entangle(session, errors)
+        del session, errors, caught
+        gc.collect()
+    """)

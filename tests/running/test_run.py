@@ -1,0 +1,289 @@
+"""`run` and the call form: names, errors, and the fast path's invisibility."""
+
+import logging
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ort_cffi as ort
+
+import models
+from support import WARM, assert_same, f32
+
+MIXED = models.build("""(uint8[N] small, double[N] wide, float[N] usual)
+    => (double[N] sum, float[N] negated) {
+        a = Cast<to=11>(small)  sum = Add(a, wide)  negated = Neg(usual) }""")
+FEED = {"small": np.array([1, 2, 3], np.uint8), "wide": np.full(3, 0.5), "usual": f32(1, 2, 3)}
+
+
+@pytest.fixture(params=["cold", "warm"])
+def session(request):
+    session = ort.Session(MIXED)
+    for _ in range(WARM * (request.param == "warm")):
+        session.run(FEED)
+    return session
+
+
+def test_forms_of_feed(session):
+    small, wide, usual = FEED.values()
+    for outputs in (
+        session.run(FEED),
+        session.run(dict(reversed(FEED.items()))),
+        session.run([small, wide, usual]),
+        session.run(pd.DataFrame(FEED | {"ignored": ["a", "b", "c"]})),
+        session(small, wide, usual),
+        session(small, usual=usual, wide=wide),
+        session(**FEED),
+        session([1, 2, 3], (0.5, 0.5, 0.5), range(1, 4)),
+        session.run(pickle.loads(pickle.dumps(FEED))),
+        session(*map(ort.Tensor, FEED.values())),
+    ):
+        assert_same(list(outputs), [np.array([1.5, 2.5, 3.5]), f32(-1, -2, -3)])
+
+
+def test_outputs_are_a_tuple_with_names(session):
+    outputs = session.run(FEED)
+    total, negated = outputs
+    assert isinstance(outputs, tuple) and isinstance(outputs, ort.Outputs)
+    assert outputs["sum"] is outputs[0] is total and outputs[-1] is negated
+    assert outputs.keys() == list(dict(outputs)) == ["sum", "negated"] and "sum" in outputs
+    assert pickle.loads(pickle.dumps(outputs))["negated"].tolist() == [-1, -2, -3]
+    with pytest.raises(KeyError, match="Did you mean 'sum'"):
+        outputs["summ"]
+
+
+def test_chosen_outputs(session):
+    names = ["negated"]
+    for _ in range(WARM):
+        assert session.run(FEED, names).keys() == ["negated"]
+    names.insert(0, "sum")
+    assert session.run(FEED, names).keys() == session.run(FEED).keys() == ["sum", "negated"]
+    assert session.run(FEED, "sum").keys() == session.run(FEED, iter(["sum"])).keys() == ["sum"]
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (
+            lambda run: run(FEED | {"Wide": 1}),
+            "no input 'Wide'. Did you mean 'wide'.*'small', 'wide'",
+        ),
+        (lambda run: run({"small": [1], "wide": [1], "Usual": [1]}), "Did you mean 'usual'"),
+        (lambda run: run({"small": [1]}), "Missing inputs: 'wide', 'usual'"),
+        (lambda run: run(FEED, ["negate"]), "no output 'negate'. Did you mean 'negated'"),
+        (lambda run: run(FEED, []), "at least one output"),
+        (lambda run: run(FEED["wide"]), r"session\(x\)"),
+        (lambda run: run([1, 2, 3, 4]), "Got 4 inputs"),
+        (
+            lambda run: run(FEED | {"usual": np.ones((1, 3), "f")}),
+            r"'usual' wants tensor\(float32, \[N\]\).* \[1, 3\]",
+        ),
+        (lambda run: run(FEED | {"usual": np.ones(3, "i4")}), "'usual'.* int32"),
+        (lambda run: run(FEED | {"usual": None}), "'usual'.* None"),
+        (
+            lambda run: run(FEED | {"usual": np.ones(3), "small": [300]}),
+            r"(?s)'small'.*300.*'usual' wants.*float32.*float64.*astype\('float32'\)",
+        ),
+        (lambda run: run(FEED, timeout=-1), "timeout"),
+        (lambda run: run(FEED, options={}), "RunOptions"),
+        (lambda run: run(None, FEED), "feed comes first"),
+    ],
+)
+def test_bad_feed(session, call, words):
+    with pytest.raises(ort.InputError, match=words):
+        call(session.run)
+    assert session.run(FEED)["sum"].tolist() == [1.5, 2.5, 3.5]
+
+
+def test_input_given_twice(session):
+    with pytest.raises(ort.InputError, match="'small' both by position and by name"):
+        session([1], **FEED)
+
+
+def test_equally_named_dimensions_may_differ(session, capfd):
+    assert session.run(FEED | {"usual": f32(1)})["negated"].tolist() == [-1]
+    with pytest.raises(ort.RunError, match="'N' is 3 in 'small' but 2 in 'wide'") as caught:
+        session.run(FEED | {"wide": np.ones(2)})
+    assert str(caught.value).startswith("Attempting to broadcast") and ".h:" in caught.value.detail
+    assert capfd.readouterr().err == ""
+
+
+def test_data_frame_columns_serve_as_matrices():
+    model = models.build(
+        "(string[N,1] s, float[N,1] x) => (string[N,1] t, float[N,1] y) { t = Identity(s) y = Neg(x) }"
+    )
+    text, negated = ort.Session(model).run(pd.DataFrame({"x": f32(1, 2), "s": ["a", "b"]}))
+    assert (text.tolist(), negated.tolist()) == ([["a"], ["b"]], [[-1], [-2]])
+
+
+def test_overridable_initializer():
+    session = ort.Session(
+        models.build("(float[1] x, float[1] w) => (float[1] y) { y = Add(x, w) }", w=f32(1))
+    )
+    for _ in range(WARM):
+        assert session(f32(1))[0] == 2
+        assert session(f32(1), w=f32(5))[0] == 6
+
+
+@pytest.mark.parametrize("rows", [1, 300, 2000, 100_000])
+def test_results_belong_to_the_caller(rows):
+    session = ort.Session(models.relus(2))
+    inputs = [np.full((rows, 16), step, np.float32) for step in range(WARM)]
+    kept = [session(x, x + 1) for x in inputs]
+    for x, (first, second) in zip(inputs, kept, strict=True):
+        assert_same([first, second], [x, x + 1])
+        assert first.flags.writeable and first.flags.aligned and not np.shares_memory(first, second)
+
+
+@pytest.mark.parametrize("size", [2, 100_000])
+def test_aliased_outputs_are_independent(size):
+    model = models.build(
+        "(float[N] x) => (float[N] x, float[N] y, float[N] w) { y = Neg(x) }", w=np.ones(size, "f")
+    )
+    session = ort.Session(model)
+    for step in range(WARM):
+        x = np.full(size, step, np.float32)
+        for run in session.run, session.run_values:
+            arrays = [np.asarray(each) for each in run({"x": x}, ["x", "y", "y", "x", "w"])]
+            assert [each[-1] for each in arrays] == [step, -step, -step, step, 1]
+            assert not any(
+                np.shares_memory(a, b) for i, a in enumerate(arrays) for b in [x, *arrays[:i]]
+            )
+            arrays[-1][:] = 9
+        assert session.run({"x": x}, ["w"])[0][-1] == 1
+
+
+def test_large_tensors_are_not_copied():
+    import tracemalloc
+
+    session, x = ort.Session(models.identity("float[N]")), np.ones(8_000_000, np.float32)
+    tracemalloc.start()
+    for _ in range(WARM):
+        (y,) = session(x)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < x.nbytes / 10 and (y == 1).all()
+
+
+def test_repeating_shapes_take_the_fast_path_and_others_still_work():
+    session = ort.Session(models.relus(1))
+    for rows in [1] * WARM + [1, 2, 3, 0] * WARM + [5] * WARM:
+        x = np.arange(-8, rows * 16 - 8, dtype=np.float32).reshape(rows, 16)
+        assert_same(session(x)[0], x.clip(0))
+    assert session._idle[-1].shortcut is not None
+
+
+def test_a_shape_that_recurs_after_many_that_did_not_takes_the_fast_path():
+    session = ort.Session(models.relus(1, "A,B"))
+    for shape in [*np.ndindex(40, 40), *[(3, 50)] * 700]:
+        x = np.ones(shape, "f")
+        assert_same(session(x)[0], x)
+    assert session._idle[-1].shortcut is not None
+
+
+@pytest.mark.parametrize("size", [4, 50_000])
+def test_output_shape_that_depends_on_the_data(caplog, size):
+    session = ort.Session(models.build("(float[N] x) => (int64[1,M] y) { y = NonZero(x) }"))
+    with caplog.at_level(logging.DEBUG, "ort_cffi"):
+        for count in [size] * WARM + [size - 1, size, 0] * WARM:
+            assert session((np.arange(size) < count).astype("f"))[0].shape == (1, count)
+    assert not caplog.records
+
+
+def test_branches_with_different_shapes():
+    session = ort.Session(models.build("""(bool x) => (float[] y) {
+        y = If(x) <then_branch = a () => (float[2] p) { p = Constant<value_floats=[1.0, 2.0]>() },
+                   else_branch = b () => (float[1] q) { q = Constant<value_floats=[3.0]>() }> }"""))  # fmt: skip
+    for flag in [True] * WARM + [False, True] * WARM:
+        assert session(np.array(flag))[0].tolist() == ([1, 2] if flag else [3])
+
+
+def test_model_that_lies_about_its_output():
+    session = ort.Session(
+        models.build("(float[4] x, int64[K] s) => (float[2,2] y) { y = Reshape(x, s) }")
+    )
+    for shape in [(2, 2)] * WARM + [(4, 1)] * WARM + [(1, 2, 2)] * WARM:
+        assert session(np.ones(4, "f"), np.array(shape))[0].shape == shape
+
+
+def test_seeded_random_operator_is_never_run_twice(official):
+    model = models.build("""(float[4] x) => (float[4] r, int64[1,M] y) {
+        r = RandomUniformLike<seed=1.0>(x)  y = NonZero(x) }""")
+    ours, theirs = ort.Session(model), official.InferenceSession(model)
+    for x in [f32(1, 1, 1, 1)] * WARM + [f32(1, 0, 0, 1)] * 3:
+        assert_same(list(ours(x)), theirs.run(None, {"x": x}))
+
+
+def test_failure_on_the_fast_path_is_reported():
+    session = ort.Session(
+        models.build("(int64[1] x) => (float[1] y) { y = Gather(w, x) }", w=f32(5, 6))
+    )
+    for _ in range(2):
+        assert all(session(np.array([1]))[0] == 6 for _ in range(WARM))
+        with pytest.raises(ort.RunError, match="out of data bounds"):
+            session(np.array([2]))
+
+
+def test_many_threads_and_name_sets():
+    session = ort.Session(models.relus(8))
+
+    def work(seed):
+        random = np.random.default_rng(seed)
+        for _ in range(300):
+            x = random.random((8, random.integers(1, 3), 16), np.float32)
+            chosen = random.integers(0, 8, random.integers(1, 3) if seed % 2 else 1) * (seed > 3)
+            assert_same(list(session.run(list(x), [f"y{i}" for i in chosen])), list(x[chosen]))
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(8)))
+
+
+def test_a_thousand_inputs():
+    session, x = (
+        ort.Session(models.relus(1000)),
+        np.random.default_rng(0).random((1000, 9, 16), np.float32),
+    )
+    for _ in range(WARM):
+        assert_same(list(session(*x)), list(x))
+
+
+@pytest.mark.parametrize(
+    ("model", "given", "keeps"),
+    [
+        (models.relus(1), np.ones((1, 16), "f"), True),
+        (models.relus(1), np.ones((99, 16), "f"), False),
+        (models.counting_loop(), np.array(1), False),
+    ],
+    ids=["little", "more data", "unsteady"],
+)
+def test_only_brief_and_steady_runs_keep_the_gil(monkeypatch, model, given, keeps):
+    session = ort.Session(model)
+    for limit in (
+        "shape_cache._QUICK_SECONDS",
+        "fixed_shape_run._BRIEF_SECONDS",
+    ):  # However slow this machine is.
+        monkeypatch.setattr(f"ort_cffi.running.{limit}", 60)
+    assert all((session(given)[0] == given).all() for _ in range(WARM))
+    assert (session._idle[-1].shortcut._try_briefly is not None) == keeps
+
+
+def test_a_brief_replay_heeds_cancellation():
+    session, feed = ort.Session(models.relus(1)), {"x0": np.ones((1, 16), "f")}
+    options = ort.RunOptions()
+    for _ in range(WARM):
+        session.run(feed, options=options)
+    options.cancel()
+    with pytest.raises(ort.RunCancelled):
+        session.run(feed, options=options)
+    assert_same(session.run(feed)[0], feed["x0"])
+
+
+def test_a_large_input_that_needs_cleaning_after_clean_ones():
+    session = ort.Session(models.build("(bool[N] x) => (uint8[N] y) { y = Cast<to=2>(x) }"))
+    for _ in range(WARM):
+        session(np.ones(50_000, bool))
+    for odd in np.full(50_000, 7, np.uint8).view(bool), np.tile([True, False], 50_000)[::2]:
+        assert_same(session(odd)[0], np.ones(50_000, np.uint8))
