@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from ort_cffi.running.feeds import Feed, OutputNames
     from ort_cffi.running.outputs import Outputs
     from ort_cffi.running.profiling import Profile
-    from ort_cffi.running.runner import Pool
+    from ort_cffi.running.runner import Runner
     from ort_cffi.running.stream import Stream
     from ort_cffi.types.metadata import Metadata, PlacedNode
     from ort_cffi.types.value_types import ValueInfo
@@ -197,7 +197,7 @@ class Session:
         return as_html(self)
 
     def _open(self, recipe: Recipe) -> None:
-        from ort_cffi.running.runner import Pool
+        from ort_cffi.running.runner import Runner
 
         model = recipe.load()
         self.inputs, self.outputs = model.inputs, model.outputs
@@ -205,11 +205,11 @@ class Session:
         self.metadata, self.providers = model.metadata, model.providers
         self._recipe = recipe
         self._dependents: WeakValueDictionary[int, Binding | Stream] = WeakValueDictionary()
-        self._replace_pool(Pool(model))
+        self._replace_pool(Runner(model))
         if recipe.options.get("execution_mode") == "parallel":
             _parallel_sessions.add(self)
 
-    def _replace_pool(self, pool: Pool) -> None:
+    def _replace_pool(self, pool: Runner) -> None:
         self._pool = pool
         self._idle = [] if pool is CLOSED else pool.idle
         for reference in self._dependents.valuerefs():

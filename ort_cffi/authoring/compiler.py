@@ -10,7 +10,7 @@ from ort_cffi.loading.recipe import Recipe
 from ort_cffi.loading.saving import writing
 from ort_cffi.native import Pointer, check, create, encode_path, ffi, lib, runtime
 from ort_cffi.native.calls import whole_buffer
-from ort_cffi.native.cancellable import LoadFlight
+from ort_cffi.native.cancellable import CancellableLoad
 from ort_cffi.native.environment import free
 from ort_cffi.onnx_format.model_file import ModelData
 from ort_cffi.types.paths import StrPath, absolute
@@ -80,7 +80,7 @@ def compile_model(
 
     def compile_now() -> None:
         try:
-            LoadFlight(native.handle).launch(lib.CompileModel, (runtime().env, job.pointer))
+            CancellableLoad(native.handle).launch(lib.CompileModel, (runtime().env, job.pointer))
         except ModelError as error:
             raise explain(original, error, recipe.options.get("external_data", ())) from None
 

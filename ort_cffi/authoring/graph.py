@@ -14,7 +14,7 @@ from ort_cffi.authoring.graph_builder import Node, Parts, create_session, names_
 from ort_cffi.errors import InputError, ModelError
 from ort_cffi.loading.options import NativeOptions
 from ort_cffi.native import Handle, Pointer
-from ort_cffi.onnx_format.model_file import ModelData, Source
+from ort_cffi.onnx_format.model_file import ModelData, ModelFile
 from ort_cffi.onnx_format.wire import WireError
 from ort_cffi.session import Session
 from ort_cffi.types.dtypes import STRING, Array
@@ -114,7 +114,7 @@ class Graph:
         Session(self, **{"optimization": "none", **options, "save_optimized": path}).close()
 
     def create_session(
-        self, base: Source | None, native: NativeOptions, prepacked: Pointer
+        self, base: ModelFile | None, native: NativeOptions, prepacked: Pointer
     ) -> Handle:
         """For `Session` to call."""
         return create_session(self._parts, base, native, prepacked)
@@ -145,7 +145,7 @@ class Graph:
         """The base's names, which may have been made up in the same way."""
         if self.base is not None:
             with suppress(WireError):  # Loading it will say so.
-                return names_in(Source(self.base))
+                return names_in(ModelFile(self.base))
         return set()
 
     def _define(self, name: str) -> str:

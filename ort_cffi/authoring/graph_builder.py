@@ -9,9 +9,9 @@ from ort_cffi.loading import describe
 from ort_cffi.loading.load import open_session
 from ort_cffi.loading.options import NativeOptions
 from ort_cffi.native import Handle, Pointer, check, create, encode, fetch, ffi, lib, text_array
-from ort_cffi.native.cancellable import LoadFlight
+from ort_cffi.native.cancellable import CancellableLoad
 from ort_cffi.onnx_format import fields
-from ort_cffi.onnx_format.model_file import Source
+from ort_cffi.onnx_format.model_file import ModelFile
 from ort_cffi.onnx_format.wire import field
 from ort_cffi.types.dtypes import Array, element
 from ort_cffi.types.value_types import TensorType, Type
@@ -39,10 +39,10 @@ class Parts(NamedTuple):
 
 
 def create_session(
-    parts: Parts, base: Source | None, native: NativeOptions, prepacked: Pointer
+    parts: Parts, base: ModelFile | None, native: NativeOptions, prepacked: Pointer
 ) -> Handle:
     # A session made straight from an editor model would not know custom operators.
-    start = base or Source(
+    start = base or ModelFile(
         fields.encode_model({"": parts.opsets[""]}, field(fields.Graph.NAME, "graph"))
     )
     _check_names(parts, start)
@@ -54,28 +54,28 @@ def create_session(
     check(lib.ApplyModelToModelEditorSession(session.pointer, model.pointer), ModelError)
     _check_types(parts, session.pointer)
     arguments = session.pointer, native.handle.pointer, prepacked
-    LoadFlight(native.handle).launch(lib.FinalizeModelEditorSession, arguments)
+    CancellableLoad(native.handle).launch(lib.FinalizeModelEditorSession, arguments)
     return session
 
 
-def names_in(base: Source) -> set[str]:
+def names_in(base: ModelFile) -> set[str]:
     """Of a model's values and nodes."""
     nodes = base.graph.messages(fields.Graph.NODES)
     return _value_names(base) | {node.text(fields.Node.NAME) for node in nodes}
 
 
-def _value_names(base: Source) -> set[str]:
+def _value_names(base: ModelFile) -> set[str]:
     inputs = base.graph.messages(fields.Graph.INPUTS)
     return _defined_in(base) | {value.text(fields.ValueInfo.NAME) for value in inputs}
 
 
-def _defined_in(base: Source) -> set[str]:
+def _defined_in(base: ModelFile) -> set[str]:
     nodes = base.graph.messages(fields.Graph.NODES)
     outputs = {name for node in nodes for name in node.texts(fields.Node.OUTPUTS) if name}
     return outputs | base.initializers.keys()
 
 
-def _check_names(parts: Parts, base: Source) -> None:
+def _check_names(parts: Parts, base: ModelFile) -> None:
     """The runtime accepts an output that nothing produces, and ignores a second initializer."""
     if base.is_ort_format:
         raise ModelError("A model in ORT format cannot be extended.")

@@ -12,7 +12,7 @@ import ort_cffi as ort
 from ort_cffi.cli.arguments import parse
 from ort_cffi.cli.samples import Sampler
 from ort_cffi.errors import printable
-from ort_cffi.onnx_format.model_file import Source
+from ort_cffi.onnx_format.model_file import ModelFile
 from ort_cffi.types.display import Table, as_text, tables
 from ort_cffi.types.dtypes import dtype_name
 
@@ -45,7 +45,9 @@ def _report(arguments: argparse.Namespace) -> int:
     status = 0
     for path in arguments.models:
         try:
-            model = path if os.path.isfile(path) else Source(path).data  # A pipe reads only once.
+            model = (
+                path if os.path.isfile(path) else ModelFile(path).data
+            )  # A pipe reads only once.
             if arguments.json:
                 report = _as_json(model, path, arguments) | found
                 print(json.dumps(report, indent=2 if len(arguments.models) == 1 else None))

@@ -11,15 +11,15 @@ import numpy as np
 
 from ort_cffi.errors import ModelError, OrtError
 from ort_cffi.hardware.devices import plugins
-from ort_cffi.loading.cache_directory import GRAPH, WEIGHTS, Shelf
+from ort_cffi.loading.cache_directory import GRAPH, WEIGHTS, CacheDirectory
 from ort_cffi.loading.load import EXTERNAL_WEIGHTS
-from ort_cffi.loading.loaded_model import Model
+from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.native import runtime
 from ort_cffi.native.environment import build_info
 from ort_cffi.native.log import logger
 from ort_cffi.onnx_format import fields
 from ort_cffi.onnx_format.fingerprint import settled_stamps, stamp, status_stamp
-from ort_cffi.onnx_format.model_file import Source
+from ort_cffi.onnx_format.model_file import ModelFile
 
 Recipe = Mapping[str, Any]
 
@@ -38,14 +38,14 @@ _REWRITING = 1
 
 
 def load_through_cache(
-    source: Source,
+    source: ModelFile,
     recipe: Recipe,
-    make: Callable[[Source, Recipe], Model],
-    make_afresh: Callable[[Recipe], Model],
-) -> Model:
-    def load_entry(folder: str) -> Model:
+    make: Callable[[ModelFile, Recipe], LoadedModel],
+    make_afresh: Callable[[Recipe], LoadedModel],
+) -> LoadedModel:
+    def load_entry(folder: str) -> LoadedModel:
         kept = {key: value for key, value in recipe.items() if key not in _ALREADY_APPLIED}
-        return make(Source(os.path.join(folder, GRAPH)), kept | {"optimization": "none"})
+        return make(ModelFile(os.path.join(folder, GRAPH)), kept | {"optimization": "none"})
 
     reason = next((why for key, why in _UNCACHEABLE.items() if key in recipe), None)
     if source.is_ort_format:
@@ -53,7 +53,7 @@ def load_through_cache(
     try:
         if reason is None:
             found = _find_or_store(source, recipe, load_entry, make_afresh)
-            if isinstance(found, Model):
+            if isinstance(found, LoadedModel):
                 return found
             reason = found
     except (OSError, ModelError) as error:
@@ -64,14 +64,14 @@ def load_through_cache(
 
 
 def _find_or_store(
-    source: Source,
+    source: ModelFile,
     recipe: Recipe,
-    load_entry: Callable[[str], Model],
-    make_afresh: Callable[[Recipe], Model],
-) -> Model | str:
+    load_entry: Callable[[str], LoadedModel],
+    make_afresh: Callable[[Recipe], LoadedModel],
+) -> LoadedModel | str:
     """The model from its entry, or the reason why it can have none."""
     slot = _hash(source.path or _signature(source), source.folder, _shaping(recipe), _processor())
-    shelf = Shelf(recipe["cache_dir"], slot, keep=1 if source.path else _VERSIONS_OF_BYTES)
+    shelf = CacheDirectory(recipe["cache_dir"], slot, keep=1 if source.path else _VERSIONS_OF_BYTES)
     key = _hash(
         source.data, _runtime_build(), recipe.get("initializers"), recipe.get("external_data")
     )
@@ -91,8 +91,8 @@ def _find_or_store(
 def _save(
     recipe: Recipe,
     folder: str,
-    load_entry: Callable[[str], Model],
-    make_afresh: Callable[[Recipe], Model],
+    load_entry: Callable[[str], LoadedModel],
+    make_afresh: Callable[[Recipe], LoadedModel],
 ) -> str | None:
     """Write the optimised graph. If it can never stand in for the model, say why."""
     config = {**recipe.get("config", {}), EXTERNAL_WEIGHTS: WEIGHTS}
@@ -113,7 +113,7 @@ def _save(
     return None if same else "the saved graph does not behave like the model"
 
 
-def _outline(model: Model) -> object:
+def _outline(model: LoadedModel) -> object:
     in_use = {provider for provider, nodes in model.placement.items() if nodes}
     return model.inputs, model.outputs, model.overridable_initializers, model.metadata, in_use
 
@@ -124,7 +124,7 @@ def _shaping(recipe: Recipe) -> list[tuple[str, object]]:
     return [*options, ("overrides", sorted(recipe.get("initializers", ())))]
 
 
-def _signature(source: Source) -> list[bytes]:
+def _signature(source: ModelFile) -> list[bytes]:
     numbers = fields.Graph.INPUTS, fields.Graph.OUTPUTS
     return [bytes(blob) for number in numbers for blob in source.graph.blobs(number)]
 

@@ -25,7 +25,7 @@ class Entry(NamedTuple):
     refusal: str | None  # Why this model cannot be cached, so that no one tries again.
 
 
-class Shelf:
+class CacheDirectory:
     """The entries of one slot, of which the newest `keep` stay."""
 
     def __init__(self, cache_dir: str, slot: str, keep: int) -> None:

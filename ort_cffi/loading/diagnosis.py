@@ -7,7 +7,7 @@ from collections.abc import Collection
 from ort_cffi.errors import ModelError, listing
 from ort_cffi.native import runtime
 from ort_cffi.onnx_format import fields
-from ort_cffi.onnx_format.model_file import Source
+from ort_cffi.onnx_format.model_file import ModelFile
 from ort_cffi.onnx_format.wire import Message, Truncated, WireError
 
 _EXPORT = "Export the model to ONNX first."
@@ -34,7 +34,7 @@ _SIGNATURES = {
 }
 
 
-def explain(source: Source, error: ModelError, supplied: Collection[str] | None) -> ModelError:
+def explain(source: ModelFile, error: ModelError, supplied: Collection[str] | None) -> ModelError:
     """A better error. `supplied` names the external data given in memory; None if none is read."""
     try:
         cause = _not_a_model(source) or _too_new(error.detail) or _lacks_data(source, supplied)
@@ -45,7 +45,7 @@ def explain(source: Source, error: ModelError, supplied: Collection[str] | None)
     return source.error(cause or str(error), error)
 
 
-def _not_a_model(source: Source) -> str | None:
+def _not_a_model(source: ModelFile) -> str | None:
     if source.is_ort_format or (fields.Model.GRAPH in source.proto and source.opsets):
         return None
     head = bytes(source.contents[:1024])
@@ -75,7 +75,7 @@ def _too_new(detail: str) -> str | None:
     )
 
 
-def _lacks_data(source: Source, supplied: Collection[str] | None) -> str | None:
+def _lacks_data(source: ModelFile, supplied: Collection[str] | None) -> str | None:
     if supplied is None:
         return None
     needed = [name for name in source.external_files if name not in supplied]

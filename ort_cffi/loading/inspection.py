@@ -9,7 +9,7 @@ from ort_cffi.loading.load import open_session
 from ort_cffi.native import Pointer, encode, fetch, lib
 from ort_cffi.onnx_format import fields
 from ort_cffi.onnx_format.external_data import entries
-from ort_cffi.onnx_format.model_file import ONNX_DOMAIN, ModelData, Source
+from ort_cffi.onnx_format.model_file import ONNX_DOMAIN, ModelData, ModelFile
 from ort_cffi.onnx_format.wire import Message, WireError
 from ort_cffi.types.dtypes import from_onnx_code
 from ort_cffi.types.metadata import FrozenDict, Metadata, ModelInfo
@@ -36,7 +36,7 @@ _ROLES = "Input", "Output", "OverridableInitializer"
 
 def inspect_model(model: ModelData) -> ModelInfo:
     """A model's inputs, outputs, metadata and opsets, much faster than making a session."""
-    source = Source(model)
+    source = ModelFile(model)
     native = options.build(options.settle({"threads": 1}), source)
     makers = lib.CreateModelEditorSession, lib.CreateModelEditorSessionFromArray
     try:
@@ -62,7 +62,7 @@ def _usual_opsets(session: Pointer) -> dict[str, int]:
     return opsets
 
 
-def _as_declared(source: Source) -> ModelInfo:
+def _as_declared(source: ModelFile) -> ModelInfo:
     """What the file says, without the shapes that the runtime would infer."""
     model, graph = source.proto, source.graph
     inputs, outputs = (

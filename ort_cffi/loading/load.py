@@ -8,16 +8,16 @@ from ort_cffi.errors import InputError, ModelError
 from ort_cffi.hardware.devices import short_name
 from ort_cffi.loading import options, weights
 from ort_cffi.loading.diagnosis import explain
-from ort_cffi.loading.loaded_model import Model
+from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.loading.options import NativeOptions
 from ort_cffi.loading.providers import provider_error
 from ort_cffi.loading.rewrites.subgraphs import with_mended_subgraphs
 from ort_cffi.loading.rewrites.zip_maps import ZipMap, find_zip_maps, without_zip_maps
 from ort_cffi.native import Handle, Pointer, encode_path, ffi, lib, runtime
 from ort_cffi.native.calls import Function, whole_buffer
-from ort_cffi.native.cancellable import LoadFlight
+from ort_cffi.native.cancellable import CancellableLoad
 from ort_cffi.native.log import logger
-from ort_cffi.onnx_format.model_file import Source
+from ort_cffi.onnx_format.model_file import ModelFile
 from ort_cffi.onnx_format.wire import WireError
 
 EXTERNAL_WEIGHTS = "session.optimized_model_external_initializers_file_name"
@@ -29,11 +29,13 @@ class Builder(Protocol):
     base: Any
 
     def create_session(
-        self, base: Source | None, native: NativeOptions, prepacked: Pointer
+        self, base: ModelFile | None, native: NativeOptions, prepacked: Pointer
     ) -> Handle: ...
 
 
-def load(source: Source | None, recipe: Mapping[str, Any], builder: Builder | None = None) -> Model:
+def load(
+    source: ModelFile | None, recipe: Mapping[str, Any], builder: Builder | None = None
+) -> LoadedModel:
     try:
         return (_load_and_save if "save_optimized" in recipe else _load)(source, recipe, builder)
     except ModelError as error:
@@ -54,8 +56,8 @@ def load(source: Source | None, recipe: Mapping[str, Any], builder: Builder | No
 
 
 def prepare(
-    source: Source | None, recipe: Mapping[str, Any], lent: Collection[str] = ()
-) -> tuple[Source | None, NativeOptions]:
+    source: ModelFile | None, recipe: Mapping[str, Any], lent: Collection[str] = ()
+) -> tuple[ModelFile | None, NativeOptions]:
     """The model, made ready for any weights that replace its own, and the runtime's options."""
     shared = recipe["weights"].arrays if "weights" in recipe else {}
     arrays = shared | recipe.get("initializers", {})
@@ -75,7 +77,11 @@ def prepare(
 
 
 def open_session(
-    source: Source, native: NativeOptions, by_path: Function, from_bytes: Function, *extra: Pointer
+    source: ModelFile,
+    native: NativeOptions,
+    by_path: Function,
+    from_bytes: Function,
+    *extra: Pointer,
 ) -> Handle:
     """Call whichever of a pair of the runtime's session makers suits the source."""
     model: tuple[object, ...]
@@ -88,14 +94,16 @@ def open_session(
     made = ffi.new("OrtSession **")
     try:
         arguments = runtime().env, *model, native.handle.pointer, *extra, made
-        LoadFlight(native.handle).launch(maker, arguments)
+        CancellableLoad(native.handle).launch(maker, arguments)
     finally:
         # Owned even if Ctrl-C arrives as the load ends. The options keep operator libraries open.
         session = Handle(made[0], lib.ReleaseSession, native.handle)
     return session
 
 
-def _load(source: Source | None, recipe: Mapping[str, Any], builder: Builder | None) -> Model:
+def _load(
+    source: ModelFile | None, recipe: Mapping[str, Any], builder: Builder | None
+) -> LoadedModel:
     zip_maps: dict[str, ZipMap] = {}
     lent: set[str] = set()
     is_saved = "save_optimized" in recipe or recipe.get("config", {}).get("ep.context_enable")
@@ -108,7 +116,7 @@ def _load(source: Source | None, recipe: Mapping[str, Any], builder: Builder | N
     # the changed one's place. None may change an output.
     hidden = lent - source.output_names if source and lent else set()
 
-    def make(source: Source | None, recipe: Mapping[str, Any]) -> Model:
+    def make(source: ModelFile | None, recipe: Mapping[str, Any]) -> LoadedModel:
         source, native = prepare(source, recipe, lent)
         container = recipe["weights"].prepacked if "weights" in recipe else None
         native.needs.append(container)
@@ -122,9 +130,9 @@ def _load(source: Source | None, recipe: Mapping[str, Any], builder: Builder | N
                 lib.CreateSessionFromArrayWithPrepackedWeightsContainer,
             )
             handle = open_session(source, native, *makers, prepacked)
-        return Model(handle, native.providers, recipe, zip_maps, hidden)
+        return LoadedModel(handle, native.providers, recipe, zip_maps, hidden)
 
-    def make_afresh(recipe: Mapping[str, Any]) -> Model:
+    def make_afresh(recipe: Mapping[str, Any]) -> LoadedModel:
         if source is None:
             return make(None, recipe)
         mended = with_mended_subgraphs(without_zip_maps(source, zip_maps))
@@ -140,8 +148,8 @@ def _load(source: Source | None, recipe: Mapping[str, Any], builder: Builder | N
 
 
 def _load_and_save(
-    source: Source | None, recipe: Mapping[str, Any], builder: Builder | None
-) -> Model:
+    source: ModelFile | None, recipe: Mapping[str, Any], builder: Builder | None
+) -> LoadedModel:
     from ort_cffi.loading.saving import writing
 
     target, config = recipe["save_optimized"], dict(recipe.get("config", {}))

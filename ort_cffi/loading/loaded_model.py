@@ -28,7 +28,7 @@ _SIZED_BY_DATA = (
 _BUILT_IN_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft")
 
 
-class Model:
+class LoadedModel:
     def __init__(
         self,
         handle: Handle,

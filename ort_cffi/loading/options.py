@@ -14,7 +14,7 @@ from ort_cffi.native.calls import whole_buffer
 from ort_cffi.native.cores import usable_cores
 from ort_cffi.native.environment import runtime, thread_count
 from ort_cffi.native.log import LogLevel, severity
-from ort_cffi.onnx_format.model_file import Source
+from ort_cffi.onnx_format.model_file import ModelFile
 from ort_cffi.types.paths import StrPath, absolute
 
 Policy: TypeAlias = Literal[
@@ -118,7 +118,7 @@ class NativeOptions(NamedTuple):
     needs: list[object]  # What a session made with these options borrows.
 
 
-def build(recipe: Mapping[str, Any], source: Source | None) -> NativeOptions:
+def build(recipe: Mapping[str, Any], source: ModelFile | None) -> NativeOptions:
     runtime()
     needs: list[object] = []
     handle = create(lib.CreateSessionOptions, needs=needs)
@@ -194,7 +194,7 @@ def _override_dims(options: Pointer, override: Any, sizes: Mapping[str, int]) ->
         check(override(options, encode(name), size))
 
 
-def _source_config(source: Source | None) -> dict[str, OptionValue]:
+def _source_config(source: ModelFile | None) -> dict[str, OptionValue]:
     if source is None:
         return {}
     config: dict[str, OptionValue] = {

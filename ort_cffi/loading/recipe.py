@@ -11,10 +11,10 @@ from ort_cffi.errors import ModelError
 from ort_cffi.hardware.devices import plugins, register_provider
 from ort_cffi.loading import options
 from ort_cffi.loading.load import Builder, load
-from ort_cffi.loading.loaded_model import Model
+from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.loading.weights import own_overrides
 from ort_cffi.onnx_format.fingerprint import digest
-from ort_cffi.onnx_format.model_file import ModelData, Source
+from ort_cffi.onnx_format.model_file import ModelData, ModelFile
 from ort_cffi.onnx_format.wire import WireError
 
 
@@ -27,7 +27,7 @@ class Recipe:
         self._loaded: tuple[object, float] = None, 0  # What was read, and when.
         self._digests: list[str] | None = None  # Of its files, once it has been pickled.
 
-    def source(self) -> Source | None:
+    def source(self) -> ModelFile | None:
         if self.builder and self.model is None:
             return None
         source = self._open()
@@ -41,7 +41,7 @@ class Recipe:
                 raise source.error("it is damaged.") from None
         return source
 
-    def load(self) -> Model:
+    def load(self) -> LoadedModel:
         for name, path in self._plugins.items():
             register_provider(name, path)
         source, settings = self.source(), self.options
@@ -67,10 +67,10 @@ class Recipe:
             recipe._plugins = dict(plugins)
         return recipe
 
-    def _open(self) -> Source:
-        return Source(self.model, self.options.get("data_dir"))
+    def _open(self) -> ModelFile:
+        return ModelFile(self.model, self.options.get("data_dir"))
 
-    def _files(self, source: Source) -> list[str]:
+    def _files(self, source: ModelFile) -> list[str]:
         return source.files(without=self.options.get("external_data", ()))
 
     def _digests_as_loaded(self) -> list[str]:
@@ -89,7 +89,7 @@ class Recipe:
         )
 
 
-def _identity(source: Source) -> object:
+def _identity(source: ModelFile) -> object:
     """Of the model's file and of its folder, whose name may be given to another."""
     with suppress(OSError):
         return source.stamp, source.folder and os.stat(source.folder).st_ino

@@ -12,13 +12,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ort_cffi.errors import InputError, ModelError
-from ort_cffi.onnx_format.model_file import Source
+from ort_cffi.onnx_format.model_file import ModelFile
 
 _WRITE_FAILED = r"(?i)serialization failed|failed to (write|save)"
 
 
 @contextmanager
-def writing(path: str, weights_file: str | None, source: Source | None) -> Iterator[str]:
+def writing(path: str, weights_file: str | None, source: ModelFile | None) -> Iterator[str]:
     """Gives the path to write instead. What appears beside that ends up beside `path`."""
     target = Path(path)
     _check_targets(target, weights_file, source)
@@ -41,7 +41,7 @@ def writing(path: str, weights_file: str | None, source: Source | None) -> Itera
         raise
 
 
-def _check_targets(model: Path, weights_file: str | None, source: Source | None) -> None:
+def _check_targets(model: Path, weights_file: str | None, source: ModelFile | None) -> None:
     targets = [model]
     if weights_file:
         targets.append(model.parent / weights_file)

@@ -10,7 +10,7 @@ from ort_cffi.errors import InputError, unknown
 from ort_cffi.native import Handle, Pointer, check, create, encode, fetch, lib, runtime, text_array
 from ort_cffi.onnx_format import fields
 from ort_cffi.onnx_format.external_data import external_place
-from ort_cffi.onnx_format.model_file import ModelData, Source
+from ort_cffi.onnx_format.model_file import ModelData, ModelFile
 from ort_cffi.onnx_format.wire import Message, WireError, field
 from ort_cffi.types.dtypes import STRING, Array, from_onnx_code, is_plain
 from ort_cffi.types.paths import StrPath
@@ -34,11 +34,11 @@ class SharedWeights:
         runtime()
         self._is_from_a_model = not isinstance(weights, Mapping)
         if not isinstance(weights, Mapping):
-            weights = _large_weights(Source(weights, data_dir))
+            weights = _large_weights(ModelFile(weights, data_dir))
         self.arrays = {name: _own(name, given, TensorType(None)) for name, given in weights.items()}
         self.prepacked = create(lib.CreatePrepackedWeightsContainer)
 
-    def check_origin(self, source: Source) -> None:
+    def check_origin(self, source: ModelFile) -> None:
         """A model's large weights would not go with the small ones of another version."""
         own = _large_weights(source) if self._is_from_a_model else {}
         for name in sorted(own.keys() & self.arrays.keys()):
@@ -56,12 +56,12 @@ class SharedWeights:
         return f"<SharedWeights: {len(self.arrays)} tensors, {size:,} bytes>"
 
 
-def own_overrides(source: Source, given: Mapping[str, object]) -> dict[str, Array]:
+def own_overrides(source: ModelFile, given: Mapping[str, object]) -> dict[str, Array]:
     """Checked copies of the arrays that are to replace a model's initializers."""
     return {name: _own(name, value, _declared(source, name)) for name, value in given.items()}
 
 
-def stand_in_for(source: Source, arrays: Mapping[str, Array]) -> Source:
+def stand_in_for(source: ModelFile, arrays: Mapping[str, Array]) -> ModelFile:
     """The model with these initializers replaced if small, or else marked as external.
 
     The runtime's plain override comes too late: constant folding has used the model's own values.
@@ -107,7 +107,7 @@ def _borrowing(array: Array) -> Handle:
     return dense.wrap(data, array.dtype, array.shape, runtime().cpu, tensor)
 
 
-def _declared(source: Source, name: str) -> TensorType:
+def _declared(source: ModelFile, name: str) -> TensorType:
     if source.is_ort_format:
         raise InputError("Initializers cannot be replaced in ORT format, which is already folded.")
     if name not in source.initializers:
@@ -150,14 +150,14 @@ def _stand_in(tensor: Message, array: Array) -> bytes:
     return b"".join(parts)
 
 
-def _large_weights(source: Source) -> dict[str, Array]:
+def _large_weights(source: ModelFile) -> dict[str, Array]:
     try:
         return dict(_read_large_weights(source))
     except (OSError, ValueError, WireError) as error:
         raise source.error(f"its weights cannot be read: {error}") from None
 
 
-def _read_large_weights(source: Source) -> Iterator[tuple[str, Array]]:
+def _read_large_weights(source: ModelFile) -> Iterator[tuple[str, Array]]:
     if fields.Model.GRAPH not in source.proto:
         raise ValueError("it is not in ONNX format")
     for name, tensor in source.initializers.items():
@@ -169,7 +169,7 @@ def _read_large_weights(source: Source) -> Iterator[tuple[str, Array]]:
                 yield name, flat.reshape(declared.shape)
 
 
-def _stored_bytes(source: Source, tensor: Message) -> Any:
+def _stored_bytes(source: ModelFile, tensor: Message) -> Any:
     place = external_place(tensor)
     if not place:
         return next(iter(tensor.blobs(fields.Tensor.RAW_DATA)), None)

@@ -15,10 +15,10 @@ from ort_cffi.native.interrupts import InterruptWatch
 
 _EXIT_PATIENCE = 10.0
 
-_flights: "WeakValueDictionary[int, Flight]" = WeakValueDictionary()
+_flights: "WeakValueDictionary[int, CancellableCall]" = WeakValueDictionary()
 
 
-def _under_way() -> "list[Flight]":
+def _under_way() -> "list[CancellableCall]":
     flights = [reference() for reference in _flights.valuerefs()]
     return [flight for flight in flights if flight and flight.thread]
 
@@ -26,7 +26,7 @@ def _under_way() -> "list[Flight]":
 _watch = InterruptWatch(_under_way)
 
 
-class Flight:
+class CancellableCall:
     """Makes one call at a time, with run options through which other threads can stop it.
 
     A call that is `repeatable` can be started again with no visible effect.
@@ -94,7 +94,7 @@ class Flight:
         check((lib.RunOptionsSetTerminate if stop else lib.RunOptionsUnsetTerminate)(self.pointer))
 
 
-class LoadFlight(Flight):
+class CancellableLoad(CancellableCall):
     """Loads a model, and is stopped through its session options."""
 
     __slots__ = ()
@@ -107,7 +107,7 @@ class LoadFlight(Flight):
         check(lib.SessionOptionsSetLoadCancellationFlag(self.pointer, stop))
 
 
-def _in_other_threads() -> list[Flight]:
+def _in_other_threads() -> list[CancellableCall]:
     return [flight for flight in _under_way() if flight.thread != get_ident()]
 
 

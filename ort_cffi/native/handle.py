@@ -89,7 +89,7 @@ def _begin_era() -> None:
 
 
 def after_fork(reset: Function) -> Function:
-    """Call `reset` in each forked child."""
+    """GeneralRun `reset` in each forked child."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=reset)
     return reset

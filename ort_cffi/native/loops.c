@@ -5,7 +5,7 @@
 #define TRY(call) do { OrtStatus *failure = (call); if (failure) return failure; } while (0)
 
 /* Values, and room to describe them and to copy out the small ones. */
-typedef struct Tray {
+typedef struct OutputBuffer {
   OrtValue **values;
   /* The element type that each value should have; UNDEFINED for one that is to be left alone. */
   ONNXTensorElementDataType *types;
@@ -25,21 +25,21 @@ typedef struct Tray {
   /* For a sequence's items: what copies them, and how many the sequence has. */
   OrtAllocator *allocator;
   size_t item_count;
-} Tray;
+} OutputBuffer;
 
 enum { AT_START, AT_END, AT_DIMS_END, AT_NEXT, AT_NUMBER, AT_DIMS };
 enum { TRAY_LEFT_ALONE = -1, TRAY_NOT_COPIED = -2 };
 
 /* The arguments of Run. Inputs past `fed` and outputs past the tray's count are the caller's. */
-typedef struct Call {
+typedef struct GeneralRun {
   OrtSession *session;
   OrtMemoryInfo *cpu;
   const char **input_names, **output_names;
   size_t fed, input_count, output_count;
   ONNXTensorElementDataType *types;
   OrtValue **inputs, **wrapped;
-  Tray *tray;
-} Call;
+  OutputBuffer *tray;
+} GeneralRun;
 
 /* One tensor of a binding, less its shape and its memory. */
 typedef struct Bindable {
@@ -108,13 +108,13 @@ static OrtStatus *describe_tensor(OrtValue *tensor, TensorFacts *facts) {
   return NULL;
 }
 
-static void clear_tray(Tray *tray) {
+static void clear_tray(OutputBuffer *tray) {
   tray->layout[0] = 1;
   tray->used = 0;
   tray->last_entry = NULL;
 }
 
-static void add_entry(Tray *tray, int64_t start, const int64_t *shape, size_t rank) {
+static void add_entry(OutputBuffer *tray, int64_t start, const int64_t *shape, size_t rank) {
   int64_t *entry = tray->last_entry = tray->layout + tray->layout[0];
   entry[AT_START] = entry[AT_END] = start;
   entry[AT_DIMS_END] = entry[AT_NEXT] = tray->layout[0] += AT_DIMS + rank;
@@ -123,7 +123,7 @@ static void add_entry(Tray *tray, int64_t start, const int64_t *shape, size_t ra
 }
 
 /* Add a tensor to the last entry, if their rows have one shape. */
-static bool extend_entry(Tray *tray, const int64_t *shape, size_t rank, size_t size) {
+static bool extend_entry(OutputBuffer *tray, const int64_t *shape, size_t rank, size_t size) {
   int64_t *entry = tray->last_entry, *dims = entry + AT_DIMS, *end = tray->layout + entry[AT_NEXT];
   if (!rank || !size || entry[AT_START] < 0 || tray->used + size - entry[AT_START] > tray->max_shared) return false;
   if (dims + rank != tray->layout + entry[AT_DIMS_END]) return false;
@@ -140,7 +140,7 @@ static bool extend_entry(Tray *tray, const int64_t *shape, size_t rank, size_t s
   return true;
 }
 
-static OrtStatus *put_on_tray(Tray *tray, size_t i) {
+static OrtStatus *put_on_tray(OutputBuffer *tray, size_t i) {
   ONNXTensorElementDataType type = 0;
   const int64_t *shape = NULL;
   size_t rank = 0, size = SIZE_MAX;
@@ -161,7 +161,7 @@ static OrtStatus *put_on_tray(Tray *tray, size_t i) {
   return NULL;
 }
 
-static OrtStatus *fill_tray(Tray *tray) {
+static OrtStatus *fill_tray(OutputBuffer *tray) {
   clear_tray(tray);
   for (size_t i = 0; i < tray->count; i++) TRY(put_on_tray(tray, i));
   return NULL;
@@ -181,7 +181,7 @@ static OrtStatus *wrap_next(OrtMemoryInfo *cpu, ONNXTensorElementDataType type, 
 /* The inputs lie end to end in `packed`, or else each at its own address. `words` has the rank
  * and dimensions of each, and a rank of -1 marks an address that is already a value. Strings are
  * already in `wrapped`, and stay there if the run fails, since it may be made again. */
-static OrtStatus *run_call(Call *call, OrtRunOptions *options, const void *words, char *packed, void **addresses) {
+static OrtStatus *run_call(GeneralRun *call, OrtRunOptions *options, const void *words, char *packed, void **addresses) {
   const int64_t *shapes = words;
   for (size_t i = 0; i < call->fed; i++) {
     if (addresses) packed = addresses[i];
@@ -216,7 +216,7 @@ static OrtStatus *bind_memory(const Bindable *tensor, const void *words, char *d
 }
 
 /* Put a binding's outputs on a tray that has a place for each. */
-static OrtStatus *fetch_bound(OrtIoBinding *binding, OrtAllocator *allocator, Tray *tray) {
+static OrtStatus *fetch_bound(OrtIoBinding *binding, OrtAllocator *allocator, OutputBuffer *tray) {
   OrtValue **values;
   size_t count;
   TRY(GetBoundOutputValues(binding, allocator, &values, &count));
@@ -226,7 +226,7 @@ static OrtStatus *fetch_bound(OrtIoBinding *binding, OrtAllocator *allocator, Tr
 }
 
 /* Put a sequence's items on a tray, from `first` until either runs out. */
-static OrtStatus *fetch_items(Tray *tray, OrtValue *sequence, size_t first) {
+static OrtStatus *fetch_items(OutputBuffer *tray, OrtValue *sequence, size_t first) {
   TRY(GetValueCount(sequence, &tray->item_count));
   clear_tray(tray);
   for (size_t i = 0; i < tray->count && first + i < tray->item_count; i++) {

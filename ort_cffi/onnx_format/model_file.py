@@ -19,7 +19,7 @@ ONNX_DOMAIN = "ai.onnx"
 MAX_BYTES = 2**31 - 1
 
 
-class Source:
+class ModelFile:
     """A model at `path`, or else in `data`. Its external data is looked for in `folder`."""
 
     def __init__(self, model: ModelData, data_dir: StrPath | None = None) -> None:
@@ -27,7 +27,7 @@ class Source:
         self.data = b""
         self.folder = None if data_dir is None else absolute(data_dir)
         self.label = "the model"
-        self.original: Source | None = None  # If this is a rewritten form of it.
+        self.original: ModelFile | None = None  # If this is a rewritten form of it.
         self.stamp = ""  # Of the file, as it was opened.
         if isinstance(model, bytes | bytearray | memoryview):
             self.data = bytes(model)
@@ -132,14 +132,14 @@ class Source:
         except (OSError, ValueError) as error:
             raise self.error(f"its external data cannot be read: {error}") from None
 
-    def without_nested_links(self) -> "Source":
+    def without_nested_links(self) -> "ModelFile":
         """The runtime follows a snapshot's links only for the main graph's initializers."""
         if not (self.path and os.path.islink(self.path)):
             return self
         nested = self.graph.blobs(fields.Graph.NODES) + self.proto.blobs(fields.Model.FUNCTIONS)
         return self._rewritten(bytes(self.contents)) if any(map(may_be_external, nested)) else self
 
-    def with_nested_data(self, files: Mapping[str, Any]) -> "Source":
+    def with_nested_data(self, files: Mapping[str, Any]) -> "ModelFile":
         """The runtime looks in `files` for the main graph's initializers alone. Inline the rest."""
         if not files:
             return self
@@ -154,7 +154,7 @@ class Source:
         whole_graph = field(fields.Model.GRAPH, new_graph, initializers)
         return self._rewritten(b"".join([new_outer, whole_graph]))
 
-    def with_outputs(self, names: Collection[str]) -> "Source":
+    def with_outputs(self, names: Collection[str]) -> "ModelFile":
         if not names:
             return self
         # Protobuf merges a message that is appended to another.
@@ -165,7 +165,7 @@ class Source:
 
     def edited(
         self, edits: Mapping[int, Callable[[Message], bytes | memoryview]], more: bytes = b""
-    ) -> "Source":
+    ) -> "ModelFile":
         """With the messages in some of the graph's fields edited, and `more` after it."""
         replaced = [
             field(number, edit(old))
@@ -175,12 +175,12 @@ class Source:
         graph = field(fields.Model.GRAPH, self.graph.without(*edits), *replaced)
         return self._rewritten(b"".join([self.proto.without(fields.Model.GRAPH), graph, more]))
 
-    def with_functions(self, functions: list[bytes | memoryview]) -> "Source":
+    def with_functions(self, functions: list[bytes | memoryview]) -> "ModelFile":
         number = fields.Model.FUNCTIONS
         return self._rewritten(self.proto.without(number) + repeated(number, functions))
 
-    def _rewritten(self, data: bytes) -> "Source":
-        source = Source(data, self.folder)
+    def _rewritten(self, data: bytes) -> "ModelFile":
+        source = ModelFile(data, self.folder)
         source.label, source.original = self.label, self.original or self
         return source
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from ort_cffi.native import Handle, Pointer, encode, ffi, int64s, lib, runtime
 from ort_cffi.native.calls import failure
-from ort_cffi.native.cancellable import Flight
+from ort_cffi.native.cancellable import CancellableCall
 from ort_cffi.types.dtypes import BOOL, Array, DType, element
 from ort_cffi.types.value_types import TensorType
 from ort_cffi.values.arrays import as_array
@@ -56,6 +56,6 @@ def encode_shape(array: Array) -> bytes:
     return int64s[1 + array.ndim].pack(array.ndim, *array.shape)
 
 
-def bound_run(session: Handle, flight: Flight, binding: Handle) -> tuple[Pointer]:
+def bound_run(session: Handle, flight: CancellableCall, binding: Handle) -> tuple[Pointer]:
     """The arguments of `lib.run_bound`."""
     return (ffi.new("BoundRun *", [session.pointer, flight.pointer, binding.pointer]),)

@@ -6,12 +6,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ort_cffi.errors import InputError, RunError, unknown
-from ort_cffi.loading.loaded_model import Model
+from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.native import check, lib
 from ort_cffi.running import feeds
 from ort_cffi.running.bindables import bound_run
 from ort_cffi.running.bound_values import (
-    Slot,
+    BoundValue,
     check_overlap,
     fixed_shape,
     input_slot,
@@ -19,7 +19,7 @@ from ort_cffi.running.bound_values import (
     zeros,
 )
 from ort_cffi.running.closed import CLOSED
-from ort_cffi.running.control import RunOptions, Supervision
+from ort_cffi.running.control import RunControl, RunOptions
 from ort_cffi.running.exclusive import Exclusive
 from ort_cffi.running.io_binding import NativeBinding
 from ort_cffi.types.dtypes import Array
@@ -33,7 +33,7 @@ class Bound(Mapping[str, Any]):
 
     def __init__(self, kind: str) -> None:
         self.kind = kind
-        self.slots: dict[str, Slot] = {}
+        self.slots: dict[str, BoundValue] = {}
         self.results: dict[str, Any] = {}  # What the runtime allocated in the last run.
 
     def __getitem__(self, name: str) -> Any:
@@ -72,7 +72,7 @@ class Binding(Exclusive):
 
     def __init__(
         self,
-        model: Model,
+        model: LoadedModel,
         inputs: Mapping[str, Any] | Iterable[str] | None,
         outputs: Mapping[str, Any] | Iterable[str] | None,
         dims: Mapping[str, int],
@@ -123,7 +123,7 @@ class Binding(Exclusive):
             if timeout is None and options is None:
                 native.flight.launch(_run_bound, native.arguments)
             else:
-                self._supervise(native, Supervision(options, timeout))
+                self._supervise(native, RunControl(options, timeout))
             if native.tray:
                 native.collect()
         except RunError as error:
@@ -172,7 +172,7 @@ class Binding(Exclusive):
             if type(buffer) is not np.ndarray or np.may_share_memory(array, buffer):
                 return False
         self._native = None  # In case of Ctrl-C.
-        self.inputs.slots[name] = Slot(array)
+        self.inputs.slots[name] = BoundValue(array)
         native.swap_input(name, array)
         self._native = native
         return True
@@ -200,7 +200,7 @@ class Binding(Exclusive):
         finally:
             self._is_free = True
 
-    def _slot(self, side: Bound, name: str, given: object) -> Slot | None:
+    def _slot(self, side: Bound, name: str, given: object) -> BoundValue | None:
         model, is_input = self._model, side is self.inputs
         types = model.input_types if is_input else model.output_types
         if name not in types:
@@ -230,7 +230,7 @@ class Binding(Exclusive):
         )
         return native
 
-    def _supervise(self, native: NativeBinding, supervision: Supervision) -> None:
+    def _supervise(self, native: NativeBinding, supervision: RunControl) -> None:
         if supervision.has_adapters:  # The runtime would run without them, and say nothing.
             raise InputError("Adapters do not apply to a binding. Use Session.run().")
         flight = supervision.own_flight(self._model.is_repeatable) or native.flight

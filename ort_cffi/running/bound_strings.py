@@ -12,12 +12,12 @@ _MOST_BYTES = 8 * 1024 * 1024
 _EMPTY = ffi.new("char[]", b"")
 
 
-class TextBudget:
+class StringBudget:
     """Strings never give memory back, so after this much text has passed, all are replaced."""
 
     def __init__(self) -> None:
         self.left = _MOST_BYTES
-        self.users: WeakSet[Texts] = WeakSet()
+        self.users: WeakSet[BoundStrings] = WeakSet()
 
     def settle(self) -> None:
         """Call this between runs."""
@@ -28,11 +28,11 @@ class TextBudget:
             self.left = _MOST_BYTES
 
 
-class Texts:
+class BoundStrings:
     """A string tensor that stays bound, and is written before each run or read after it."""
 
     def __init__(
-        self, binding: Handle, name: str, like: Array, is_output: bool, budget: TextBudget
+        self, binding: Handle, name: str, like: Array, is_output: bool, budget: StringBudget
     ) -> None:
         self._binding, self._name, self._shape = binding, encode(name), like.shape
         self._bind = lib.BindOutput if is_output else lib.BindInput

@@ -21,7 +21,7 @@ from ort_cffi.values.value import Value, is_on_foreign_device, to_native
 _MISSED = "a refill would be missed"
 
 
-class Slot(NamedTuple):
+class BoundValue(NamedTuple):
     shown: Any = None  # What the caller sees in `binding.inputs` or `binding.outputs`.
     value: Handle | None = None  # None for an input that is the array shown.
     memory: Memory | None = None  # Where the runtime is to allocate an output that has no value.
@@ -50,7 +50,7 @@ def zeros(declared: Any, shape: tuple[int, ...]) -> Array:
     )
 
 
-def input_slot(source: Any, declared: Type, dims: Mapping[str, int]) -> Slot:
+def input_slot(source: Any, declared: Type, dims: Mapping[str, int]) -> BoundValue:
     declared = present(declared)
     if type(source) is np.ndarray and type(declared) is TensorType:
         return _array_slot(_borrowed(source, _MISSED), declared)
@@ -62,14 +62,16 @@ def input_slot(source: Any, declared: Type, dims: Mapping[str, int]) -> Slot:
         source = Tensor(source)
     if type(declared) is not TensorType:
         value = to_native(source, declared)
-        return Slot(source if isinstance(source, Value) else Value.around(value, declared), value)
+        return BoundValue(
+            source if isinstance(source, Value) else Value.around(value, declared), value
+        )
     if isinstance(source, Value):
         value = to_native(source, declared)
         shape = dense.describe(value.pointer)[1]
         check_shape(declared, shape)
         if shape != getattr(source, "shape", shape):  # It was copied, to make it a scalar.
             raise InputError(f"got {source}; bind a tensor with no dimensions")
-        return Slot(_shown(source), value)
+        return BoundValue(_shown(source), value)
 
     is_literal = isinstance(source, (list, tuple, range, bytes, SCALARS))
     return _array_slot(
@@ -77,23 +79,23 @@ def input_slot(source: Any, declared: Type, dims: Mapping[str, int]) -> Slot:
     )
 
 
-def _array_slot(array: Array, declared: TensorType) -> Slot:
+def _array_slot(array: Array, declared: TensorType) -> BoundValue:
     clean = as_array(array, declared)
     check_shape(declared, clean.shape)
     if is_plain(clean.dtype) and clean.dtype is not BOOL:
-        return Slot(clean)
+        return BoundValue(clean)
     staged = dense.copy_of(clean)
     if clean.dtype is STRING:
-        return Slot(array, staged, is_text=True)
-    return Slot(array, staged, refresh=partial(_refresh, staged, array, declared))
+        return BoundValue(array, staged, is_text=True)
+    return BoundValue(array, staged, refresh=partial(_refresh, staged, array, declared))
 
 
-def output_slot(target: Any, declared: Type, is_an_input: bool) -> Slot:
+def output_slot(target: Any, declared: Type, is_an_input: bool) -> BoundValue:
     declared = present(declared)
     if isinstance(target, Device | str):
         memory = memory_of(target)
         stays_on_host = type(declared) is not TensorType or declared.dtype == STRING
-        return Slot(memory=host() if stays_on_host else memory)
+        return BoundValue(memory=host() if stays_on_host else memory)
     if type(declared) is not TensorType or isinstance(target, list | tuple):
         raise InputError(f"got a {type(target).__name__}; bind it to an array or a device")
 
@@ -111,11 +113,11 @@ def output_slot(target: Any, declared: Type, is_an_input: bool) -> Slot:
     check_shape(declared, target.shape)
     # The runtime would leave the buffer of an output that is also an input unwritten.
     if is_an_input or not (isinstance(target, Tensor) or is_plain(target.dtype)):
-        return Slot(_shown(target), memory=host(), deliver=deliver)
-    return Slot(_shown(target), to_native(target, TensorType(declared.dtype)))
+        return BoundValue(_shown(target), memory=host(), deliver=deliver)
+    return BoundValue(_shown(target), to_native(target, TensorType(declared.dtype)))
 
 
-def check_overlap(inputs: Mapping[str, Slot], outputs: Mapping[str, Slot]) -> None:
+def check_overlap(inputs: Mapping[str, BoundValue], outputs: Mapping[str, BoundValue]) -> None:
     """Kernels assume that no output shares memory with anything else."""
     spans = sorted(
         (*span, is_output, name)

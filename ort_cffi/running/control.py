@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from ort_cffi.errors import InputError, RunCancelled, RunTimeout
 from ort_cffi.loading.providers import OptionValue, option_text
 from ort_cffi.native import Handle, check, create, encode, lib, runtime
-from ort_cffi.native.cancellable import Flight
+from ort_cffi.native.cancellable import CancellableCall
 from ort_cffi.native.handle import after_fork
 from ort_cffi.native.log import LogLevel, severity
 
@@ -49,8 +49,10 @@ class RunOptions:
         if verbosity is not None:
             self._settings.append((lib.RunOptionsSetRunLogVerbosityLevel, verbosity))
         self._cancelled = False
-        self._running: set[Supervision] = set()
-        self._idle = [Flight(self._native(), bool)]  # Making one now reports bad settings now.
+        self._running: set[RunControl] = set()
+        self._idle = [
+            CancellableCall(self._native(), bool)
+        ]  # Making one now reports bad settings now.
 
     @property
     def cancelled(self) -> bool:
@@ -75,15 +77,15 @@ class RunOptions:
         return options
 
 
-def new_flight(repeatable: Callable[[], bool]) -> Flight:
-    return Flight(create(lib.CreateRunOptions), repeatable)
+def new_flight(repeatable: Callable[[], bool]) -> CancellableCall:
+    return CancellableCall(create(lib.CreateRunOptions), repeatable)
 
 
-def supervision_for(options: RunOptions | None, timeout: float | None) -> "Supervision | None":
-    return None if options is None and timeout is None else Supervision(options, timeout)
+def supervision_for(options: RunOptions | None, timeout: float | None) -> "RunControl | None":
+    return None if options is None and timeout is None else RunControl(options, timeout)
 
 
-class Supervision:
+class RunControl:
     """Stops one run when it is cancelled or runs out of time, which counts from now."""
 
     __slots__ = ("_borrowed", "_deadline", "_flights", "_options", "_timeout", "reason")
@@ -96,8 +98,8 @@ class Supervision:
         self._options = options
         self._timeout = timeout
         self._deadline = None if timeout is None else time.monotonic() + timeout
-        self._flights: Sequence[Flight] = ()
-        self._borrowed: Flight | None = None
+        self._flights: Sequence[CancellableCall] = ()
+        self._borrowed: CancellableCall | None = None
         # Once this is set, the flights stay stopped, and are of no more use.
         self.reason: Callable[..., BaseException] | None = None
 
@@ -105,7 +107,7 @@ class Supervision:
     def has_adapters(self) -> bool:
         return bool(self._options and self._options._adapters)
 
-    def own_flight(self, repeatable: Callable[[], bool]) -> Flight | None:
+    def own_flight(self, repeatable: Callable[[], bool]) -> CancellableCall | None:
         """A flight with the caller's settings, if there are any. Each run can be stopped alone."""
         options = self._options
         if not (options and (options._settings or options._adapters)):
@@ -114,11 +116,11 @@ class Supervision:
             flight = options._idle.pop()
             flight.repeatable = repeatable
         except IndexError:
-            flight = Flight(options._native(), repeatable)
+            flight = CancellableCall(options._native(), repeatable)
         self._borrowed = flight
         return flight
 
-    def begin(self, flights: Sequence[Flight]) -> None:
+    def begin(self, flights: Sequence[CancellableCall]) -> None:
         self._flights = flights
         if self._options:
             self._options._running.add(self)
@@ -153,7 +155,7 @@ class _Clock:
     """One thread that stops runs at their deadlines."""
 
     def __init__(self) -> None:
-        self.deadlines: dict[Supervision, float] = {}
+        self.deadlines: dict[RunControl, float] = {}
         self._changed = threading.Event()
         self._next_look = math.inf
         self._was_used = False
@@ -161,7 +163,7 @@ class _Clock:
             threading.Thread(target=self._keep_time, name="ort_cffi timeouts", daemon=True)
         ]
 
-    def watch(self, supervision: Supervision, deadline: float) -> None:
+    def watch(self, supervision: RunControl, deadline: float) -> None:
         self.deadlines[supervision] = deadline
         self._was_used = True
         if deadline < self._next_look:

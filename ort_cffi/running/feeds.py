@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 from ort_cffi.errors import InputError, OrtError, RunCancelled, RunTimeout, listing, unknown
 from ort_cffi.hardware.devices import host
-from ort_cffi.loading.loaded_model import Model
+from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.native import Handle
 from ort_cffi.types.value_types import TensorType, Type, present
 from ort_cffi.values import dense
@@ -18,7 +18,7 @@ Feed: TypeAlias = Mapping[str, Any] | Sequence[Any] | Any
 OutputNames: TypeAlias = Iterable[str] | str | None
 
 
-def as_dict(feed: Feed, model: Model, positions: Sequence[str]) -> dict[str, Any]:
+def as_dict(feed: Feed, model: LoadedModel, positions: Sequence[str]) -> dict[str, Any]:
     """The feed by name, without the optionals that are None: the runtime wants those left out."""
     if isinstance(feed, list | tuple) and not hasattr(feed, "keys"):
         feed = by_position(feed, {}, positions)
@@ -54,7 +54,7 @@ def by_position(
     return feed
 
 
-def name_problems(model: Model, fed: Collection[str]) -> list[str]:
+def name_problems(model: LoadedModel, fed: Collection[str]) -> list[str]:
     problems = [
         unknown("input", name, model.input_types) for name in fed if name not in model.input_types
     ][:10]
@@ -64,7 +64,7 @@ def name_problems(model: Model, fed: Collection[str]) -> list[str]:
     return problems
 
 
-def check_output_names(model: Model, names: Collection[str]) -> None:
+def check_output_names(model: LoadedModel, names: Collection[str]) -> None:
     if not names:
         raise InputError("Ask for at least one output, or give None for all of them.")
     if problems := [
@@ -75,7 +75,9 @@ def check_output_names(model: Model, names: Collection[str]) -> None:
         raise InputError("\n".join(problems[:10]))
 
 
-def to_input(model: Model, name: str, source: object, kept: KeptSequence | None = None) -> Handle:
+def to_input(
+    model: LoadedModel, name: str, source: object, kept: KeptSequence | None = None
+) -> Handle:
     """`to_native`, with a copy of a value that the session could not reach, or might empty."""
     declared = present(model.input_types[name])
     if model.may_empty(name):
@@ -95,7 +97,7 @@ def input_problem(name: str, declared: Type, cause: object) -> str:
 
 
 def explain(
-    model: Model, feed: Mapping[str, Any], error: OrtError, given: Iterable[str] = ()
+    model: LoadedModel, feed: Mapping[str, Any], error: OrtError, given: Iterable[str] = ()
 ) -> OrtError:
     """The error to raise for a run that failed. Runs check little, so this looks at everything.
 
@@ -143,7 +145,7 @@ def check_shape(declared: TensorType, shape: tuple[int, ...]) -> None:
         raise InputError(f"got shape {list(shape)}{hint}")
 
 
-def _from_columns(frame: Any, model: Model) -> dict[str, Any]:
+def _from_columns(frame: Any, model: LoadedModel) -> dict[str, Any]:
     feed = {}
     for name in set(getattr(frame, "column_names", frame.columns)) & model.input_types.keys():
         feed[name], declared = foreign_array(frame[name]), present(model.input_types[name])

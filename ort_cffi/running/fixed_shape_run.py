@@ -9,13 +9,13 @@ from typing import Any
 from numpy import ndarray
 
 from ort_cffi.errors import RunError
-from ort_cffi.loading.loaded_model import Model
+from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.native import create, lib
 from ort_cffi.native.calls import holding_the_gil
-from ort_cffi.native.cancellable import Flight
+from ort_cffi.native.cancellable import CancellableCall
 from ort_cffi.running.arrangement import Arrange
 from ort_cffi.running.bindables import Large, bound_run
-from ort_cffi.running.bound_strings import TextBudget, Texts
+from ort_cffi.running.bound_strings import BoundStrings, StringBudget
 from ort_cffi.running.outputs import Outputs
 from ort_cffi.types.dtypes import BOOL, STRING, Array
 
@@ -27,7 +27,7 @@ _TRUE_IS_ONE = bytes([0] + [1] * 255)
 _run_bound = lib.run_bound
 
 
-class Replay:
+class FixedShapeRun:
     """A binding shaped like one run. Small tensors are copied in and out of places in a slab.
 
     That is a bet that the same input shapes give the same output shapes. If they do not, the run
@@ -36,13 +36,13 @@ class Replay:
 
     def __init__(
         self,
-        model: Model,
+        model: LoadedModel,
         inputs: Mapping[str, Array],
         outputs: Mapping[str, Array],
         arrange: Arrange,
         slab: mmap,
-        flight: Flight,
-        text_budget: TextBudget,
+        flight: CancellableCall,
+        text_budget: StringBudget,
     ) -> None:
         self._binding = create(
             lib.CreateIoBinding, model.handle.pointer, needs=(model.handle, slab)
@@ -123,7 +123,9 @@ class Replay:
     def _add_input(self, name: str, like: Array) -> Any:
         """A place in the slab, or something that takes each array."""
         if like.dtype == STRING:
-            return Texts(self._binding, name, like, is_output=False, budget=self._text_budget)
+            return BoundStrings(
+                self._binding, name, like, is_output=False, budget=self._text_budget
+            )
         tensor = Large(self._binding.pointer, name, like, is_output=False)
         if not (place := self._reserve(like.nbytes)):
             return tensor
@@ -135,7 +137,9 @@ class Replay:
     def _add_output(self, name: str, like: Array) -> Callable[[], Array]:
         """What makes the caller's array after a run."""
         if like.dtype == STRING:
-            texts = Texts(self._binding, name, like, is_output=True, budget=self._text_budget)
+            texts = BoundStrings(
+                self._binding, name, like, is_output=True, budget=self._text_budget
+            )
             self._preparations.append(texts.clear)
             return texts.read
         tensor = Large(self._binding.pointer, name, like, is_output=True)
@@ -158,14 +162,14 @@ class _SlabOrElsewhere:
     def __init__(self, slab: Any) -> None:
         self._slab = slab
 
-    def __setitem__(self, place: slice | Large | Texts, array: Array) -> None:
+    def __setitem__(self, place: slice | Large | BoundStrings, array: Array) -> None:
         if isinstance(place, slice):
             self._slab[place] = array
         else:
             place.take(array)
 
 
-def _settle_and_arrange(budget: TextBudget, arrange: Arrange, outputs: Sequence[Any]) -> Outputs:
+def _settle_and_arrange(budget: StringBudget, arrange: Arrange, outputs: Sequence[Any]) -> Outputs:
     budget.settle()
     return arrange(outputs)
 

@@ -6,14 +6,14 @@ from typing import Any
 from numpy import ndarray
 
 from ort_cffi.errors import InputError
-from ort_cffi.loading.loaded_model import Model
+from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.native import Pointer, check, ffi, int64s, lib, runtime, text_array
-from ort_cffi.native.cancellable import Flight
+from ort_cffi.native.cancellable import CancellableCall
 from ort_cffi.running.input_rules import Converted, Reader, intake, outlet
 from ort_cffi.types.dtypes import STRING, element, is_plain
 from ort_cffi.types.value_types import ANY_TENSOR, plain_dtype
 from ort_cffi.values.arrays import as_array
-from ort_cffi.values.output_buffer import Tray, type_codes, value_array
+from ort_cffi.values.output_buffer import OutputBuffer, type_codes, value_array
 from ort_cffi.values.packing import pack
 from ort_cffi.values.strings import write_strings
 
@@ -23,8 +23,8 @@ _STRING_CODE = element(STRING).code
 _run_call, _NULL = lib.run_call, ffi.NULL
 
 
-class Call:
-    """The Python side of `Call` in loops.c: names and buffers, prepared once. For one thread.
+class GeneralRun:
+    """The Python side of `GeneralRun` in loops.c: names and buffers, prepared once. For one thread.
 
     `carried` maps further outputs to further inputs, which the caller reads and fills as
     `carried_outputs` and `carried_inputs`.
@@ -32,7 +32,7 @@ class Call:
 
     def __init__(
         self,
-        model: Model,
+        model: LoadedModel,
         inputs: Sequence[str],
         outputs: Sequence[str],
         read: Reader,
@@ -51,7 +51,7 @@ class Call:
         self._packable = _PACKABLE * len(inputs) if all_plain else -1
 
         ways = [outlet(model, name, read, name in carried) for name in outputs]
-        self._tray = Tray([dtype for dtype, _ in ways], spare=len(carried))
+        self._tray = OutputBuffer([dtype for dtype, _ in ways], spare=len(carried))
         self._readers = [reader for _, reader in ways]
         self._wrapped = value_array(len(inputs))
 
@@ -72,7 +72,7 @@ class Call:
             "wrapped": self._wrapped.pointer,
             "tray": self._tray.pointer,
         }
-        self._pointer = ffi.new("Call *", self._fields)
+        self._pointer = ffi.new("GeneralRun *", self._fields)
         self.carried_inputs: Pointer = self._pointer.inputs + len(inputs)
         self.carried_outputs: Pointer = self._tray.values + len(outputs)
 
@@ -85,7 +85,7 @@ class Call:
             converted[name] = array if is_ready else convert(array)
         return converted
 
-    def run(self, feed: Mapping[str, Any], flight: Flight) -> list[Any]:
+    def run(self, feed: Mapping[str, Any], flight: CancellableCall) -> list[Any]:
         arrays, shapes, room = [], [], self._packable
         for name, ready_dtype, convert in self._inputs:
             array = feed[name]

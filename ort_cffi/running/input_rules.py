@@ -1,4 +1,4 @@
-"""How a `Call` takes each input and gives each output, chosen once from its declared type."""
+"""How a `GeneralRun` takes each input and gives each output, chosen once from its declared type."""
 
 import sys
 from collections.abc import Callable
@@ -6,14 +6,14 @@ from typing import Any
 
 from numpy import ndarray
 
-from ort_cffi.loading.loaded_model import Model
+from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.native import Handle
 from ort_cffi.running.feeds import to_input
 from ort_cffi.types.dtypes import BOOL, DType
 from ort_cffi.types.value_types import SequenceType, TensorType, Type, plain_dtype
 from ort_cffi.values.arrays import as_array
 from ort_cffi.values.containers import KeptSequence, read_plain_sequence
-from ort_cffi.values.output_buffer import Tray
+from ort_cffi.values.output_buffer import OutputBuffer
 from ort_cffi.values.tensor import Tensor
 from ort_cffi.values.value import Value, is_on_foreign_device, to_python
 
@@ -32,7 +32,7 @@ class Converted:
         self.handle = handle
 
 
-def intake(model: Model, name: str) -> tuple[DType | None, Callable[[Any], Any]]:
+def intake(model: LoadedModel, name: str) -> tuple[DType | None, Callable[[Any], Any]]:
     """The dtype with which an array needs only the runtime's checks, and what to do otherwise."""
     declared: Any = model.input_types[name]
     dtype = declared.dtype if type(declared) is TensorType else None
@@ -54,17 +54,17 @@ def intake(model: Model, name: str) -> tuple[DType | None, Callable[[Any], Any]]
 
 
 def outlet(
-    model: Model, name: str, read: Reader, is_carried: bool
-) -> tuple[DType | None, Callable[[Tray, int], Any]]:
+    model: LoadedModel, name: str, read: Reader, is_carried: bool
+) -> tuple[DType | None, Callable[[OutputBuffer, int], Any]]:
     """The dtype with which the tray can read an output, and what to do otherwise."""
     declared = model.fetchable_types[name]
     shared = is_carried or name in model.input_types
     item_dtype: Any = plain_dtype(declared.element) if type(declared) is SequenceType else None
 
-    def read_value(tray: Tray, index: int) -> Any:
+    def read_value(tray: OutputBuffer, index: int) -> Any:
         return read(tray.take(index), declared, shared)
 
-    def read_sequence(tray: Tray, index: int) -> Any:
+    def read_sequence(tray: OutputBuffer, index: int) -> Any:
         # Its items are copied, so it needs no handle, which would cost as much as a short one does.
         items = read_plain_sequence(tray.values[index], item_dtype)
         tray.release(index)

@@ -5,17 +5,17 @@ from functools import partial
 from typing import Any
 
 from ort_cffi.errors import RunError
-from ort_cffi.loading.loaded_model import Model
+from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.native import Handle, Pointer, check, create, encode, lib, runtime
-from ort_cffi.native.cancellable import Flight
+from ort_cffi.native.cancellable import CancellableCall
 from ort_cffi.running import feeds
 from ort_cffi.running.bindables import Bindable, bound_run
-from ort_cffi.running.bound_values import Slot
+from ort_cffi.running.bound_values import BoundValue
 from ort_cffi.running.control import new_flight
 from ort_cffi.types.dtypes import Array
 from ort_cffi.types.value_types import plain_dtype
 from ort_cffi.values import dense
-from ort_cffi.values.output_buffer import Tray
+from ort_cffi.values.output_buffer import OutputBuffer
 from ort_cffi.values.tensor import to_value
 from ort_cffi.values.value import to_python
 
@@ -25,16 +25,16 @@ class NativeBinding:
 
     def __init__(
         self,
-        model: Model,
-        inputs: Mapping[str, Slot],
-        outputs: Mapping[str, Slot],
+        model: LoadedModel,
+        inputs: Mapping[str, BoundValue],
+        outputs: Mapping[str, BoundValue],
         results: dict[str, Any],
     ) -> None:
         self._model, self._outputs, self._results = model, list(outputs.items()), results
         # A device's tensor must outlive the binding's own reference to it.
         needs = [model.handle, *(slot.value for slot in outputs.values())]
         self.handle = create(lib.CreateIoBinding, model.handle.pointer, needs=needs)
-        self.flight: Flight = new_flight(model.is_repeatable)
+        self.flight: CancellableCall = new_flight(model.is_repeatable)
         self.arguments = bound_run(model.handle, self.flight, self.handle)
         self._swappable: dict[str, Bindable] = {}
 
@@ -58,14 +58,14 @@ class NativeBinding:
             else:
                 self._bind(lib.BindOutput, name, slot.value, every_run=False)
 
-        self.tray: Tray | None = None
+        self.tray: OutputBuffer | None = None
         if any(slot.memory for _, slot in self._outputs):
             self.before.insert(0, results.clear)
-            self.tray = Tray([self._copyable_dtype(*output) for output in self._outputs])
+            self.tray = OutputBuffer([self._copyable_dtype(*output) for output in self._outputs])
             self._fetch = self.handle.pointer, runtime().allocator, self.tray.pointer
 
     def swap_inputs(
-        self, names: Iterable[str], old: Mapping[str, Slot], new: Mapping[str, Slot]
+        self, names: Iterable[str], old: Mapping[str, BoundValue], new: Mapping[str, BoundValue]
     ) -> bool:
         """Put arrays in the place of arrays. False means that this binding must be made anew."""
         for name in names:
@@ -105,11 +105,11 @@ class NativeBinding:
         if every_run:
             self.before.append(step)
 
-    def _copyable_dtype(self, name: str, slot: Slot) -> Any:
+    def _copyable_dtype(self, name: str, slot: BoundValue) -> Any:
         on_host = slot.memory and slot.memory.on_host and name not in self._model.input_types
         return plain_dtype(self._model.fetchable_types[name]) if on_host else None
 
-    def _read(self, tray: Tray, index: int) -> Any:
+    def _read(self, tray: OutputBuffer, index: int) -> Any:
         # A device's value crashes if it is released after its session.
         (name, slot), model = self._outputs[index], self._model
         on_host = slot.memory is None or slot.memory.on_host
@@ -122,7 +122,7 @@ class NativeBinding:
         return tensor and tensor.to(slot.memory.device)
 
 
-def _bind_copy(binding: Pointer, model: Model, name: str, source: object) -> None:
+def _bind_copy(binding: Pointer, model: LoadedModel, name: str, source: object) -> None:
     copy = feeds.to_input(model, name, source)
     _checked(lib.BindInput, binding, encode(name), copy.pointer)
 

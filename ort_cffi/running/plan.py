@@ -6,27 +6,27 @@ from time import thread_time
 from typing import Any
 
 from ort_cffi.errors import InputError, RunError
-from ort_cffi.loading.loaded_model import Model
-from ort_cffi.native.cancellable import Flight
+from ort_cffi.loading.loaded_model import LoadedModel
+from ort_cffi.native.cancellable import CancellableCall
 from ort_cffi.running import feeds
 from ort_cffi.running.arrangement import arrangement
-from ort_cffi.running.control import Supervision, new_flight
-from ort_cffi.running.fixed_shape_run import Replay
-from ort_cffi.running.general_run import Call
+from ort_cffi.running.control import RunControl, new_flight
+from ort_cffi.running.fixed_shape_run import FixedShapeRun
+from ort_cffi.running.general_run import GeneralRun
 from ort_cffi.running.input_rules import Reader
 from ort_cffi.running.outputs import Outputs
-from ort_cffi.running.shape_cache import Bets, may_bet
+from ort_cffi.running.shape_cache import ShapeCache, may_bet
 from ort_cffi.values.value import to_python
 
 _shape = attrgetter("shape")
 
 
 class Plan:
-    """Runs through a `Call`, or through a `Replay` for shapes that recur. For one thread."""
+    """Runs through a `GeneralRun`, or through a `FixedShapeRun` for shapes that recur. For one thread."""
 
     def __init__(
         self,
-        model: Model,
+        model: LoadedModel,
         feed: Mapping[str, Any],
         wanted: list[str] | None,
         read: Reader = to_python,
@@ -48,14 +48,14 @@ class Plan:
             for name, each in model.zip_maps.items()
         }
         fetched, self._arrange = arrangement(names, finishers)
-        self.call = Call(model, list(feed), fetched, read, carried)
+        self.call = GeneralRun(model, list(feed), fetched, read, carried)
         self._flight = new_flight(model.is_repeatable)
         self._bets = None
         if not carried and may_bet(model, self.call.inputs, fetched):
-            self._bets = Bets(model, self.call.inputs, fetched, self._arrange)
-        self._last_replay: Replay | None = None
+            self._bets = ShapeCache(model, self.call.inputs, fetched, self._arrange)
+        self._last_replay: FixedShapeRun | None = None
         # The replay that took the last two feeds as they came, and will probably take the next.
-        self.shortcut: Replay | None = None
+        self.shortcut: FixedShapeRun | None = None
         self._unwatched_runs = 0
 
     def run_if_it_fits(self, feed: Any) -> Outputs | None:
@@ -71,7 +71,7 @@ class Plan:
                 raise
             return None
 
-    def run(self, feed: dict[str, Any], flight: Flight | None = None) -> Outputs:
+    def run(self, feed: dict[str, Any], flight: CancellableCall | None = None) -> Outputs:
         """A given `flight` has the caller's settings, which rules out a replay."""
         bets = None if flight else self._bets
         if self._unwatched_runs:
@@ -91,7 +91,7 @@ class Plan:
                 self._model, feed, error, self._carried.values()
             ) from error.__cause__
 
-    def supervise(self, feed: dict[str, Any], supervision: Supervision) -> Outputs:
+    def supervise(self, feed: dict[str, Any], supervision: RunControl) -> Outputs:
         flight = supervision.own_flight(self._model.is_repeatable)
         own_flights = (self._flight, self._bets.flight) if self._bets else (self._flight,)
         try:
@@ -100,7 +100,7 @@ class Plan:
         finally:
             supervision.end()
 
-    def _run_and_learn(self, bets: Bets, feed: dict[str, Any]) -> Outputs:
+    def _run_and_learn(self, bets: ShapeCache, feed: dict[str, Any]) -> Outputs:
         shapes = tuple(map(_shape, feed.values()))
         if (replay := bets.find(shapes)) and (outputs := replay.run(feed)):
             return outputs

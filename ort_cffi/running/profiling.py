@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ort_cffi.errors import OrtError
-from ort_cffi.loading.loaded_model import Model
+from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.native import fetch_text, lib
 from ort_cffi.types.paths import StrPath
 
@@ -51,7 +51,7 @@ class Profile:
         Path(path).write_text(self.trace, encoding="utf-8")
 
 
-def end_profiling(model: Model) -> Profile:
+def end_profiling(model: LoadedModel) -> Profile:
     if not model.profiling:
         raise OrtError("This session is not profiling. Make it with profile=True.")
     model.profiling = False
@@ -65,7 +65,7 @@ def end_profiling(model: Model) -> Profile:
     return Profile(mended, None if model.profile_folder else path)
 
 
-def _with_names_escaped(trace: str, model: Model) -> str:
+def _with_names_escaped(trace: str, model: LoadedModel) -> str:
     """Older runtimes write the names of nodes into the JSON just as they are."""
     names = {node.name for nodes in model.placement.values() for node in nodes}
     escapes = {name: json.dumps(name, ensure_ascii=False)[1:-1] for name in names}

@@ -5,8 +5,8 @@ from typing import Any
 
 from numpy import ndarray
 
-from ort_cffi.loading.loaded_model import Model
-from ort_cffi.running.control import RunOptions, Supervision, supervision_for
+from ort_cffi.loading.loaded_model import LoadedModel
+from ort_cffi.running.control import RunControl, RunOptions, supervision_for
 from ort_cffi.running.feeds import Feed, OutputNames, as_dict, by_position, name_list
 from ort_cffi.running.input_rules import Reader
 from ort_cffi.running.outputs import Outputs
@@ -17,8 +17,8 @@ from ort_cffi.values.value import to_python
 _MOST_IDLE_PLANS = 32
 
 
-class Pool:
-    def __init__(self, model: Model) -> None:
+class Runner:
+    def __init__(self, model: LoadedModel) -> None:
         self.model = model
         self.idle: list[Plan] = []  # The most recently used is last.
 
@@ -45,7 +45,7 @@ class Pool:
     ) -> Outputs:
         from ort_cffi.running.workers import in_background
 
-        supervision = Supervision(options, timeout)
+        supervision = RunControl(options, timeout)
         feed = as_dict(feed, self.model, self.model.input_names)
         try:
             return await in_background(self._run, feed, name_list(outputs), to_python, supervision)
@@ -54,7 +54,7 @@ class Pool:
             raise
 
     def _run(
-        self, feed: Feed, outputs: OutputNames, read: Reader, supervision: Supervision | None
+        self, feed: Feed, outputs: OutputNames, read: Reader, supervision: RunControl | None
     ) -> Outputs:
         model = self.model
         wanted = None if outputs is None else name_list(outputs)

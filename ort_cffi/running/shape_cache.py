@@ -1,4 +1,4 @@
-"""Which input shapes get a `Replay`."""
+"""Which input shapes get a `FixedShapeRun`."""
 
 import mmap
 from collections.abc import Mapping, Sequence
@@ -6,12 +6,12 @@ from typing import Any
 
 from numpy import ndarray
 
-from ort_cffi.loading.loaded_model import Model
+from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.native import check, lib
 from ort_cffi.running.arrangement import Arrange
-from ort_cffi.running.bound_strings import TextBudget
+from ort_cffi.running.bound_strings import StringBudget
 from ort_cffi.running.control import new_flight
-from ort_cffi.running.fixed_shape_run import Replay
+from ort_cffi.running.fixed_shape_run import FixedShapeRun
 from ort_cffi.types.dtypes import STRING, Array
 from ort_cffi.types.value_types import TensorType, Type, plain_dtype
 
@@ -28,7 +28,7 @@ _SKIPPED_RUNS = 66  # One run in 67 is counted: a prime, so as not to keep step 
 _LITTLE, _QUICK_SECONDS = 4096, 500e-6
 
 
-def may_bet(model: Model, inputs: Sequence[str], outputs: tuple[str, ...]) -> bool:
+def may_bet(model: LoadedModel, inputs: Sequence[str], outputs: tuple[str, ...]) -> bool:
     types = [model.input_types[name] for name in inputs]
     types += [model.fetchable_types[name] for name in outputs]
     return (
@@ -41,36 +41,36 @@ def may_bet(model: Model, inputs: Sequence[str], outputs: tuple[str, ...]) -> bo
     )
 
 
-class Bets:
+class ShapeCache:
     """Counts the runs of each set of input shapes, and keeps a replay for those that recur.
 
-    `inputs` is as `Call.convert` gives it, and `shapes` has the shape of each.
+    `inputs` is as `GeneralRun.convert` gives it, and `shapes` has the shape of each.
     """
 
     def __init__(
-        self, model: Model, inputs: Sequence[str], outputs: tuple[str, ...], arrange: Arrange
+        self, model: LoadedModel, inputs: Sequence[str], outputs: tuple[str, ...], arrange: Arrange
     ) -> None:
         self._model, self._inputs, self._outputs, self._arrange = model, inputs, outputs, arrange
         self._sightings: dict[Shapes, int] = {}
-        self._replays: dict[Shapes, Replay] = {}
-        self._by_first_shape: dict[tuple[int, ...], Replay] = {}
+        self._replays: dict[Shapes, FixedShapeRun] = {}
+        self._by_first_shape: dict[tuple[int, ...], FixedShapeRun] = {}
         self._patience = _FIRST_PATIENCE
         # While no shapes recur, counting every run would only slow it, so a sample has to do.
         self.runs_to_skip = 0
         self._slab: mmap.mmap | None = None
-        self._text_budget = TextBudget()
+        self._text_budget = StringBudget()
         self.flight = new_flight(model.is_repeatable)
         check(
             lib.RunOptionsSetRunLogSeverityLevel(self.flight.pointer, lib.ORT_LOGGING_LEVEL_FATAL)
         )
 
-    def guess(self, feed: Mapping[str, Any]) -> Replay | None:
+    def guess(self, feed: Mapping[str, Any]) -> FixedShapeRun | None:
         """One shape usually tells them all, and a replay turns down a feed that it does not fit."""
         first = feed[self._inputs[0]]
         replay = self._by_first_shape.get(first.shape) if type(first) is ndarray else None
         return None if replay is None or replay.failed else replay
 
-    def find(self, shapes: Shapes) -> Replay | None:
+    def find(self, shapes: Shapes) -> FixedShapeRun | None:
         replay = self._replays.get(shapes)
         if replay is None or replay.failed:
             return None
@@ -110,7 +110,9 @@ class Bets:
             and all(kind.admits(array.shape) for kind, array in zip(declared, results, strict=True))
         )
 
-    def _place(self, shapes: Shapes, inputs: dict[str, Array], results: list[Array]) -> Replay:
+    def _place(
+        self, shapes: Shapes, inputs: dict[str, Array], results: list[Array]
+    ) -> FixedShapeRun:
         arrays = *inputs.values(), *results
         weight = sum(_STRING_WEIGHT if array.dtype == STRING else 1 for array in arrays)
         if len(self._replays) >= min(_MOST_SHAPES, _MOST_TENSORS / weight):
@@ -120,7 +122,7 @@ class Bets:
         # Private, or a forked child would share it. It takes arrays faster than a numpy view does.
         self._slab = self._slab or mmap.mmap(-1, _SLAB_SIZE, access=mmap.ACCESS_COPY)
         outputs = dict(zip(self._outputs, results, strict=True))
-        replay = Replay(
+        replay = FixedShapeRun(
             self._model, inputs, outputs, self._arrange, self._slab, self.flight, self._text_budget
         )
         self._replays[shapes], self.runs_to_skip = replay, 0

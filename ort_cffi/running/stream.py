@@ -5,7 +5,7 @@ from copy import deepcopy
 from typing import Any
 
 from ort_cffi.errors import InputError, unknown
-from ort_cffi.loading.loaded_model import Model
+from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.native import ffi, lib
 from ort_cffi.running import feeds
 from ort_cffi.running.binding import Binding
@@ -39,7 +39,7 @@ class Stream(Exclusive):
 
     def __init__(
         self,
-        model: Model,
+        model: LoadedModel,
         state: Mapping[str, str],
         initial: Mapping[str, Any],
         dims: Mapping[str, int],
@@ -111,7 +111,7 @@ class Stream(Exclusive):
 class _CarriedSteps:
     """Dense state on the CPU, which Python never touches: it passes as an array of values."""
 
-    def __init__(self, model: Model, state: dict[str, str], start: Mapping[str, Any]) -> None:
+    def __init__(self, model: LoadedModel, state: dict[str, str], start: Mapping[str, Any]) -> None:
         self._model, self._state, self._start = model, state, start
         self._initial = ffi.new("OrtValue *[]", [value._handle.pointer for value in start.values()])
         self._latest = value_array(len(state))
@@ -150,7 +150,7 @@ class _CarriedSteps:
 class _BoundSteps:
     """State of any type on any device, through a binding."""
 
-    def __init__(self, model: Model, state: dict[str, str], start: Mapping[str, Any]) -> None:
+    def __init__(self, model: LoadedModel, state: dict[str, str], start: Mapping[str, Any]) -> None:
         self._model, self._state = model, state
         devices = model.devices("Inputs")
         self._targets = {output: devices.get(name, "cpu") for output, name in state.items()}
@@ -196,7 +196,7 @@ def _copy(value: Any) -> Any:
     return value.to_python() if isinstance(value, Value) else deepcopy(value)
 
 
-def _check_pairs(model: Model, state: Mapping[str, str], initial: Mapping[str, Any]) -> None:
+def _check_pairs(model: LoadedModel, state: Mapping[str, str], initial: Mapping[str, Any]) -> None:
     if not state or len(set(state.values())) < len(state):
         raise InputError("A stream needs state, as {output: input}, with each input named once.")
     feeds.check_output_names(model, state)
@@ -211,7 +211,7 @@ def _check_pairs(model: Model, state: Mapping[str, str], initial: Mapping[str, A
 
 
 def _start(
-    model: Model, name: str, initial: Mapping[str, Any], dims: Mapping[str, int]
+    model: LoadedModel, name: str, initial: Mapping[str, Any], dims: Mapping[str, int]
 ) -> Value | None:
     """A state's first value, in memory of its own."""
     declared = model.input_types[name]

@@ -12,11 +12,11 @@ from ort_cffi.native.environment import runtime_is_at_least
 from ort_cffi.types.dtypes import BOOL, STRING, Array, DType, element
 from ort_cffi.types.value_types import MapType
 from ort_cffi.values import dense, helper_models
-from ort_cffi.values.output_buffer import Tray
+from ort_cffi.values.output_buffer import OutputBuffer
 
 _CHUNK = 256
 _MOST_KEPT_BYTES = 4 * 1024 * 1024
-_idle_trays: dict[DType, Tray] = {}
+_idle_trays: dict[DType, OutputBuffer] = {}
 
 
 def make_container(kind: int, parts: Sequence[Handle]) -> Handle:
@@ -95,7 +95,7 @@ def _copy_item(container: Pointer, index: int) -> Handle:
 
 def read_plain_sequence(sequence: Pointer, dtype: DType) -> list[Array]:
     # Taken out of the dict while in use, so that no other thread has it.
-    tray = _idle_trays.pop(dtype, None) or Tray([dtype] * _CHUNK)
+    tray = _idle_trays.pop(dtype, None) or OutputBuffer([dtype] * _CHUNK)
     arrays: list[Array] = []
     while True:
         check(lib.fetch_items(tray.pointer, sequence, len(arrays)))
@@ -105,7 +105,7 @@ def read_plain_sequence(sequence: Pointer, dtype: DType) -> list[Array]:
             return arrays
 
 
-def _read_item(tray: Tray, index: int) -> Array:
+def _read_item(tray: OutputBuffer, index: int) -> Array:
     item = tray.take(index)
     return dense.read(item.pointer, item)
 

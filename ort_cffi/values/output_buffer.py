@@ -33,8 +33,8 @@ def _release_values(count: int, values: Any, release: Any = lib.release_values) 
     release(values, count)
 
 
-class Tray:
-    """The Python side of `Tray` in loops.c. For one thread.
+class OutputBuffer:
+    """The Python side of `OutputBuffer` in loops.c. For one thread.
 
     `dtypes` has one for each dense host tensor, and None for each other value.
     """
@@ -60,9 +60,9 @@ class Tray:
             "addresses": self._addresses,
             "allocator": runtime().allocator,
         }
-        self.pointer = ffi.new("Tray *", self._fields)
+        self.pointer = ffi.new("OutputBuffer *", self._fields)
 
-    def unload(self, readers: Sequence[Callable[["Tray", int], Any]]) -> list[Any]:
+    def unload(self, readers: Sequence[Callable[["OutputBuffer", int], Any]]) -> list[Any]:
         """Arrays for the caller to keep. A value that was left alone goes to its own reader."""
         word_count = self._layout[0]
         words = int64s[word_count].unpack_from(self._layout)

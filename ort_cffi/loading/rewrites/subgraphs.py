@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ort_cffi.errors import ModelError
 from ort_cffi.native.environment import runtime_is_at_least
 from ort_cffi.onnx_format import fields
-from ort_cffi.onnx_format.model_file import Source
+from ort_cffi.onnx_format.model_file import ModelFile
 from ort_cffi.onnx_format.wire import Message, field, repeated
 from ort_cffi.types.dtypes import BOOL, STRING, element
 
@@ -20,7 +20,7 @@ _IF_OR_LOOP = re.compile(
 _LARGE = 4096
 
 
-def with_mended_subgraphs(source: Source) -> Source:
+def with_mended_subgraphs(source: ModelFile) -> ModelFile:
     functions = source.proto.blobs(fields.Model.FUNCTIONS)
     if any(mended := list(map(_mended_function, functions))):
         source = source.with_functions(_newest(mended, functions))

@@ -13,7 +13,7 @@ import numpy as np
 
 from ort_cffi.errors import RunError
 from ort_cffi.onnx_format import fields
-from ort_cffi.onnx_format.model_file import ONNX_DOMAIN, Source
+from ort_cffi.onnx_format.model_file import ONNX_DOMAIN, ModelFile
 from ort_cffi.onnx_format.wire import Message, field
 from ort_cffi.types.dtypes import STRING, Array
 from ort_cffi.types.value_types import MapType, SequenceType, tensor_type
@@ -65,7 +65,7 @@ class ZipMap:
         return scores.reshape(-1, len(self._labels))
 
 
-def find_zip_maps(source: Source) -> dict[str, ZipMap]:
+def find_zip_maps(source: ModelFile) -> dict[str, ZipMap]:
     """The ZipMaps that make an output, which nothing else reads."""
     if _ML_DOMAIN not in source.opsets:
         return {}
@@ -79,7 +79,7 @@ def find_zip_maps(source: Source) -> dict[str, ZipMap]:
     return found
 
 
-def without_zip_maps(source: Source, zip_maps: dict[str, ZipMap]) -> Source:
+def without_zip_maps(source: ModelFile, zip_maps: dict[str, ZipMap]) -> ModelFile:
     def replace_node(node: Message) -> bytes | memoryview:
         if node.text(fields.Node.OUTPUTS) not in zip_maps:
             return node.data
