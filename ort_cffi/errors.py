@@ -1,6 +1,5 @@
 """The exceptions, and the wording that their messages share."""
 
-import re
 from collections.abc import Collection
 
 
@@ -42,35 +41,6 @@ class RunCancelled(RunError):
 
 class RunTimeout(RunError, TimeoutError):
     """A run was stopped by its `timeout`."""
-
-
-# What the runtime puts before the cause: a source line, then a C++ signature or a bare name.
-_SOURCE_LINE = r"""(?x) (?<!\S) \S+\.(?:cc|cpp|cu|h|hpp):\d+\ (?:
-    (?:(?:virtual|static|const|\S+)\ ){0,3}? \S*::[^\s(]*(?:,\ [^\s(]+)*
-    \((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\) \S* (?:\ const)? (?:\ \[with\ .*?\](?=\ ))?
-    | \S+ ) \s*"""
-_NOISE = (
-    r"\[ONNXRuntimeError\] : \d+ : \w+ : ",
-    r"Load model from .*? failed: ?",
-    r"Exception during (?:initialization|loading): ",
-    _SOURCE_LINE,
-    r"(?:^|(?<=Message: ))[^\n:]*(?:::[^\n:]*)* was false\. (?=\S)",
-)
-_FAILED_NODE = (
-    r"Non-zero status code returned while running (\S+) node\. Name:'(.*?)' Status Message: "
-)
-
-
-def plain_cause(detail: str) -> str:
-    """The runtime's text with the cause first, and without its C++ trimmings."""
-    for noise in _NOISE:
-        detail = re.sub(noise, "", detail)
-    nodes = [
-        f"{operator} node {name!r}" if name else f"an unnamed {operator} node"
-        for operator, name in re.findall(_FAILED_NODE, detail)
-    ]
-    cause = " ".join(re.sub(_FAILED_NODE, "", detail).split())
-    return printable(f"{cause} (in {', in '.join(reversed(nodes))})" if nodes else cause)
 
 
 def printable(text: str) -> str:

@@ -4,8 +4,9 @@ import numpy as np
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from ort_cffi.native.environment import runtime_is_at_least
 from ort_cffi.types.dtypes import ELEMENTS, from_code
+
+from support import runtime_is_at_least
 
 HELD = [
     element

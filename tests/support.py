@@ -1,6 +1,9 @@
 import ctypes
+import functools
 import importlib.util
+import inspect
 import os
+import pickle
 import subprocess
 import sys
 import textwrap
@@ -9,7 +12,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-ROOT = Path(__file__).parent.parent
+import ort_cffi as ort
+
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
 # More runs than it takes for shapes that repeat to get their fast path.
 WARM = 30
 FOREVER = 10**12
@@ -60,6 +66,35 @@ def run_process(command, *, env=None, timeout=180, check=True, **options):
 def isolated(code, prelude=PRELUDE, **options):
     """Run code that could crash or hang in a process of its own."""
     return run_process([sys.executable, "-c", prelude + textwrap.dedent(code)], **options)
+
+
+def in_subprocess(test=None, *, quiet=False, **options):
+    """Run a test that could crash or hang in a process of its own, with a timeout.
+
+    Its arguments are pickled. A `quiet` test must write nothing to stderr. The `options` are those
+    of `run_process`.
+    """
+    if test is None:
+        return functools.partial(in_subprocess, quiet=quiet, **options)
+
+    @functools.wraps(test)
+    def launch(**arguments):
+        module = ".".join(Path(inspect.getfile(test)).relative_to(TESTS).with_suffix("").parts)
+        command = [module, test.__name__, pickle.dumps(arguments).hex()]
+        done = run_process([sys.executable, TESTS / "subprocess_main.py", *command], **options)
+        assert not (quiet and done.stderr), done.stderr
+
+    return launch
+
+
+def run_scenario(name, *arguments, **options):
+    """Run a program from tests/scenarios, for what depends on how a process starts or ends."""
+    program = TESTS / "scenarios" / f"{name}.py"
+    return run_process([sys.executable, program, *map(str, arguments)], **options)
+
+
+def runtime_is_at_least(minor):
+    return int(ort.runtime_version().split(".")[1]) >= minor
 
 
 def f32(*values):

@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial
 from typing import Any, TypeAlias, TypeVar
 
-from ort_cffi.errors import InputError, OrtError, plain_cause, unknown
+from ort_cffi.errors import InputError, OrtError, unknown
 from ort_cffi.native import callbacks
 from ort_cffi.native._ffi import ffi, lib
+from ort_cffi.native.quirks import plain_cause
 from ort_cffi.types.paths import StrPath
 
 Pointer: TypeAlias = Any

@@ -6,9 +6,8 @@ import re
 import pytest
 
 from ort_cffi import compat
-from ort_cffi.native.environment import runtime_is_at_least
 
-from support import ROOT
+from support import ROOT, runtime_is_at_least
 
 
 def documented_omissions():

@@ -20,7 +20,7 @@ ort.register_provider("webgpu", plugin.get_library_path())
 NAME = "webgpu"
 """
 ON_DEVICE = """\
-from ort_cffi.native.environment import runtime_is_at_least
+from support import runtime_is_at_least
 device = ort.Tensor.empty([1], np.float32, NAME).device
 NEGATE = models.build("(float[N] x) => (float[N] y) { y = Neg(x) }")
 """

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import ort_cffi as ort
-from ort_cffi.native.environment import runtime_is_at_least
 
 import models
-from support import WARM, assert_same, f32
+from support import WARM, assert_same, f32, runtime_is_at_least
 
 
 @pytest.mark.parametrize("kind", ["seq(float[])", "optional(seq(float[]))"])

@@ -12,10 +12,9 @@ import onnx
 import pytest
 
 import ort_cffi as ort
-from ort_cffi.native.environment import runtime_is_at_least
 
 import models
-from support import WARM, f32, isolated, linux_only
+from support import WARM, f32, isolated, linux_only, runtime_is_at_least
 
 ADD = "(float[N] x) => (float[N] y) { v = Neg(w)  y = Add(x, v) }"
 loaders = pytest.mark.parametrize("load", [ort.Session, ort.inspect_model])

@@ -10,9 +10,9 @@ import pytest
 
 import ort_cffi as ort
 from ort_cffi import capi
-from ort_cffi.errors import plain_cause
 from ort_cffi.native import library
 from ort_cffi.native.cores import usable_cores
+from ort_cffi.native.quirks import plain_cause
 
 from support import ROOT, isolated, linux_only, run_process, unavailable
 

@@ -11,12 +11,11 @@ from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
 import ort_cffi as ort
-from ort_cffi.native.environment import runtime_is_at_least
 
 import models
 import strategies
 from strategies import HELD, NATIVE, arrays, layouts, texts
-from support import assert_same, every_way, f32
+from support import assert_same, every_way, f32, runtime_is_at_least
 
 few = settings(max_examples=25)
 by_name = {"ids": lambda element: element.name}
