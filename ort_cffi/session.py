@@ -1,37 +1,29 @@
-"""`Session`: a loaded model, ready to run.
+"""`Session`: a loaded model, ready to run."""
 
-The layers below are imported as the first session is made, while the runtime starts.
-"""
-
-from __future__ import annotations
-
+from collections.abc import Iterable, Mapping
 from functools import cache
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, Self, Unpack
+from typing import Any, Self, Unpack
 from weakref import WeakSet, WeakValueDictionary
 
-from ort_cffi.native.environment import start_runtime_during
+from ort_cffi.hardware.devices import Device
+from ort_cffi.loading.load import Builder
+from ort_cffi.loading.options import SessionOptions
+from ort_cffi.loading.providers import OptionValue
+from ort_cffi.loading.recipe import Recipe
+from ort_cffi.native.environment import runtime
 from ort_cffi.native.handle import after_fork
+from ort_cffi.onnx_format.model_file import ModelData
+from ort_cffi.running.binding import Binding
 from ort_cffi.running.closed import CLOSED
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Mapping
-
-    from ort_cffi.hardware.devices import Device
-    from ort_cffi.loading.load import Builder
-    from ort_cffi.loading.options import SessionOptions
-    from ort_cffi.loading.providers import OptionValue
-    from ort_cffi.loading.recipe import Recipe
-    from ort_cffi.onnx_format.model_file import ModelData
-    from ort_cffi.running.binding import Binding
-    from ort_cffi.running.control import RunOptions
-    from ort_cffi.running.feeds import Feed, OutputNames
-    from ort_cffi.running.outputs import Outputs
-    from ort_cffi.running.profiling import Profile
-    from ort_cffi.running.runner import Runner
-    from ort_cffi.running.stream import Stream
-    from ort_cffi.types.metadata import Metadata, PlacedNode
-    from ort_cffi.types.value_types import ValueInfo
+from ort_cffi.running.control import RunOptions
+from ort_cffi.running.feeds import Feed, OutputNames
+from ort_cffi.running.outputs import Outputs
+from ort_cffi.running.profiling import Profile, end_profiling
+from ort_cffi.running.runner import Runner
+from ort_cffi.running.stream import Stream
+from ort_cffi.types.display import as_html, signature
+from ort_cffi.types.metadata import Metadata, PlacedNode
+from ort_cffi.types.value_types import ValueInfo
 
 
 class Session:
@@ -45,11 +37,10 @@ class Session:
     overridable_initializers: tuple[ValueInfo, ...]
     metadata: Metadata
     providers: tuple[str, ...]
+    threads: int
 
     def __init__(self, model: ModelData | Builder, **options: Unpack[SessionOptions]) -> None:
-        start_runtime_during(_import_layers)
-        from ort_cffi.loading.recipe import Recipe
-
+        runtime()
         self._open(Recipe(model, options))
 
     def run(
@@ -114,8 +105,6 @@ class Session:
         dims: Mapping[str, int] | None = None,
     ) -> Binding:
         """Fix where inputs and outputs live, for runs that copy nothing. See `Binding`."""
-        from ort_cffi.running.binding import Binding
-
         binding = Binding(self._pool.model, inputs, outputs, dims or {})
         self._dependents[id(binding)] = binding
         return binding
@@ -128,8 +117,6 @@ class Session:
         dims: Mapping[str, int] | None = None,
     ) -> Stream:
         """Runs that feed the outputs named in `state` to its inputs, next time. See `Stream`."""
-        from ort_cffi.running.stream import Stream
-
         stream = Stream(self._pool.model, state, initial or {}, dims or {})
         self._dependents[id(stream)] = stream
         return stream
@@ -161,8 +148,6 @@ class Session:
 
     def end_profiling(self) -> Profile:
         """Stop the profiling that `profile=` started, and give what it recorded."""
-        from ort_cffi.running.profiling import end_profiling
-
         return end_profiling(self._pool.model)
 
     @property
@@ -180,33 +165,28 @@ class Session:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def __getstate__(self) -> Recipe:
-        return self._recipe.for_transport()
+    def __getstate__(self) -> object:
+        return self._recipe.to_state()
 
-    def __setstate__(self, recipe: Recipe) -> None:
-        self._open(recipe)
+    def __setstate__(self, state: object) -> None:
+        self._open(Recipe.from_state(state))
 
     def __repr__(self) -> str:
-        from ort_cffi.types.display import signature
-
         return f"<Session {signature(self)}{' (closed)' * self.closed}>"
 
     def _repr_html_(self) -> str:
-        from ort_cffi.types.display import as_html
-
         return as_html(self)
 
     def _open(self, recipe: Recipe) -> None:
-        from ort_cffi.running.runner import Runner
-
         model = recipe.load()
         self.inputs, self.outputs = model.inputs, model.outputs
         self.overridable_initializers = model.overridable_initializers
         self.metadata, self.providers = model.metadata, model.providers
+        self.threads = model.threads
         self._recipe = recipe
         self._dependents: WeakValueDictionary[int, Binding | Stream] = WeakValueDictionary()
         self._replace_pool(Runner(model))
-        if recipe.options.get("execution_mode") == "parallel":
+        if model.is_parallel:
             _parallel_sessions.add(self)
 
     def _replace_pool(self, pool: Runner) -> None:
@@ -217,16 +197,11 @@ class Session:
                 dependent.close()
 
 
-def _import_layers() -> None:
-    import_module("ort_cffi.loading.recipe")
-    import_module("ort_cffi.running.runner")
-
-
 class _Reloaded:
     """Stands for a model, which it loads when first asked about it."""
 
     def __init__(self, recipe: Recipe) -> None:
-        self._load = cache(lambda: recipe.for_transport().load())
+        self._load = cache(lambda: Recipe.from_state(recipe.to_state()).load())
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._load(), name)

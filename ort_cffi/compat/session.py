@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import ort_cffi as ort
-from ort_cffi.compat import descriptions
-from ort_cffi.compat import providers as choosing
+from ort_cffi.compat import descriptions, providers as choosing
 from ort_cffi.compat.descriptions import (
     ModelMetadata,
     NodeArg,

@@ -12,6 +12,7 @@ from ort_cffi.loading import describe
 from ort_cffi.loading.providers import OptionValue, option_text
 from ort_cffi.loading.rewrites.zip_maps import ZipMap
 from ort_cffi.native import Handle, check, fetch, ffi, lib, text_array
+from ort_cffi.native.cores import usable_cores
 from ort_cffi.native.environment import runtime_is_at_least, settings
 from ort_cffi.types.dtypes import STRING
 from ort_cffi.types.metadata import FrozenDict, PlacedNode
@@ -39,6 +40,8 @@ class LoadedModel:
     ) -> None:
         self.handle = handle
         self.zip_maps = zip_maps
+        self.threads: int = recipe.get("threads") or settings["threads"] or usable_cores()
+        self.is_parallel = recipe.get("execution_mode") == "parallel"
         # The runtime's side of a Python operator does not keep its function alive.
         self.operators = recipe.get("operators", ())
         self.profiling = bool(recipe.get("profile"))

@@ -11,7 +11,7 @@ from ort_cffi.loading.providers import OptionValue, Provider, ProviderChoice, op
 from ort_cffi.loading.weights import SharedWeights
 from ort_cffi.native import Handle, Pointer, check, choose, create, encode, encode_path, ffi, lib
 from ort_cffi.native.calls import whole_buffer
-from ort_cffi.native.cores import usable_cores
+from ort_cffi.native.cores import allowed_cores
 from ort_cffi.native.environment import runtime, thread_count
 from ort_cffi.native.log import LogLevel, severity
 from ort_cffi.onnx_format.model_file import ModelFile
@@ -152,7 +152,7 @@ def _set_threads(options: Pointer, recipe: Mapping[str, Any]) -> None:
     if mode == lib.ORT_PARALLEL:
         setters["inter_threads"] = lib.SetInterOpNumThreads
     for key, setter in setters.items():
-        check(setter(options, thread_count(recipe[key]) if key in recipe else usable_cores() or 0))
+        check(setter(options, thread_count(recipe[key]) if key in recipe else allowed_cores() or 0))
 
 
 def _set_switches(options: Pointer, recipe: Mapping[str, Any]) -> None:

@@ -54,6 +54,15 @@ class Recipe:
         model.profile_folder = folder
         return model
 
+    def to_state(self) -> object:
+        """What a pickled session holds."""
+        return self.for_transport()
+
+    @staticmethod
+    def from_state(state: object) -> "Recipe":
+        """The recipe of a pickled session."""
+        return cast(Recipe, state)
+
     def for_transport(self) -> "Recipe":
         """A recipe that makes the same session in another process, or fails."""
         reads_files = isinstance(self.model, str) or (self.model and "data_dir" in self.options)

@@ -5,7 +5,20 @@ import os
 import sys
 
 
-def usable_cores(root: str = "/") -> int | None:
+def usable_cores() -> int:
+    """Count the cores that this process can keep busy.
+
+    On Linux these are the physical cores that the affinity mask and the cgroup quota allow.
+    Elsewhere they are all the logical ones.
+
+    Examples:
+        >>> ort.usable_cores() >= 1
+        True
+    """
+    return allowed_cores() or os.cpu_count() or 1
+
+
+def allowed_cores(root: str = "/") -> int | None:
     """The physical cores that the affinity mask and the cgroup quota allow; None off Linux."""
     if sys.platform != "linux":
         return None

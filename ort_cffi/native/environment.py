@@ -2,14 +2,14 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from ort_cffi.errors import InputError, LibraryError
 from ort_cffi.native._ffi import lib
 from ort_cffi.native.calls import Function, Pointer, check, decode, encode, fetch
-from ort_cffi.native.cores import usable_cores
+from ort_cffi.native.cores import allowed_cores
 from ort_cffi.native.handle import after_fork, create
 from ort_cffi.native.library import default_library, open_library, version_numbers
 from ort_cffi.native.log import LogLevel, log_function, severity
@@ -87,22 +87,6 @@ def runtime() -> Runtime:
     return _runtime
 
 
-def start_runtime_during(work: Callable[[], None]) -> None:
-    """Starting takes tens of milliseconds without the GIL, so have a thread do `work` meanwhile.
-
-    The work is optional: it is skipped if the runtime is up, or if Python is exiting.
-    """
-    if _runtime is None:
-        helper = threading.Thread(target=work, name="ort_cffi start-up")
-        with suppress(RuntimeError):
-            helper.start()
-        try:
-            runtime()
-        finally:
-            if helper.ident:
-                helper.join()
-
-
 def runtime_version() -> str:
     """The version of the ONNX Runtime library in use, such as "1.24.4"."""
     return runtime().version
@@ -143,7 +127,7 @@ def _start() -> Runtime:
     # Taken out first, so that another can be configured if this one fails to open.
     library = settings.pop("library", None) or default_library()
     base = open_library(library)
-    settings.update(_DEFAULTS | {"library": library, "threads": usable_cores() or 0} | settings)
+    settings.update(_DEFAULTS | {"library": library, "threads": allowed_cores() or 0} | settings)
 
     pool = create(lib.CreateThreadingOptions)
     check(lib.SetGlobalIntraOpNumThreads(pool.pointer, settings["threads"]))

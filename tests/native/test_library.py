@@ -11,7 +11,7 @@ import pytest
 import ort_cffi as ort
 from ort_cffi import capi
 from ort_cffi.native import library
-from ort_cffi.native.cores import usable_cores
+from ort_cffi.native.cores import allowed_cores
 from ort_cffi.native.quirks import plain_cause
 
 from support import ROOT, isolated, linux_only, run_process, unavailable
@@ -56,7 +56,7 @@ def test_import_opens_nothing_and_use_never_imports_the_official_package():
         from ort_cffi.native import lib
         assert not lib.main_table
         assert ort.runtime_version().startswith("1.")
-        assert not {"onnxruntime", "ml_dtypes", "logging", "asyncio", "ort_cffi.authoring.graph"} & set(sys.modules)
+        assert not {"onnxruntime", "ml_dtypes", "logging", "asyncio"} & set(sys.modules)
     """
     isolated(code, BARE)
 
@@ -185,11 +185,11 @@ def test_telemetry_leaves_no_trace_unless_asked_for(tmp_path, opt_in):
         ),
     ],
 )
-def test_usable_cores(tmp_path, files, limit):
+def test_allowed_cores(tmp_path, files, limit):
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    assert usable_cores(str(tmp_path)) == (limit or len(os.sched_getaffinity(0)))
+    assert allowed_cores(str(tmp_path)) == (limit or len(os.sched_getaffinity(0)))
 
 
 @pytest.mark.parametrize(
