@@ -1,11 +1,28 @@
 """Runs one test function in this new process, for `support.in_subprocess`."""
 
+import ast
 import inspect
 import pickle
 import sys
-from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+from _pytest.assertion.rewrite import rewrite_asserts
+
+
+def import_like_pytest(path):
+    """Import a test file under its base name, with asserts that show their values."""
+    source = path.read_bytes()
+    tree = ast.parse(source)
+    rewrite_asserts(tree, source, str(path))
+    module = sys.modules[path.stem] = ModuleType(path.stem)
+    module.__file__ = str(path)
+    sys.path.insert(0, str(path.parent))
+    exec(compile(tree, path, "exec"), vars(module))
+    return module
+
 
 if __name__ == "__main__":
-    module, name, arguments = sys.argv[1:]
-    test = inspect.unwrap(getattr(import_module(module), name))
+    path, name, arguments = sys.argv[1:]
+    test = inspect.unwrap(getattr(import_like_pytest(Path(path)), name))
     test(**pickle.loads(bytes.fromhex(arguments)))

@@ -7,6 +7,7 @@ import pickle
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,8 @@ ROOT = TESTS.parent
 # More runs than it takes for shapes that repeat to get their fast path.
 WARM = 30
 FOREVER = 10**12
+# An `env` for tests that measure memory, because poison touches pages that nothing uses.
+UNPOISONED = {"MALLOC_PERTURB_": None, "GLIBC_TUNABLES": None}
 
 PRELUDE = """\
 import gc, os, signal, sys, threading, time
@@ -68,6 +71,11 @@ def isolated(code, prelude=PRELUDE, **options):
     return run_process([sys.executable, "-c", prelude + textwrap.dedent(code)], **options)
 
 
+def run_printed(program, **options):
+    """Run a program that the manual shows or the product prints."""
+    return run_process([sys.executable, "-c", program], **options)
+
+
 def in_subprocess(test=None, *, quiet=False, **options):
     """Run a test that could crash or hang in a process of its own, with a timeout.
 
@@ -79,8 +87,7 @@ def in_subprocess(test=None, *, quiet=False, **options):
 
     @functools.wraps(test)
     def launch(**arguments):
-        module = ".".join(Path(inspect.getfile(test)).relative_to(TESTS).with_suffix("").parts)
-        command = [module, test.__name__, pickle.dumps(arguments).hex()]
+        command = [inspect.getfile(test), test.__name__, pickle.dumps(arguments).hex()]
         done = run_process([sys.executable, TESTS / "subprocess_main.py", *command], **options)
         assert not (quiet and done.stderr), done.stderr
 
@@ -118,15 +125,12 @@ def assert_same(actual, expected):
         assert repr(actual) == repr(expected), (actual, expected)
 
 
-def every_way(session, source):
-    """The first output for input "x", through each entry point, cold and warm."""
-    for _ in range(WARM):
-        yield session.run({"x": source})[0]
-    yield session(source)[0]
-    yield session(x=source)[0]
-    yield session.run([source], timeout=60)[0]
-    value = session.run_values({"x": source})[0]
-    yield value and value.to_python()
+def wait_until(condition, seconds=120):
+    """Wait for another thread to get somewhere, however busy the machine is."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, f"still waiting after {seconds} seconds"
+        time.sleep(0.001)
 
 
 def resident_bytes():

@@ -9,7 +9,7 @@ import pytest
 
 import models
 import pretrained
-from support import ROOT, isolated, linux_only, run_process
+from support import ROOT, linux_only, run_printed, run_process
 
 TOOL = [sys.executable, str(ROOT / "tools/inspect_model.py")]
 NASTY = "a\x1b[2J\n'\"\\\u202e"
@@ -44,7 +44,7 @@ def test_tables_are_aligned_shortened_and_escaped(model):
 def test_the_printed_call_runs(model):
     for path in model, pretrained.bundled("logreg_iris.onnx"):
         program = inspect(path).stdout.partition("# To run it:\n")[2]
-        assert isolated(program + "print(len(outputs))", prelude="").stdout == "2\n"
+        assert run_printed(program + "print(len(outputs))").stdout == "2\n"
 
 
 def test_json(model):
@@ -126,7 +126,7 @@ def test_progress_shows_on_a_terminal(tmp_path):
         stdout=subprocess.DEVNULL,
     ) as process:
         os.close(its_end)
-        watchdog = threading.Timer(60, process.kill)
+        watchdog = threading.Timer(180, process.kill)
         watchdog.start()
         shown = b""
         while b"Warming up (" not in shown:

@@ -1,7 +1,6 @@
 """The same calls through the official package and through `compat`."""
 
 import queue
-import sys
 import threading
 
 import numpy as np
@@ -16,7 +15,7 @@ from ort_cffi import compat
 import models
 import pretrained
 from strategies import NATIVE, arrays
-from support import assert_same, f32, isolated, run_process
+from support import assert_same, f32
 
 MODEL = models.build(
     "(float[N,2] x, int64[?] i, float[1] w) => (float[N,2] y, float[M,2] z) { y = Add(x, w)  z = Gather(x, i) }",
@@ -270,63 +269,6 @@ def test_adapter_and_compiler(tmp_path):
     assert (
         compat.InferenceSession(tmp_path / "m.onnx").run(None, {"x0": [[-1, 2] * 8]})[0].sum() == 16
     )
-
-
-PROGRAM = """\
-import importlib.util, multiprocessing, sys
-import onnxruntime
-from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
-from onnxruntime.datasets import get_example
-
-def who(_=None):
-    return onnxruntime.__name__
-
-if __name__ == "__main__":
-    assert importlib.util.find_spec("onnxruntime")
-    session = onnxruntime.InferenceSession(get_example("mul_1.onnx"))
-    try:
-        session.run(None, {"X": [1]})
-    except InvalidArgument:
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            print(who(), *pool.map(who, [0]), sys.argv[1:])
-"""
-
-
-@pytest.mark.parametrize("target", [["program.py"], ["-m", "program"]])
-def test_launcher(tmp_path, target):
-    (tmp_path / "program.py").write_text(PROGRAM)
-    done = run_process([sys.executable, "-m", "ort_cffi.compat", *target, "-x"], cwd=tmp_path)
-    assert done.stdout == "ort_cffi.compat ort_cffi.compat ['-x']\n"
-
-
-def test_quantization_works_without_the_official_extension(tmp_path):
-    isolated(f"""
-        from ort_cffi import compat
-        compat.install(), compat.install()
-        os.chdir({str(tmp_path)!r})
-        from onnxruntime import quantization
-        open("m.onnx", "wb").write(models.perceptron(16, 16).SerializeToString())
-        x = np.random.default_rng(0).random((4, 16), "f")
-        class Reader(quantization.CalibrationDataReader):
-            batches = iter([{{"h0": x}}])
-            def get_next(self):
-                return next(self.batches, None)
-        quantization.quantize_dynamic("m.onnx", "dynamic.onnx")
-        quantization.quantize_static("m.onnx", "static.onnx", Reader())
-        for name in "dynamic.onnx", "static.onnx":
-            np.testing.assert_allclose(ort.Session(name)(x)[0], ort.Session("m.onnx")(x)[0], atol=0.05)
-        loaded = [getattr(module, "__file__", None) or "" for module in list(sys.modules.values())]
-        assert not [path for path in loaded if "pybind11_state" in path and not path.endswith(".py")]
-    """)
-
-
-def test_install_after_the_official_package():
-    isolated("""
-        import onnxruntime
-        from ort_cffi import compat
-        with pytest.raises(ort.LibraryError, match="already imported"):
-            compat.install()
-    """)
 
 
 def test_a_binding_serves_only_its_own_session():

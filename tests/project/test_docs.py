@@ -9,7 +9,7 @@ import pytest
 import ort_cffi as ort
 
 import models
-from support import ROOT, isolated, run_process
+from support import ROOT, run_printed, run_process, run_scenario
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -20,9 +20,7 @@ def blocks(page, language):
 
 def test_readme_example():
     [example] = blocks(ROOT / "README.md", "python")
-    assert isolated(example, prelude="").stdout.splitlines() == re.findall(
-        r"print\(.*  # (.*)", example
-    )
+    assert run_printed(example).stdout.splitlines() == re.findall(r"print\(.*  # (.*)", example)
 
 
 def test_first_run():
@@ -40,8 +38,7 @@ def test_examples(page, tmp_path):
         tmp_path / "style.onnx_adapter", a=np.ones((4, 1), "f"), b=np.ones((1, 4), "f")
     )
     (tmp_path / "examples.txt").write_text("\n".join(blocks(page, "pycon")), encoding="utf-8")
-    code = "import doctest; failed, tried = doctest.testfile('examples.txt', False); assert tried and not failed"
-    isolated(code, prelude="", cwd=tmp_path)
+    run_scenario("doctest_file", "examples.txt", cwd=tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

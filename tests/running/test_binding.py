@@ -1,10 +1,12 @@
+import threading
+
 import numpy as np
 import pytest
 
 import ort_cffi as ort
 
 import models
-from support import assert_same, f32, isolated
+from support import FOREVER, assert_same, f32, in_subprocess, wait_until
 
 NEGATE = models.build("(float[N,2] x) => (float[N,2] y) { y = Neg(x) }")
 
@@ -161,23 +163,23 @@ def test_containers(kind, sources):
         assert_same(binding.outputs["y"], source)
 
 
+@in_subprocess
 def test_two_threads_are_told_not_to_share():
-    isolated("""
-        binding = ort.Session(models.counting_loop()).bind({"steps": FOREVER})
-        options = ort.RunOptions()
-        def run():
-            with pytest.raises(ort.RunCancelled):
-                binding.run(options=options)
-        thread = threading.Thread(target=run)
-        thread.start()
-        while hasattr(binding, "_is_free"):
-            time.sleep(0.01)
-        for use in binding.run, binding.clear_inputs:
-            with pytest.raises(ort.RunError, match="in use"):
-                use()
-        options.cancel()
-        thread.join()
-        binding.inputs["steps"][...] = 3
-        binding.run()
-        assert binding.outputs["total"] == 3
-    """)
+    binding = ort.Session(models.counting_loop()).bind({"steps": FOREVER})
+    options = ort.RunOptions()
+
+    def run():
+        with pytest.raises(ort.RunCancelled):
+            binding.run(options=options)
+
+    thread = threading.Thread(target=run)
+    thread.start()
+    wait_until(lambda: not hasattr(binding, "_is_free"))
+    for use in binding.run, binding.clear_inputs:
+        with pytest.raises(ort.RunError, match="in use"):
+            use()
+    options.cancel()
+    thread.join()
+    binding.inputs["steps"][...] = 3
+    binding.run()
+    assert binding.outputs["total"] == 3

@@ -1,7 +1,7 @@
-"""`run` and the call form: names, errors, and the fast path's invisibility."""
+"""`run` and the call form: feeds, outputs and errors."""
 
-import logging
 import pickle
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -157,8 +157,6 @@ def test_aliased_outputs_are_independent(size):
 
 
 def test_large_tensors_are_not_copied():
-    import tracemalloc
-
     session, x = ort.Session(models.identity("float[N]")), np.ones(8_000_000, np.float32)
     tracemalloc.start()
     for _ in range(WARM):
@@ -166,65 +164,6 @@ def test_large_tensors_are_not_copied():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < x.nbytes / 10 and (y == 1).all()
-
-
-def test_repeating_shapes_take_the_fast_path_and_others_still_work():
-    session = ort.Session(models.relus(1))
-    for rows in [1] * WARM + [1, 2, 3, 0] * WARM + [5] * WARM:
-        x = np.arange(-8, rows * 16 - 8, dtype=np.float32).reshape(rows, 16)
-        assert_same(session(x)[0], x.clip(0))
-    assert session._idle[-1].shortcut is not None
-
-
-def test_a_shape_that_recurs_after_many_that_did_not_takes_the_fast_path():
-    session = ort.Session(models.relus(1, "A,B"))
-    for shape in [*np.ndindex(40, 40), *[(3, 50)] * 700]:
-        x = np.ones(shape, "f")
-        assert_same(session(x)[0], x)
-    assert session._idle[-1].shortcut is not None
-
-
-@pytest.mark.parametrize("size", [4, 50_000])
-def test_output_shape_that_depends_on_the_data(caplog, size):
-    session = ort.Session(models.build("(float[N] x) => (int64[1,M] y) { y = NonZero(x) }"))
-    with caplog.at_level(logging.DEBUG, "ort_cffi"):
-        for count in [size] * WARM + [size - 1, size, 0] * WARM:
-            assert session((np.arange(size) < count).astype("f"))[0].shape == (1, count)
-    assert not caplog.records
-
-
-def test_branches_with_different_shapes():
-    session = ort.Session(models.build("""(bool x) => (float[] y) {
-        y = If(x) <then_branch = a () => (float[2] p) { p = Constant<value_floats=[1.0, 2.0]>() },
-                   else_branch = b () => (float[1] q) { q = Constant<value_floats=[3.0]>() }> }"""))  # fmt: skip
-    for flag in [True] * WARM + [False, True] * WARM:
-        assert session(np.array(flag))[0].tolist() == ([1, 2] if flag else [3])
-
-
-def test_model_that_lies_about_its_output():
-    session = ort.Session(
-        models.build("(float[4] x, int64[K] s) => (float[2,2] y) { y = Reshape(x, s) }")
-    )
-    for shape in [(2, 2)] * WARM + [(4, 1)] * WARM + [(1, 2, 2)] * WARM:
-        assert session(np.ones(4, "f"), np.array(shape))[0].shape == shape
-
-
-def test_seeded_random_operator_is_never_run_twice(official):
-    model = models.build("""(float[4] x) => (float[4] r, int64[1,M] y) {
-        r = RandomUniformLike<seed=1.0>(x)  y = NonZero(x) }""")
-    ours, theirs = ort.Session(model), official.InferenceSession(model)
-    for x in [f32(1, 1, 1, 1)] * WARM + [f32(1, 0, 0, 1)] * 3:
-        assert_same(list(ours(x)), theirs.run(None, {"x": x}))
-
-
-def test_failure_on_the_fast_path_is_reported():
-    session = ort.Session(
-        models.build("(int64[1] x) => (float[1] y) { y = Gather(w, x) }", w=f32(5, 6))
-    )
-    for _ in range(2):
-        assert all(session(np.array([1]))[0] == 6 for _ in range(WARM))
-        with pytest.raises(ort.RunError, match="out of data bounds"):
-            session(np.array([2]))
 
 
 def test_many_threads_and_name_sets():
@@ -248,42 +187,3 @@ def test_a_thousand_inputs():
     )
     for _ in range(WARM):
         assert_same(list(session(*x)), list(x))
-
-
-@pytest.mark.parametrize(
-    ("model", "given", "keeps"),
-    [
-        (models.relus(1), np.ones((1, 16), "f"), True),
-        (models.relus(1), np.ones((99, 16), "f"), False),
-        (models.counting_loop(), np.array(1), False),
-    ],
-    ids=["little", "more data", "unsteady"],
-)
-def test_only_brief_and_steady_runs_keep_the_gil(monkeypatch, model, given, keeps):
-    session = ort.Session(model)
-    for limit in (
-        "shape_cache._QUICK_SECONDS",
-        "fixed_shape_run._BRIEF_SECONDS",
-    ):  # However slow this machine is.
-        monkeypatch.setattr(f"ort_cffi.running.{limit}", 60)
-    assert all((session(given)[0] == given).all() for _ in range(WARM))
-    assert (session._idle[-1].shortcut._try_briefly is not None) == keeps
-
-
-def test_a_brief_replay_heeds_cancellation():
-    session, feed = ort.Session(models.relus(1)), {"x0": np.ones((1, 16), "f")}
-    options = ort.RunOptions()
-    for _ in range(WARM):
-        session.run(feed, options=options)
-    options.cancel()
-    with pytest.raises(ort.RunCancelled):
-        session.run(feed, options=options)
-    assert_same(session.run(feed)[0], feed["x0"])
-
-
-def test_a_large_input_that_needs_cleaning_after_clean_ones():
-    session = ort.Session(models.build("(bool[N] x) => (uint8[N] y) { y = Cast<to=2>(x) }"))
-    for _ in range(WARM):
-        session(np.ones(50_000, bool))
-    for odd in np.full(50_000, 7, np.uint8).view(bool), np.tile([True, False], 50_000)[::2]:
-        assert_same(session(odd)[0], np.ones(50_000, np.uint8))

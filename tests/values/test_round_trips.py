@@ -13,8 +13,9 @@ import ort_cffi as ort
 
 import models
 import strategies
+from entry_points import every_way, session_for
 from strategies import HELD, NATIVE, arrays, layouts, texts
-from support import assert_same, every_way, f32, runtime_is_at_least
+from support import assert_same, f32, runtime_is_at_least
 
 few = settings(max_examples=25)
 by_name = {"ids": lambda element: element.name}
@@ -22,12 +23,12 @@ by_name = {"ids": lambda element: element.name}
 
 @cache
 def passthrough(code, wrap=lambda kind: kind):
-    return ort.Session(models.passthrough(wrap(helper.make_tensor_type_proto(code, None))))
+    return models.passthrough(wrap(helper.make_tensor_type_proto(code, None)))
 
 
 @cache
 def identity(kind):
-    return ort.Session(models.identity(kind))
+    return session_for(models.identity(kind))
 
 
 @pytest.mark.parametrize("element", HELD, **by_name)
@@ -50,11 +51,13 @@ def test_tensor(element, data, layout):
 @few
 def test_through_a_model(element, data, layout):
     array = data.draw(arrays(element))
-    sessions = [passthrough(element.onnx_code)]
-    sessions += [identity(f"{element.onnx_name}[]")] if element.code <= 20 else []
-    for session in sessions:
+    candidates = [passthrough(element.onnx_code)]
+    if element.code <= 20:
+        candidates.append(models.identity(f"{element.onnx_name}[]"))
+    for model in candidates:
+        session = session_for(model)
         for source in layout(array), ort.Tensor(layout(array)):
-            for result in every_way(session, source):
+            for result in every_way(model, source):
                 assert_same(result, array)
         target = np.zeros_like(array)
         session.bind({"x": array}, {session.outputs[0].name: target}).run()
@@ -77,14 +80,15 @@ def test_low_precision_matches_onnxs_own_encoding(element, data):
 @settings(max_examples=10)
 def test_sequence(element, data, layout):
     items = data.draw(st.lists(arrays(element), min_size=int(element.code > 16), max_size=4))
-    session = passthrough(element.onnx_code, helper.make_sequence_type_proto)
+    model = passthrough(element.onnx_code, helper.make_sequence_type_proto)
+    session = session_for(model)
     source = list(map(layout, items))
     if element.per_byte > 1 and not runtime_is_at_least(32):
         with pytest.raises(ort.RunError, match="needs ONNX Runtime"):
             session(source)
         return
     for fed in source, ort.Value(source, session.inputs[0].type):
-        for result in every_way(session, fed):
+        for result in every_way(model, fed):
             assert_same(result, items)
 
 
@@ -136,7 +140,7 @@ def test_many_strings(count, odd_one):
     for position in 0, count // 2, count - 1:
         array = np.array([str(index) for index in range(count)], object)
         array[position] = odd_one
-        for result in every_way(identity("string[]"), array):
+        for result in every_way(models.identity("string[]"), array):
             assert_same(result, array)
 
 
@@ -169,7 +173,7 @@ def items(mapping):
 @settings(max_examples=10)
 def test_map(key, value, data):
     mapping = data.draw(st.dictionaries(KEYS[key], VALUES[value], max_size=4))
-    for result in every_way(ort.Session(models.passthrough(map_type(key, value))), mapping):
+    for result in every_way(models.passthrough(map_type(key, value)), mapping):
         assert items(result) == items(mapping)
 
 
@@ -178,24 +182,22 @@ def test_map(key, value, data):
 @settings(max_examples=10)
 def test_sequence_of_maps(key, data):
     rows = data.draw(st.lists(st.dictionaries(KEYS[key], VALUES["float"], max_size=3), max_size=3))
-    session = ort.Session(
-        models.passthrough(helper.make_sequence_type_proto(map_type(key, "float")))
-    )
-    for result in every_way(session, rows):
+    model = models.passthrough(helper.make_sequence_type_proto(map_type(key, "float")))
+    for result in every_way(model, rows):
         assert list(map(items, result)) == list(map(items, rows))
 
 
 @given(st.none() | arrays(NATIVE[0]))
 @few
 def test_optional(array):
-    for result in every_way(identity("optional(float[])"), array):
+    for result in every_way(models.identity("optional(float[])"), array):
         assert_same(result, array)
 
 
 @given(st.none() | st.lists(arrays(NATIVE[0]), max_size=2))
 @few
 def test_optional_sequence(arrays):
-    for result in every_way(identity("optional(seq(float[]))"), arrays):
+    for result in every_way(models.identity("optional(seq(float[]))"), arrays):
         assert_same(result, arrays)
 
 
@@ -214,7 +216,7 @@ def test_sparse(form, rows):
         "(sparse_tensor(float[N,3]) x) => (float[N,2] y) { y = com.microsoft.SparseToDenseMatMul(x, w) }",
         w=(weights := np.arange(6, dtype="f").reshape(3, 2)),
     )
-    for result in every_way(ort.Session(model), matrix):
+    for result in every_way(model, matrix):
         assert result.tolist() == (dense @ weights).tolist()
 
 
@@ -251,7 +253,7 @@ def test_zip_map_matches_the_official_package(official, labels, key, rows):
     binding = session.bind({"x": x})
     binding.run()
     assert_same(binding.outputs["y"], expected)
-    for result in every_way(session, x):
+    for result in every_way(model, x, session):
         assert_same(result, expected)
 
 
