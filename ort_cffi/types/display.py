@@ -3,20 +3,41 @@
 import html
 import unicodedata
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 from ort_cffi.errors import listing, printable
 from ort_cffi.types.dtypes import dtype_name
 from ort_cffi.types.value_types import TensorType, ValueInfo
 
-if TYPE_CHECKING:
-    from ort_cffi.types.metadata import Metadata
-
 _LONGEST_VALUE = 80
+# A longer value keeps this much, which leaves room for a note of its length.
+_SHORTENED_VALUE = 55
+_MOST_NAMES = 6
 _NO_VERSION = 2**63 - 1
 
 
+class _Metadata(Protocol):
+    """What is shown of `Metadata`, whose own module imports this one."""
+
+    @property
+    def producer(self) -> str: ...
+    @property
+    def graph_name(self) -> str: ...
+    @property
+    def domain(self) -> str: ...
+    @property
+    def description(self) -> str: ...
+    @property
+    def graph_description(self) -> str: ...
+    @property
+    def version(self) -> int: ...
+    @property
+    def custom(self) -> Mapping[str, str]: ...
+
+
 class Described(Protocol):
+    """A `Session` or a `ModelInfo`."""
+
     @property
     def inputs(self) -> tuple[ValueInfo, ...]: ...
     @property
@@ -24,20 +45,25 @@ class Described(Protocol):
     @property
     def overridable_initializers(self) -> tuple[ValueInfo, ...]: ...
     @property
-    def metadata(self) -> "Metadata": ...
+    def metadata(self) -> _Metadata: ...
 
 
 class Table(NamedTuple):
+    """Rows of text under a title. The cells are escaped only when they are shown."""
+
     title: str
     rows: Sequence[Sequence[str]]
 
 
 def signature(model: Described) -> str:
-    sides = (listing([info.name for info in side], 6) for side in (model.inputs, model.outputs))
-    return " -> ".join(f"({side})" for side in sides)
+    """The names of a model's inputs and outputs, on one line."""
+    inputs = listing([info.name for info in model.inputs], _MOST_NAMES)
+    outputs = listing([info.name for info in model.outputs], _MOST_NAMES)
+    return f"({inputs}) -> ({outputs})"
 
 
 def tables(model: Described) -> list[Table]:
+    """The tables that describe a model, less those that would be empty."""
     every = [
         Table("Inputs", [_value_row(info) for info in model.inputs]),
         Table("Outputs", [_value_row(info) for info in model.outputs]),
@@ -51,29 +77,34 @@ def tables(model: Described) -> list[Table]:
 
 
 def as_text(table: Table) -> str:
+    """The title, and under it the rows in aligned columns."""
     rows = [[printable(cell) for cell in row] for row in table.rows]
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
-    lines = (
-        "  ".join(
-            cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)
-        )
-        for row in rows
-    )
-    return "\n".join([table.title, *(f"  {line}".rstrip() for line in lines)])
+    lines = [table.title]
+    for row in rows:
+        cells = "  ".join(map(_padded, row, widths))
+        lines.append(f"  {cells}".rstrip())
+    return "\n".join(lines)
 
 
 def as_html(model: Described) -> str:
-    def row_html(row: Sequence[str]) -> str:
-        cells = (f'<td style="text-align:left">{html.escape(printable(cell))}</td>' for cell in row)
-        return f"<tr>{''.join(cells)}</tr>"
+    """A model's tables, for a notebook."""
+    return "".join(map(table_html, tables(model)))
 
+
+def table_html(table: Table) -> str:
+    """One table, for a notebook."""
     # The classes keep notebooks from reading a name such as "$x$" as mathematics.
-    return "".join(
-        f'<table class="tex2jax_ignore mathjax_ignore">'
-        f'<caption style="text-align:left"><b>{title}</b></caption>'
-        f"{''.join(map(row_html, rows))}</table>"
-        for title, rows in tables(model)
+    return (
+        '<table class="tex2jax_ignore mathjax_ignore">'
+        f'<caption style="text-align:left"><b>{html.escape(table.title)}</b></caption>'
+        f"{''.join(map(_row_html, table.rows))}</table>"
     )
+
+
+def _row_html(row: Sequence[str]) -> str:
+    cells = (f'<td style="text-align:left">{html.escape(printable(cell))}</td>' for cell in row)
+    return f"<tr>{''.join(cells)}</tr>"
 
 
 def _value_row(info: ValueInfo) -> list[str]:
@@ -84,7 +115,9 @@ def _value_row(info: ValueInfo) -> list[str]:
 
 def _metadata_rows(model: Described) -> list[list[str]]:
     metadata = model.metadata
+    # Only an inspected model has opsets, and only a session has providers.
     opsets: Mapping[str, int] = getattr(model, "opsets", {})
+    providers: Sequence[str] = getattr(model, "providers", ())
     standard = {
         "producer": metadata.producer,
         "graph name": metadata.graph_name,
@@ -93,21 +126,30 @@ def _metadata_rows(model: Described) -> list[list[str]]:
         "graph description": metadata.graph_description,
         "version": "" if metadata.version in (0, _NO_VERSION) else str(metadata.version),
         "opsets": ", ".join(f"{domain} {version}" for domain, version in opsets.items()),
-        "providers": ", ".join(getattr(model, "providers", ())),
+        "providers": ", ".join(providers),
     }
-    pairs = [*(pair for pair in standard.items() if pair[1]), *metadata.custom.items()]
+    pairs = [(key, value) for key, value in standard.items() if value]
+    pairs += metadata.custom.items()
     return [[_shorten(key), _shorten(value)] for key, value in pairs]
 
 
 def _shorten(text: str) -> str:
     if len(text) <= _LONGEST_VALUE:
         return text
-    return f"{text[: _LONGEST_VALUE - 25]}... ({len(text):,} characters)"
+    return f"{text[:_SHORTENED_VALUE]}... ({len(text):,} characters)"
+
+
+def _padded(text: str, width: int) -> str:
+    return text + " " * (width - _width(text))
 
 
 def _width(text: str) -> int:
-    """Columns on a terminal."""
-    return sum(
-        0 if unicodedata.combining(letter) else 1 + (unicodedata.east_asian_width(letter) in "WF")
-        for letter in text
-    )
+    """How many columns the text takes on a terminal."""
+    return sum(map(_letter_width, text))
+
+
+def _letter_width(letter: str) -> int:
+    if unicodedata.combining(letter):
+        return 0
+    is_wide = unicodedata.east_asian_width(letter) in ("W", "F")
+    return 2 if is_wide else 1

@@ -17,11 +17,21 @@ BOOL = np.dtype(bool)
 
 
 class Element(NamedTuple):
-    name: str  # In numpy or ml_dtypes.
+    """One element type, as numpy, ONNX and the runtime know it.
+
+    Attributes:
+        name: Its name in numpy or ml_dtypes.
+        onnx_name: Its name in ONNX's text syntax.
+        code: Its number in the C API.
+        onnx_code: Its number in model files.
+        per_byte: How many the runtime packs into a byte. In ml_dtypes, each has a byte to itself.
+    """
+
+    name: str
     onnx_name: str
-    code: int  # In the C API.
-    onnx_code: int  # In model files.
-    per_byte: int = 1  # The runtime packs these; ml_dtypes gives each element a byte.
+    code: int
+    onnx_code: int
+    per_byte: int = 1
 
 
 ELEMENTS = (
@@ -55,7 +65,10 @@ ELEMENTS = (
 _BY_NAME = {element.name: element for element in ELEMENTS}
 _BY_CODE = {element.code: element for element in ELEMENTS}
 _BY_ONNX_CODE = {element.onnx_code: element for element in ELEMENTS}
-_FIRST_BEYOND_NUMPY = 16
+# This type and the later ones come from ml_dtypes.
+_FIRST_BEYOND_NUMPY = _BY_NAME["bfloat16"].code
+# The values of `dtype.kind` for objects, bytes, fixed-width strings and variable-width strings.
+_TEXT_KINDS = "OSUT"
 
 
 @cache
@@ -64,22 +77,30 @@ def from_code(code: int) -> DType | None:
     if code not in _BY_CODE:
         return None
     if code >= _FIRST_BEYOND_NUMPY:
-        import ml_dtypes  # noqa: F401  Teaches numpy these names.
+        import ml_dtypes  # noqa: F401  Importing it teaches numpy these names.
     return np.dtype(_BY_CODE[code].name)
 
 
 def from_onnx_code(code: int) -> DType | None:
+    """The dtype of a model file's type code; None for one that a newer ONNX added."""
     return from_code(_BY_ONNX_CODE[code].code) if code in _BY_ONNX_CODE else None
 
 
 def canonical(dtype: DTypeLike) -> DType:
     """The dtype that the runtime's side has for this one: native byte order, strings as objects."""
-    if isinstance(dtype, np.dtype):
-        return STRING if dtype.kind in "OSUT" else _canonical_number(dtype)
-    if isinstance(dtype, str) and dtype in _BY_NAME:
-        from_code(_BY_NAME[dtype].code)  # Has numpy learn the name.
+    if not isinstance(dtype, np.dtype):
+        dtype = _as_dtype(dtype)
+    return STRING if dtype.kind in _TEXT_KINDS else _canonical_number(dtype)
+
+
+def _as_dtype(dtype: DTypeLike) -> DType:
+    if isinstance(dtype, str):
+        if dtype == "string":
+            return STRING
+        if dtype in _BY_NAME:
+            from_code(_BY_NAME[dtype].code)  # This imports ml_dtypes if the name is one of its own.
     try:
-        return STRING if dtype == "string" else canonical(np.dtype(dtype))
+        return np.dtype(dtype)
     except TypeError:
         raise InputError(f"{dtype!r} is not a dtype.") from None
 
@@ -91,6 +112,7 @@ def _canonical_number(dtype: DType) -> DType:
 
 @cache
 def element(dtype: DType) -> Element:
+    """The element type of a canonical dtype. Raises `InputError` if the runtime has none."""
     if dtype.name not in _BY_NAME or dtype.kind == "c":
         raise InputError(f"the runtime has no tensors of {dtype}")
     return _BY_NAME[dtype.name]
@@ -103,6 +125,7 @@ def is_plain(dtype: DType | None) -> bool:
 
 
 def dtype_name(dtype: DType | None) -> str:
+    """A dtype's name for messages, in which every kind of text is "string"."""
     if dtype is None:
         return "unknown"
-    return "string" if dtype.kind in "OSUT" else dtype.name
+    return "string" if dtype.kind in _TEXT_KINDS else dtype.name

@@ -7,6 +7,10 @@ StrPath: TypeAlias = str | os.PathLike[str]
 
 
 def absolute(path: StrPath) -> str:
-    """Symbolic links stay, and so does "..": a Hugging Face snapshot loads only through its own."""
+    """The path from the root, with its symbolic links and any ".." left as they are.
+
+    Resolving them would break a Hugging Face snapshot, whose files find each other only through
+    their links.
+    """
     path = os.fsdecode(path)
     return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
