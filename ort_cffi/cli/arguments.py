@@ -2,12 +2,38 @@
 
 import argparse
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from ort_cffi import __version__
 
 
-def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+class Arguments(argparse.Namespace):
+    """The parsed command line. A flag that may be repeated gives a list."""
+
+    models: list[str]
+    json: bool
+    devices: bool
+    plugin: list[str]
+    dim: list[tuple[str, int]]
+    shape: list[tuple[str, tuple[int, ...]]]
+    value: list[tuple[str, str]]
+    run: bool
+    runs: int | None
+    threads: int | None
+    provider: list[str]
+
+
+def parse(argv: Sequence[str] | None) -> Arguments:
+    """Parse the command line, or exit with a message that says what is wrong with it."""
+    parser = _parser()
+    arguments = parser.parse_intermixed_args(argv, Arguments())
+    if not arguments.models and not arguments.devices:
+        parser.error("give a MODEL, or --devices")
+    if not arguments.run and (arguments.provider or arguments.runs or arguments.threads):
+        parser.error("--provider, --runs and --threads go with --run")
+    return arguments
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="ort-inspect", description="Show the inputs, outputs and metadata of ONNX models."
     )
@@ -17,30 +43,34 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     parser.add_argument("--devices", action="store_true", help="list the providers' devices")
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    _add_repeatable(parser, "--plugin", "LIBRARY", "register a plugin provider")
 
-    def repeatable(group: Any, flag: str, metavar: str, text: str, kind: Any = str) -> None:
-        group.add_argument(flag, action="append", default=[], metavar=metavar, help=text, type=kind)
-
-    repeatable(parser, "--plugin", "LIBRARY", "register a plugin provider")
     inputs = parser.add_argument_group("made-up inputs (ones; each dynamic dimension is 1)")
-    repeatable(inputs, "--dim", "NAME=SIZE", "size a named dimension", _pair(_size))
-    repeatable(inputs, "--shape", "INPUT=2,3", "give an input's whole shape", _pair(_shape))
-    repeatable(inputs, "--value", "INPUT=VALUE", "fill an input with this", _pair(str))
+    _add_repeatable(inputs, "--dim", "NAME=SIZE", "size a named dimension", _pair(_size))
+    _add_repeatable(inputs, "--shape", "INPUT=2,3", "give an input's whole shape", _pair(_shape))
+    _add_repeatable(inputs, "--value", "INPUT=VALUE", "fill an input with this", _pair(str))
+
     trial = parser.add_argument_group("running")
     trial.add_argument("--run", action="store_true", help="run the model, and show where time goes")
     trial.add_argument("--runs", type=_count, metavar="N", help="default: as many as fit in 2 s")
     trial.add_argument("--threads", type=_count, metavar="N", help="default: the usable cores")
-    repeatable(trial, "--provider", "NAME", "use a provider; repeat in order of priority")
+    _add_repeatable(trial, "--provider", "NAME", "use a provider; repeat in order of priority")
+    return parser
 
-    arguments = parser.parse_intermixed_args(argv)
-    if not arguments.models and not arguments.devices:
-        parser.error("give a MODEL, or --devices")
-    if not arguments.run and (arguments.provider or arguments.runs or arguments.threads):
-        parser.error("--provider, --runs and --threads go with --run")
-    return arguments
+
+def _add_repeatable(
+    group: argparse._ActionsContainer,
+    flag: str,
+    metavar: str,
+    text: str,
+    convert: Callable[[str], object] = str,
+) -> None:
+    group.add_argument(flag, action="append", default=[], metavar=metavar, help=text, type=convert)
 
 
 def _pair(convert: Callable[[str], object]) -> Callable[[str], tuple[str, object]]:
+    """A parser of NAME=VALUE, which gives the value to `convert`."""
+
     def parse_pair(text: str) -> tuple[str, object]:
         name, equals, value = text.rpartition("=")
         if not equals:
@@ -61,4 +91,6 @@ def _count(text: str) -> int:
 
 
 def _shape(text: str) -> tuple[int, ...]:
-    return tuple(map(_size, filter(None, text.replace("x", ",").split(","))))
+    """Sizes with "," or "x" between them. A scalar has none."""
+    sizes = text.replace("x", ",").split(",")
+    return tuple(_size(size) for size in sizes if size)

@@ -1,21 +1,30 @@
 """Made-up inputs for a model, both as values and as the code that makes them."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 import ort_cffi as ort
 from ort_cffi.errors import unknown
+from ort_cffi.types.dtypes import DType
 from ort_cffi.types.value_types import Type
 
 
 class Sample(NamedTuple):
+    """One input. It is made only when it is needed, because it may be large."""
+
     code: str
-    make: Callable[[], Any]
+    make: Callable[[], object]
 
 
 class Sampler:
+    """Makes up a model's inputs: ones, with a size of 1 for each dynamic dimension.
+
+    `dims`, `shapes` and `values` are the choices made with --dim, --shape and --value.
+    """
+
     def __init__(
         self,
         inputs: Sequence[ort.ValueInfo],
@@ -26,15 +35,12 @@ class Sampler:
         self._dims, self._shapes, self._values = dict(dims), dict(shapes), dict(values)
         names = [info.name for info in inputs]
         dim_names = sorted({dim for info in inputs for dim in info.dim_names or () if dim})
-        for kind, given, valid in (
-            ("dimension", self._dims, dim_names),
-            ("input", self._shapes | self._values, names),
-        ):
-            for name in given.keys() - set(valid):
-                raise ort.InputError(unknown(kind, name, valid))
+        _check_names("dimension", self._dims, dim_names)
+        _check_names("input", [*self._shapes, *self._values], names)
         self._samples = {info.name: self._sample(info.name, info.type) for info in inputs}
 
     def feed(self) -> dict[str, object]:
+        """The inputs, by name."""
         try:
             return {name: sample.make() for name, sample in self._samples.items()}
         except (MemoryError, OverflowError, ValueError) as error:
@@ -42,27 +48,23 @@ class Sampler:
 
     def program(self, path: str) -> str:
         """A call to paste. Text from the model appears only inside string literals."""
-        codes = [sample.code for sample in self._samples.values()]
-        return "\n".join([
-            "# To run it:",
-            *["import ml_dtypes"] * any("ml_dtypes." in code for code in codes),
+        lines = ["# To run it:"]
+        if any("ml_dtypes." in sample.code for sample in self._samples.values()):
+            lines.append("import ml_dtypes")
+        lines += [
             "import numpy as np",
             "import ort_cffi as ort",
             f"session = ort.Session({path!r})",
             "outputs = session.run({",
-            *(f"    {name!r}: {code}," for name, code in zip(self._samples, codes, strict=True)),
+            *(f"    {name!r}: {sample.code}," for name, sample in self._samples.items()),
             "})",
-        ])  # fmt: skip
+        ]
+        return "\n".join(lines)
 
     def _sample(self, name: str, declared: Type) -> Sample:
         match declared:
             case ort.SparseType(dtype) if dtype is not None:
-                shape = self._shape(name, declared)
-                data, coords = _array((1,), dtype, 1), [[0]] * len(shape)
-                return Sample(
-                    f"ort.Coo({data.code}, {coords}, {shape})",
-                    lambda: ort.Coo(data.make(), np.array(coords), shape),
-                )
+                return _sparse(self._shape(name, declared), dtype)
             case ort.TensorType(dtype) if dtype is not None:
                 return _array(self._shape(name, declared), dtype, self._fill(name, dtype))
             case ort.SequenceType(element):
@@ -75,33 +77,52 @@ class Sampler:
 
     def _shape(self, name: str, declared: ort.TensorType) -> tuple[int, ...]:
         shape = self._shapes.get(name, declared.resolve(self._dims))
-        return (1,) if shape is None else tuple(1 if size is None else size for size in shape)
+        if shape is None:
+            return (1,)
+        return tuple(1 if size is None else size for size in shape)
 
-    def _fill(self, name: str, dtype: Any) -> object:
+    def _fill(self, name: str, dtype: DType | None) -> object:
+        """What each element of an input is set to."""
         if dtype is not None and dtype.hasobject:
             return self._values.get(name, "a")
         text = self._values.get(name, "1")
-        try:
-            number = (
-                int(text)
-                if text.lstrip("-").isdecimal() or "float" not in str(dtype)
-                else float(text)
-            )
-        except ValueError:
-            number = np.nan
-        if not abs(number) < np.inf:
+        number = _number(text, may_be_fraction="float" in str(dtype))
+        if number is None:
             raise ort.InputError(
                 f"Input {name!r} holds {dtype}, and cannot be filled with {text!r}."
             )
         return number
 
 
-def _array(shape: tuple[int, ...], dtype: np.dtype[Any], fill: object) -> Sample:
+def _check_names(kind: str, given: Iterable[str], valid: Collection[str]) -> None:
+    for name in given:
+        if name not in valid:
+            raise ort.InputError(unknown(kind, name, valid))
+
+
+def _number(text: str, may_be_fraction: bool) -> float | None:
+    """The finite number in the text, if there is one. A whole number stays exact."""
+    try:
+        if not may_be_fraction or text.lstrip("-").isdecimal():
+            return int(text)
+        number = float(text)
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
+
+
+def _array(shape: tuple[int, ...], dtype: DType, fill: object) -> Sample:
     module = "np" if dtype.type.__module__ == "numpy" else "ml_dtypes"
     dtype_code = "object" if dtype.hasobject else f"{module}.{dtype.name}"
-    code = (
-        f"np.ones({shape}, {dtype_code})"
-        if fill == 1
-        else f"np.full({shape}, {fill!r}, {dtype_code})"
+    if fill == 1:
+        return Sample(f"np.ones({shape}, {dtype_code})", lambda: np.full(shape, fill, dtype))
+    return Sample(f"np.full({shape}, {fill!r}, {dtype_code})", lambda: np.full(shape, fill, dtype))
+
+
+def _sparse(shape: tuple[int, ...], dtype: DType) -> Sample:
+    """A sparse tensor whose first element is 1."""
+    coords = [[0]] * len(shape)
+    return Sample(
+        f"ort.Coo({_array((1,), dtype, 1).code}, {coords}, {shape})",
+        lambda: ort.Coo(np.ones(1, dtype), np.array(coords), shape),
     )
-    return Sample(code, lambda: np.full(shape, fill, dtype))

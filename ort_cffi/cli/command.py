@@ -1,0 +1,110 @@
+"""What `ort-inspect` does with its arguments, and the status that it exits with."""
+
+import io
+import json
+import os
+import sys
+from collections.abc import Iterable, Sequence
+
+import ort_cffi as ort
+from ort_cffi.cli.arguments import Arguments, parse
+from ort_cffi.cli.reports import Json, device_table, devices_json, model_json
+from ort_cffi.cli.samples import Sampler
+from ort_cffi.cli.trial import try_out
+from ort_cffi.errors import printable
+from ort_cffi.onnx_format.model_file import ModelFile
+from ort_cffi.types.display import Table, as_text, tables
+
+_SUCCESS = 0
+_FAILURE = 1
+_INTERRUPTED = 130  # What a shell reports for a program that Ctrl-C has killed.
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run `ort-inspect`.
+
+    Args:
+        argv: The arguments. By default, those of this process.
+
+    Returns:
+        The exit status: 0, or 1 if anything failed, or 130 after Ctrl-C.
+    """
+    arguments = parse(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = _report(arguments)
+        sys.stdout.flush()
+    except ort.OrtError as error:
+        _complain(error)
+        return _FAILURE
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would fail again as it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _FAILURE
+    return status
+
+
+def _report(arguments: Arguments) -> int:
+    for path in arguments.plugin:
+        ort.register_provider(os.path.basename(path), path)
+    if arguments.devices:
+        _print_devices(arguments)
+
+    status = _SUCCESS
+    print_model = _print_json if arguments.json else _print_text
+    for path in arguments.models:
+        try:
+            print_model(_rereadable(path), path, arguments)
+        except ort.OrtError as error:
+            _complain(error)
+            status = _FAILURE
+    return status
+
+
+def _rereadable(path: str) -> str | bytes:
+    """The path of a file, or the contents of a pipe, which can be read only once."""
+    return path if os.path.isfile(path) else ModelFile(path).data
+
+
+def _print_devices(arguments: Arguments) -> None:
+    """In JSON, the devices are part of each model's report, if there are any models."""
+    if not arguments.json:
+        print(as_text(device_table()), end="\n\n" if arguments.models else "\n")
+    elif not arguments.models:
+        print(json.dumps(devices_json(), indent=2))
+
+
+def _print_text(model: str | bytes, path: str, arguments: Arguments) -> None:
+    info = ort.inspect_model(model)
+    sampler = Sampler(info.inputs, arguments.dim, arguments.shape, arguments.value)
+    print(printable(path), end="\n\n")
+    _print_tables(tables(info))
+    if arguments.run:
+        _print_tables(try_out(model, path, sampler, arguments).tables())
+    else:
+        print(sampler.program(path), end="\n\n")
+
+
+def _print_tables(every: Iterable[Table]) -> None:
+    for table in every:
+        print(as_text(table), end="\n\n")
+
+
+def _print_json(model: str | bytes, path: str, arguments: Arguments) -> None:
+    info = ort.inspect_model(model)
+    report: Json = {"model": path, **model_json(info)}
+    if arguments.run:
+        sampler = Sampler(info.inputs, arguments.dim, arguments.shape, arguments.value)
+        report["run"] = try_out(model, path, sampler, arguments).json()
+    if arguments.devices:
+        report |= devices_json()
+    print(json.dumps(report, indent=2 if len(arguments.models) == 1 else None))
+
+
+def _complain(error: ort.OrtError) -> None:
+    sys.stdout.flush()
+    one_line = " ".join(str(error).splitlines())
+    print(f"ort-inspect: {printable(one_line)}", file=sys.stderr)

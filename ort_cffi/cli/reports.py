@@ -1,0 +1,53 @@
+"""Models and devices, as `ort-inspect` reports them."""
+
+import dataclasses
+from typing import TypeAlias
+
+import ort_cffi as ort
+from ort_cffi.types.display import Table
+from ort_cffi.types.dtypes import dtype_name
+
+Json: TypeAlias = dict[str, object]
+
+
+def model_json(info: ort.ModelInfo) -> Json:
+    """A model's inputs, outputs, metadata and opsets."""
+    return {
+        "inputs": list(map(_value_json, info.inputs)),
+        "outputs": list(map(_value_json, info.outputs)),
+        "overridable_initializers": list(map(_value_json, info.overridable_initializers)),
+        "metadata": dataclasses.asdict(info.metadata),
+        "opsets": info.opsets,
+    }
+
+
+def devices_json() -> Json:
+    """Every device, under the key "devices"."""
+    return {"devices": list(map(dataclasses.asdict, ort.devices()))}
+
+
+def device_table() -> Table:
+    """A row for each device, and for each provider that lists none."""
+    devices = ort.devices()
+    rows = list(map(_device_row, devices))
+    with_devices = {device.provider for device in devices}
+    for provider in ort.available_providers():
+        if provider not in with_devices:
+            rows.append([provider, "", "", "(lists no devices)"])
+    return Table(f"Devices of ONNX Runtime {ort.runtime_version()}", rows)
+
+
+def _value_json(info: ort.ValueInfo) -> Json:
+    return {
+        "name": info.name,
+        "type": str(info.type),
+        "dtype": None if info.dtype is None else dtype_name(info.dtype),
+        "shape": info.shape,
+        "dim_names": info.dim_names,
+    }
+
+
+def _device_row(device: ort.Device) -> list[str]:
+    hardware = f"{device.vendor} {device.id:#x}".strip()
+    metadata = ", ".join(f"{key}={value}" for key, value in device.metadata.items())
+    return [device.provider, device.type, hardware, metadata]
