@@ -8,6 +8,7 @@ from ort_cffi.compat import install
 
 
 def main() -> None:
+    """Install `compat`, and run the script or module as Python itself would."""
     install()
     match sys.argv[1:]:
         case ["-m", module, *arguments]:

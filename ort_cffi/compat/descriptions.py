@@ -14,16 +14,25 @@ from ort_cffi.types.dtypes import ELEMENTS, DType
 from ort_cffi.types.value_types import Type
 
 _ONNX_NAMES = {element.name: element.onnx_name for element in ELEMENTS}
+_POSITIONAL_ARENA_SETTINGS = (
+    "max_mem",
+    "arena_extend_strategy",
+    "initial_chunk_size_bytes",
+    "max_dead_bytes_per_chunk",
+)
 
 
 @dataclass(frozen=True)
 class NodeArg:
+    """An input or an output of a model. `type` is text, such as "tensor(float)"."""
+
     name: str
     type: str
     _dims: tuple[int | str | None, ...]
 
     @property
     def shape(self) -> list[int | str | None]:
+        """A size, a name or None for each dimension. It is empty if the rank is unknown."""
         return list(self._dims)
 
     def __repr__(self) -> str:
@@ -31,12 +40,14 @@ class NodeArg:
 
 
 def node_arg(info: ort.ValueInfo) -> NodeArg:
+    """The official form of an input or an output."""
     pairs = zip(info.shape or (), info.dim_names or (), strict=True)
     dims = tuple(name if size is None else size for size, name in pairs)
     return NodeArg(info.name, type_text(info.type), dims)
 
 
 def type_text(declared: Type) -> str:
+    """A type as ONNX writes it, such as "seq(tensor(float))"."""
     match declared:
         case ort.SparseType(dtype):
             return f"sparse_tensor({_element_text(dtype)})"
@@ -57,6 +68,8 @@ def _element_text(dtype: DType | None) -> str:
 
 @dataclass
 class ModelMetadata:
+    """What a model says about itself."""
+
     producer_name: str
     graph_name: str
     domain: str
@@ -67,13 +80,22 @@ class ModelMetadata:
 
 
 def model_metadata(found: ort.Metadata) -> ModelMetadata:
-    names = found.producer, found.graph_name, found.domain
-    texts = found.description, found.graph_description
-    return ModelMetadata(*names, *texts, found.version, dict(found.custom))
+    """The official form of a model's metadata."""
+    return ModelMetadata(
+        producer_name=found.producer,
+        graph_name=found.graph_name,
+        domain=found.domain,
+        description=found.description,
+        graph_description=found.graph_description,
+        version=found.version,
+        custom_metadata_map=dict(found.custom),
+    )
 
 
 @dataclass(frozen=True)
 class OrtEpAssignedNode:
+    """A node that was given to a provider."""
+
     name: str
     op_type: str
     domain: str
@@ -81,15 +103,23 @@ class OrtEpAssignedNode:
 
 @dataclass(frozen=True)
 class OrtEpAssignedSubgraph:
+    """The nodes that were given to one provider.
+
+    The official package may give several of these for a provider. Here each has one.
+    """
+
     ep_name: str
     _nodes: tuple[ort.PlacedNode, ...]
 
     def get_nodes(self) -> list[OrtEpAssignedNode]:
-        return [OrtEpAssignedNode(*node) for node in self._nodes]
+        """The nodes."""
+        return [OrtEpAssignedNode(node.name, node.operator, node.domain) for node in self._nodes]
 
 
 @dataclass(frozen=True)
 class OrtHardwareDevice:
+    """A CPU, a GPU or an NPU, whichever provider drives it."""
+
     type: OrtHardwareDeviceType
     vendor: str
     vendor_id: int
@@ -99,6 +129,8 @@ class OrtHardwareDevice:
 
 @dataclass(frozen=True)
 class OrtMemoryInfo:
+    """Where memory is, and how it is allocated. There is no `create_v2` here."""
+
     name: str
     allocator_type: OrtAllocatorType
     device_id: int
@@ -109,16 +141,28 @@ class OrtMemoryInfo:
 
 
 def memory_info(device: ort.Device) -> OrtMemoryInfo:
+    """The official description of a device's ordinary memory."""
     name = device.provider.removesuffix("ExecutionProvider").capitalize()
-    kinds = OrtAllocatorType.ORT_DEVICE_ALLOCATOR, device.index, OrtMemType.DEFAULT
-    vendor_id = 0 if name == "Cpu" else device.vendor_id
-    return OrtMemoryInfo(name, *kinds, device_vendor_id=vendor_id, _device=device)
+    return OrtMemoryInfo(
+        name=name,
+        allocator_type=OrtAllocatorType.ORT_DEVICE_ALLOCATOR,
+        device_id=device.index,
+        mem_type=OrtMemType.DEFAULT,
+        device_vendor_id=0 if name == "Cpu" else device.vendor_id,
+        _device=device,
+    )
 
 
 class OrtEpDevice:
+    """A device together with a provider that can drive it.
+
+    Unlike the official one's, `ep_options` does not hold the provider's defaults.
+    """
+
     def __init__(self, device: ort.Device) -> None:
         self._device = device
-        self.ep_name, self.ep_vendor = device.provider, device.provider_vendor
+        self.ep_name = device.provider
+        self.ep_vendor = device.provider_vendor
         self.ep_metadata = dict(device.metadata)
         self.ep_options: dict[str, str] = {}
         kind = OrtHardwareDeviceType[device.type.upper()]
@@ -127,26 +171,27 @@ class OrtEpDevice:
         )
 
     def memory_info(self, memory_type: OrtDeviceMemoryType, /) -> OrtMemoryInfo | None:
-        return memory_info(self._device) if memory_type == OrtDeviceMemoryType.DEFAULT else None
+        """The device's own memory. For `HOST_ACCESSIBLE`, this always gives None."""
+        if memory_type == OrtDeviceMemoryType.DEFAULT:
+            return memory_info(self._device)
+        return None
 
 
 class OrtArenaCfg:
-    """Accepted, for `create_and_register_allocator`. The shared arena has the default settings."""
+    """An arena's settings: a dict of them, or the first four in order.
+
+    Here they are recorded, and have no effect: the shared arena has the default settings.
+    """
 
     max_mem = 0
-    arena_extend_strategy = initial_chunk_size_bytes = max_dead_bytes_per_chunk = -1
-    initial_growth_chunk_size_bytes = max_power_of_two_extend_bytes = -1
+    arena_extend_strategy = -1
+    initial_chunk_size_bytes = -1
+    max_dead_bytes_per_chunk = -1
+    initial_growth_chunk_size_bytes = -1
+    max_power_of_two_extend_bytes = -1
 
     def __init__(self, *settings: int | Mapping[str, int]) -> None:
-        names = (
-            "max_mem",
-            "arena_extend_strategy",
-            "initial_chunk_size_bytes",
-            "max_dead_bytes_per_chunk",
-        )
-        by_name = (
-            settings[0]
-            if settings and isinstance(settings[0], Mapping)
-            else zip(names, settings, strict=False)
-        )
-        vars(self).update(by_name)
+        if settings and isinstance(settings[0], Mapping):
+            vars(self).update(settings[0])
+        else:
+            vars(self).update(zip(_POSITIONAL_ARENA_SETTINGS, settings, strict=False))

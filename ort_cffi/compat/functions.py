@@ -6,8 +6,9 @@ from collections.abc import Mapping
 
 import ort_cffi as ort
 from ort_cffi.compat.descriptions import OrtArenaCfg, OrtEpDevice, OrtMemoryInfo
-from ort_cffi.compat.errors import official
+from ort_cffi.compat.errors import as_official_error
 from ort_cffi.compat.options import LOG_LEVELS
+from ort_cffi.hardware.devices import CPU_PROVIDER
 from ort_cffi.hardware.nvidia import preload_nvidia, preload_nvidia_wheels
 from ort_cffi.loading.providers import KNOWN
 from ort_cffi.native.environment import build_info
@@ -16,66 +17,82 @@ _GPU_PROVIDERS = {"CUDAExecutionProvider", "MIGraphXExecutionProvider", "ROCMExe
 
 
 def get_available_providers() -> list[str]:
+    """The providers that this build of the runtime has, in order of priority."""
     return ort.available_providers()
 
 
 def get_all_providers() -> list[str]:
+    """Every provider that this package or the runtime knows of, with the CPU's last."""
     names = dict.fromkeys([*(known.name for known in KNOWN.values()), *ort.available_providers()])
-    return sorted(names, key=lambda name: name == "CPUExecutionProvider")
+    return sorted(names, key=lambda name: name == CPU_PROVIDER)
 
 
 def get_device() -> str:
+    """The text "GPU" if the runtime was built for CUDA, MIGraphX or ROCm, and else "CPU"."""
     return "GPU" if _GPU_PROVIDERS.intersection(ort.available_providers()) else "CPU"
 
 
 def get_ep_devices() -> list[OrtEpDevice]:
+    """Each device, once for each provider that can drive it."""
     return list(map(OrtEpDevice, ort.devices()))
 
 
 def register_execution_provider_library(name: str, path: str, /) -> None:
-    try:
+    """Load the plugin provider at `path`, and call it `name`."""
+    with as_official_error():
         ort.register_provider(name, path)
-    except ort.OrtError as error:
-        raise official(error) from None
 
 
 def unregister_execution_provider_library(name: str, /) -> None:
-    """Leaves the plugin loaded: unloading it would crash whatever still uses its memory."""
+    """Do nothing.
+
+    The official function unloads the plugin, which crashes whatever still uses its memory.
+    """
 
 
 def get_version_string() -> str:
+    """The version of the runtime, and not of this package."""
     return ort.runtime_version()
 
 
 def get_build_info() -> str:
+    """The runtime's own account of how it was built."""
     return build_info()
 
 
 def has_collective_ops() -> bool:
-    """Only training builds have them, and those are not published."""
+    """Always False: only training builds have them, and those are not published."""
     return False
 
 
 def print_debug_info() -> None:
-    print(
-        f"ort_cffi {ort.__version__}, ONNX Runtime {ort.runtime_version()}", build_info(), sep="\n"
-    )
+    """Print the versions, the build and the providers. The official report is longer."""
+    print(f"ort_cffi {ort.__version__}, ONNX Runtime {ort.runtime_version()}")
+    print(build_info())
     print("providers:", ", ".join(ort.available_providers()))
 
 
 def set_default_logger_severity(severity: int, /) -> None:
+    """Log only from this severity up, where 0 is verbose and 4 is fatal.
+
+    Here the messages go to the "ort_cffi" logger of `logging`, and are not printed.
+    """
     if severity not in LOG_LEVELS:
         raise RuntimeError(f"A logging severity is from 0 to 4, but got {severity}.")
     ort.set_log_level(LOG_LEVELS[severity])
 
 
 def set_default_logger_verbosity(verbosity: int, /) -> None:
-    """Has no effect: only debug builds of the runtime have levels of verbosity."""
+    """Do nothing: only debug builds of the runtime have levels of verbosity."""
 
 
 def set_global_thread_pool_sizes(
     intra_op_num_threads: int = 0, inter_op_num_threads: int = 0
 ) -> None:
+    """Set the size of the pool that sessions share.
+
+    Here `inter_op_num_threads` is ignored, and a change after the runtime's first use only warns.
+    """
     try:
         ort.configure(threads=intra_op_num_threads or None)
     except ort.LibraryError as error:
@@ -83,11 +100,12 @@ def set_global_thread_pool_sizes(
 
 
 def disable_telemetry_events() -> None:
-    """Telemetry is off already, unless the program has asked for it."""
+    """Turn telemetry off. Here it is off already, unless the program has asked for it."""
     _set_telemetry(False)
 
 
 def enable_telemetry_events() -> None:
+    """Turn telemetry on. Here that works only before the runtime's first use, and else warns."""
     _set_telemetry(True)
 
 
@@ -99,6 +117,7 @@ def _set_telemetry(wanted: bool) -> None:
 
 
 def set_seed(seed: int, /) -> None:
+    """Only warn. The official function seeds random operators, but the C API has no such call."""
     warnings.warn(
         "set_seed has no effect, as the C API lacks it. Seed the model's random nodes.",
         stacklevel=2,
@@ -111,17 +130,29 @@ def preload_dlls(
     msvc: bool = True,
     directory: str | os.PathLike[str] | None = None,
 ) -> None:
-    if directory and (cuda or cudnn):
+    """Load NVIDIA's libraries from `directory`, or else from their wheels.
+
+    Here `cuda` and `cudnn` each ask for all of them, and `msvc` is ignored.
+    """
+    if not (cuda or cudnn):
+        return
+    if directory:
         preload_nvidia([os.fspath(directory)])
-    elif (cuda or cudnn) and get_device() == "GPU":
+    elif get_device() == "GPU":
         preload_nvidia_wheels()
 
 
 def create_and_register_allocator(memory: OrtMemoryInfo, arena: OrtArenaCfg | None, /) -> None:
-    """The shared arena is made when a session first sets "session.use_env_allocators"."""
+    """Do nothing. Here the shared arena is made when it is first needed.
+
+    That is when a session sets "session.use_env_allocators".
+    """
 
 
 def create_and_register_allocator_v2(
     provider: str, memory: OrtMemoryInfo, options: Mapping[str, str], arena: OrtArenaCfg | None, /
 ) -> None:
-    """As `create_and_register_allocator`. Each session keeps its own arena on a device."""
+    """Do nothing, like `create_and_register_allocator`.
+
+    Here each session keeps its own arena on a device.
+    """

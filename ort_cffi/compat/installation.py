@@ -2,14 +2,13 @@
 
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
-from importlib import import_module
-from typing import Any
 
 import ort_cffi as ort
 from ort_cffi.native.library import wheel_folder
 
-# The official modules that would load the official extension.
+# The official modules that would load the official extension, by what follows "onnxruntime".
 _REPLACED = (
     "",
     ".capi",
@@ -20,8 +19,14 @@ _REPLACED = (
 
 
 def install() -> None:
-    """Make `import onnxruntime` give `ort_cffi.compat`, here and in spawned worker processes."""
-    modules = {f"onnxruntime{name}": import_module(f"ort_cffi.compat{name}") for name in _REPLACED}
+    """Make `import onnxruntime` give `ort_cffi.compat`, here and in spawned worker processes.
+
+    The official package has no such function. A second call does nothing.
+
+    Raises:
+        LibraryError: The official package has been imported already.
+    """
+    modules = {f"onnxruntime{name}": sys.modules[f"ort_cffi.compat{name}"] for name in _REPLACED}
     if sys.modules.get("onnxruntime") is modules["onnxruntime"]:
         return
     if sys.modules.get("onnxruntime"):
@@ -30,7 +35,8 @@ def install() -> None:
             "Call ort_cffi.compat.install() before anything imports it, or start the program "
             "with `python -m ort_cffi.compat`."
         )
-    if wheel := wheel_folder():  # For its pure-Python parts, such as `quantization`.
+    # The official wheel still supplies its pure-Python parts, such as `quantization`.
+    if wheel := wheel_folder():
         modules["onnxruntime"].__path__.append(wheel)
         modules["onnxruntime.capi"].__path__.append(os.path.join(wheel, "capi"))
     sys.modules.update(modules)
@@ -38,7 +44,9 @@ def install() -> None:
 
 
 class _InstallsWhenUnpickled:
-    def __reduce__(self) -> tuple[Any, ...]:
+    """Calls `install` in the process that unpickles it."""
+
+    def __reduce__(self) -> tuple[Callable[[], None], tuple[()]]:
         return _install_if_possible, ()
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Literal, TypeVar, cast
 from weakref import WeakSet
 
 import ort_cffi as ort
@@ -14,17 +14,35 @@ from ort_cffi.compat.enums import (
     GraphOptimizationLevel,
     OrtExecutionProviderDevicePolicy,
 )
-from ort_cffi.compat.errors import NoSuchFile, as_runtime_error, official
+from ort_cffi.compat.errors import NoSuchFile, as_official_error, as_runtime_error
 from ort_cffi.compat.values import OrtValue
+from ort_cffi.loading.options import Policy
+from ort_cffi.native.log import LogLevel
+from ort_cffi.types.dtypes import Array
 
-LOG_LEVELS: Any = dict(enumerate(["verbose", "info", "warning", "error", "fatal"]))
-OPTIMIZATION = dict(
-    zip(GraphOptimizationLevel, ["none", "basic", "extended", "layout", "all"], strict=True)
-)
+if TYPE_CHECKING:
+    from _typeshed import ReadableBuffer
+
+T = TypeVar("T")
+
+LOG_LEVELS: dict[int, LogLevel] = {0: "verbose", 1: "info", 2: "warning", 3: "error", 4: "fatal"}
+OPTIMIZATION: dict[int, Literal["none", "basic", "extended", "layout", "all"]] = {
+    GraphOptimizationLevel.ORT_DISABLE_ALL: "none",
+    GraphOptimizationLevel.ORT_ENABLE_BASIC: "basic",
+    GraphOptimizationLevel.ORT_ENABLE_EXTENDED: "extended",
+    GraphOptimizationLevel.ORT_ENABLE_LAYOUT: "layout",
+    GraphOptimizationLevel.ORT_ENABLE_ALL: "all",
+}
 
 
 @dataclass(slots=True, weakref_slot=True, eq=False)
 class SessionOptions:
+    """The settings of an `InferenceSession`, which reads them once, as it loads.
+
+    Here a thread count of 0 means the pool that all sessions share, and `enable_mem_reuse` and
+    `execution_order` have no effect.
+    """
+
     enable_cpu_mem_arena: bool = True
     enable_mem_pattern: bool = True
     enable_profiling: bool = False
@@ -43,75 +61,95 @@ class SessionOptions:
     enable_mem_reuse: bool = True
     execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
 
-    # The native options that the methods set.
-    _native: dict[str, Any] = field(default_factory=dict, repr=False)
-    _shared: dict[str, Any] = field(default_factory=dict, repr=False)
+    # The native options that the methods have set.
+    _native: ort.SessionOptions = field(default_factory=ort.SessionOptions, repr=False)
+    # The arrays from `add_initializer`, which become `SharedWeights` at the next load.
+    _shared: dict[str, Array] = field(default_factory=dict, repr=False)
 
     def add_session_config_entry(self, key: str, value: str, /) -> None:
-        self._add("config", {key: value})
+        """Set one of the runtime's "session.*" and other config entries."""
+        self._native["config"] = merged(self._native.get("config"), {key: value})
 
     def get_session_config_entry(self, key: str, /) -> str:
-        return _entry(self._native.get("config", {}), key)
+        """The value that was set for a key. Raises `RuntimeError` if none was."""
+        return _entry(self._native.get("config") or {}, key)
 
     def add_free_dimension_override_by_name(self, name: str, size: int, /) -> None:
-        self._add("dims", {name: size})
+        """Fix the size of the dimensions that have this name."""
+        self._native["dims"] = merged(self._native.get("dims"), {name: size})
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int, /) -> None:
-        self._add("denotations", {denotation: size})
+        """Fix the size of the dimensions that have this denotation, such as "DATA_BATCH"."""
+        self._native["denotations"] = merged(self._native.get("denotations"), {denotation: size})
 
     def add_initializer(self, name: str, value: OrtValue, /) -> None:
+        """Replace a weight, with one that all the sessions of these options share.
+
+        The official method borrows the value, and ignores a name that the model lacks. Here the
+        value is copied once, and such a name is an error.
+        """
         self._shared[name] = value.numpy()
         self._native.pop("weights", None)
 
     def add_external_initializers(
         self, names: Sequence[str], values: Sequence[OrtValue], /
     ) -> None:
-        self._add("initializers", dict(zip(names, map(OrtValue.numpy, values), strict=True)))
+        """Supply the weights that have these names."""
+        arrays = {name: value.numpy() for name, value in zip(names, values, strict=True)}
+        self._native["initializers"] = merged(self._native.get("initializers"), arrays)
 
     def add_external_initializers_from_files_in_memory(
-        self, names: Sequence[str], buffers: Sequence[Any], sizes: Sequence[int], /
+        self, names: Sequence[str], buffers: "Sequence[ReadableBuffer]", sizes: Sequence[int], /
     ) -> None:
-        parts = (
-            memoryview(buffer).cast("B")[:size] for buffer, size in zip(buffers, sizes, strict=True)
-        )
-        self._add("external_data", dict(zip(names, map(bytes, parts), strict=True)))
+        """Supply the contents of the model's external files. Here they are copied."""
+        files = {
+            name: bytes(memoryview(buffer).cast("B")[:size])
+            for name, buffer, size in zip(names, buffers, sizes, strict=True)
+        }
+        self._native["external_data"] = merged(self._native.get("external_data"), files)
 
     def register_custom_ops_library(self, path: str, /) -> None:
-        self._native.setdefault("operators", []).append(os.fspath(path))
+        """Use a library of operators. Here it is opened when a session is made, and not now."""
+        self._native["operators"] = [*(self._native.get("operators") or ()), os.fspath(path)]
 
     def add_provider(self, name: str, options: Mapping[str, str], /) -> None:
-        self._native.setdefault("providers", []).append((name, dict(options)))
+        """Add a provider, after those added earlier. Here it is checked when a session is made."""
+        earlier = self._native.get("providers") or ()
+        self._native["providers"] = [*earlier, (name, dict(options))]
 
     def add_provider_for_devices(
         self, devices: Sequence[OrtEpDevice], options: Mapping[str, str], /
     ) -> None:
-        self._native.setdefault("providers", []).extend(
-            (each._device, dict(options)) for each in devices
-        )
+        """Add the provider of these devices, after those added earlier."""
+        earlier = self._native.get("providers") or ()
+        added = [(each._device, dict(options)) for each in devices]
+        self._native["providers"] = [*earlier, *added]
 
     def set_provider_selection_policy(self, policy: OrtExecutionProviderDevicePolicy, /) -> None:
-        self._native["policy"] = policy.name.lower()
+        """Have the runtime choose the providers."""
+        self._native["policy"] = cast(Policy, policy.name.lower())
 
     def has_providers(self) -> bool:
+        """Whether a provider or a policy has been set."""
         return bool(self._native.get("providers") or self._native.get("policy"))
 
-    def _add(self, option: str, entries: Mapping[str, Any]) -> None:
-        self._native.setdefault(option, {}).update(entries)
-
-    def _keywords(self) -> dict[str, Any]:
+    def _keywords(self) -> ort.SessionOptions:
+        """The keywords of `ort.Session` for the settings as they are now."""
         if self._shared and "weights" not in self._native:
             self._native["weights"] = ort.SharedWeights(self._shared)
-        shares_arena = self._native.get("config", {}).get("session.use_env_allocators") == "1"
-        own_pool = self.use_per_session_threads
+        config = self._native.get("config") or {}
+        shares_arena = config.get("session.use_env_allocators") == "1"
+        is_parallel = ExecutionMode(self.execution_mode) is ExecutionMode.ORT_PARALLEL
+        has_own_pool = self.use_per_session_threads and self.intra_op_num_threads > 0
+        # An empty prefix would turn profiling off, so it is spelt as the working directory.
+        profile_prefix = self.profile_file_prefix or os.curdir + os.sep
         return self._native | {
             "arena": "shared" if shares_arena else bool(self.enable_cpu_mem_arena),
             "memory_pattern": self.enable_mem_pattern,
-            "profile": self.enable_profiling and (self.profile_file_prefix or os.curdir + os.sep),
-            "execution_mode": ExecutionMode(self.execution_mode).name[4:].lower(),
+            "profile": profile_prefix if self.enable_profiling else False,
+            "execution_mode": "parallel" if is_parallel else "sequential",
             "optimization": OPTIMIZATION[self.graph_optimization_level],
-            "threads": self.intra_op_num_threads
-            if own_pool and self.intra_op_num_threads > 0
-            else None,
+            "threads": self.intra_op_num_threads if has_own_pool else None,
             "inter_threads": self.inter_op_num_threads if self.inter_op_num_threads > 0 else None,
             "log_level": LOG_LEVELS.get(self.log_severity_level),
             "verbosity": self.log_verbosity_level,
@@ -122,14 +160,20 @@ class SessionOptions:
 
 
 class LoraAdapter:
+    """Weights that `RunOptions.add_active_adapter` applies to a run."""
+
     def Load(self, path: str, /) -> None:
-        try:
+        """Read an ".onnx_adapter" file."""
+        with as_official_error(NoSuchFile):
             self._adapter = ort.Adapter(path)
-        except ort.OrtError as error:
-            raise official(error, NoSuchFile) from None
 
 
 class RunOptions:
+    """The settings of the runs that are given it.
+
+    Here `only_execute_path_to_fetches` has no effect.
+    """
+
     def __init__(self) -> None:
         self.log_severity_level = -1
         self.log_verbosity_level = 0
@@ -138,34 +182,46 @@ class RunOptions:
         self._config: dict[str, str] = {}
         self._adapters: list[ort.Adapter] = []
         self._terminate = False
+        # Runs that began under earlier settings still have to stop for `terminate`.
         self._made: WeakSet[ort.RunOptions] = WeakSet()
+        self._current: ort.RunOptions | None = None
 
     @property
     def terminate(self) -> bool:
+        """While it is True, the runs that have these options stop, and new ones fail."""
         return self._terminate
 
     @terminate.setter
     def terminate(self, stop: bool) -> None:
         self._terminate = stop
-        for native in list(self._made) if stop else ():
-            native.cancel()
+        if stop:
+            for native in list(self._made):
+                native.cancel()
 
     def add_run_config_entry(self, key: str, value: str, /) -> None:
+        """Set one of the runtime's config entries for runs."""
         self._config = self._config | {key: value}
 
     def get_run_config_entry(self, key: str, /) -> str:
+        """The value that was set for a key. Raises `RuntimeError` if none was."""
         return _entry(self._config, key)
 
     def add_active_adapter(self, adapter: LoraAdapter, /) -> None:
+        """Apply an adapter.
+
+        In a bound run, the official package ignores it. Here it applies if the runtime allocates
+        every output on the CPU, and is an error otherwise.
+        """
         self._adapters = [*self._adapters, adapter._adapter]
 
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)
-        super().__setattr__("_current", None)
+        if name != "_current":  # Any change of a setting makes the native options stale.
+            self._current = None
 
     def _native(self) -> ort.RunOptions:
         """The native options for the settings as they are now."""
-        current: ort.RunOptions | None = vars(self)["_current"]
+        current = self._current
         if current is None:
             with as_runtime_error():
                 current = ort.RunOptions(
@@ -178,11 +234,16 @@ class RunOptions:
             self._made.add(current)
             if self._terminate:
                 current.cancel()
-            vars(self)["_current"] = current
+            self._current = current
         return current
 
 
-def _entry(config: Mapping[str, str], key: str) -> str:
+def merged(earlier: Mapping[str, T] | None, added: Mapping[str, T]) -> dict[str, T]:
+    """A new dict of an option's earlier entries, if it had any, and these."""
+    return {**(earlier or {}), **added}
+
+
+def _entry(config: Mapping[str, object], key: str) -> str:
     if key not in config:
         raise RuntimeError(f"There is no config entry {key!r}.")
-    return config[key]
+    return str(config[key])

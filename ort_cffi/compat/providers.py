@@ -2,18 +2,20 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import ort_cffi as ort
 from ort_cffi.hardware.devices import CPU_PROVIDER
 
 # It only serves operators that call remote endpoints, so listing it need change nothing.
 AZURE_PROVIDER = "AzureExecutionProvider"
-Options = dict[str, dict[str, str]]
+
+# The options of each provider, in order of priority.
+Options: TypeAlias = dict[str, dict[str, str]]
 
 
-def requested(providers: Any, provider_options: Any, fallback: bool) -> Options:
-    """The options of each provider, in order of priority."""
+def requested(providers: object, provider_options: object, fallback: bool) -> Options:
+    """What a session's arguments ask for. With `fallback`, malformed ones mean the CPU."""
     try:
         return _parse(providers, provider_options) if providers else {}
     except ValueError as error:
@@ -23,7 +25,7 @@ def requested(providers: Any, provider_options: Any, fallback: bool) -> Options:
         return {CPU_PROVIDER: {}}
 
 
-def _parse(providers: Any, provider_options: Any) -> Options:
+def _parse(providers: object, provider_options: object) -> Options:
     if isinstance(providers, str) or not isinstance(providers, Sequence):
         raise ValueError("'providers' should be a sequence.")
     if provider_options is not None:
@@ -45,22 +47,30 @@ def _parse(providers: Any, provider_options: Any) -> Options:
 
 
 def native_providers(chosen: Options, fallback: bool) -> list[ort.Provider]:
+    """The providers to load with. One that this build lacks is passed over, fallback or not."""
     providers = []
-    for name in (name for name in chosen if name != AZURE_PROVIDER):
-        optional = name != CPU_PROVIDER and (fallback or name not in ort.available_providers())
-        providers.append(ort.Provider(name, optional=optional))
-        if name != CPU_PROVIDER:  # The official package ignores the CPU's options.
-            providers[-1].options = chosen[name]
+    for name, options in chosen.items():
+        if name == CPU_PROVIDER:  # The official package ignores the CPU's options.
+            providers.append(ort.Provider(name))
+        elif name != AZURE_PROVIDER:
+            provider = ort.Provider(
+                name, optional=fallback or name not in ort.available_providers()
+            )
+            provider.options = options  # As keywords, they could clash with `optional`.
+            providers.append(provider)
     return providers
 
 
 def in_use(chosen: Options, session: ort.Session) -> list[str]:
     """The names to report, after warning of any that were asked for in vain."""
-    usable = [*session.providers, *({AZURE_PROVIDER} & set(ort.available_providers()))]
+    usable = set(session.providers)
+    if AZURE_PROVIDER in ort.available_providers():
+        usable.add(AZURE_PROVIDER)
     for name in chosen.keys() - {*usable, AZURE_PROVIDER}:
         warnings.warn(
             f"Specified provider {name!r} is not in available provider names, or failed to load. "
             f"Falling back to {list(session.providers)}. The 'ort_cffi' logger has the reason.",
             stacklevel=4,
         )
-    return list(dict.fromkeys([*(name for name in chosen if name in usable), *session.providers]))
+    granted = [name for name in chosen if name in usable]
+    return granted + [name for name in session.providers if name not in granted]

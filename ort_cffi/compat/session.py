@@ -3,10 +3,9 @@
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import ort_cffi as ort
 from ort_cffi.compat import descriptions, providers as choosing
@@ -19,19 +18,30 @@ from ort_cffi.compat.descriptions import (
 )
 from ort_cffi.compat.errors import InvalidProtobuf, NoSuchFile, as_runtime_error, official
 from ort_cffi.compat.io_binding import IOBinding
-from ort_cffi.compat.options import RunOptions, SessionOptions
-from ort_cffi.compat.values import OrtValue, contents
+from ort_cffi.compat.options import RunOptions, SessionOptions, merged
+from ort_cffi.compat.values import ElementType, OrtValue, contents
+from ort_cffi.types.value_types import Type
 
-Names = Sequence[str] | None
+Names: TypeAlias = Sequence[str] | None
+Feed: TypeAlias = Mapping[str, object]
+Providers: TypeAlias = Sequence[str | tuple[str, Mapping[str, object]]] | None
+ProviderOptions: TypeAlias = Sequence[Mapping[str, object]] | None
 
 
 class InferenceSession:
+    """A loaded model. Any number of threads may run it at once.
+
+    A provider that cannot be used gives a warning, and the next one takes its place. The official
+    session also falls back when a provider fails during a run, but this one raises the error. The
+    keywords that it heeds are `enable_fallback` and `disabled_optimizers`.
+    """
+
     def __init__(
         self,
         path_or_bytes: str | bytes | os.PathLike[str],
         sess_options: SessionOptions | None = None,
-        providers: Sequence[Any] | None = None,
-        provider_options: Sequence[Mapping[Any, Any]] | None = None,
+        providers: Providers = None,
+        provider_options: ProviderOptions = None,
         **kwargs: Any,
     ) -> None:
         if not isinstance(path_or_bytes, str | bytes | os.PathLike):
@@ -44,49 +54,60 @@ class InferenceSession:
         self._load(choosing.requested(providers, provider_options, self._enable_fallback))
 
     def _load(self, chosen: choosing.Options) -> None:
-        keywords = self._sess_options._keywords()
-        if chosen:
-            keywords |= {
-                "providers": choosing.native_providers(chosen, self._enable_fallback),
-                "policy": None,
-            }
-        if self._disabled_optimizers:
-            disabled = {"optimization.disable_specified_optimizers": self._disabled_optimizers}
-            keywords["config"] = keywords.get("config", {}) | disabled
-        model: Any = self._model_bytes if self._model_path is None else self._model_path
-        if _is_same_file(self._model_path, keywords["save_optimized"]):
-            keywords["data_dir"], model = os.path.dirname(model), Path(model).read_bytes()
+        keywords = self._keywords(chosen)
         try:
-            self._native = native = ort.Session(model, **keywords)
+            self._native = native = self._open(keywords)
         except ort.OrtError as error:
             is_missing = self._model_path is not None and not os.path.exists(self._model_path)
             raise official(error, NoSuchFile if is_missing else InvalidProtobuf) from None
         self._providers = choosing.in_use(chosen, native)
         self._provider_options = {name: chosen.get(name, {}) for name in self._providers}
-        self._inputs_meta = list(map(descriptions.node_arg, native.inputs))
-        self._outputs_meta = list(map(descriptions.node_arg, native.outputs))
-        self._overridable_initializers = list(
-            map(descriptions.node_arg, native.overridable_initializers)
-        )
+        # These have the official attributes' names, because some programs read them.
+        self._inputs_meta = _node_args(native.inputs)
+        self._outputs_meta = _node_args(native.outputs)
+        self._overridable_initializers = _node_args(native.overridable_initializers)
         self._model_meta = descriptions.model_metadata(native.metadata)
-        self._input_types = {
-            info.name: info.type for info in native.inputs + native.overridable_initializers
-        }
-        self._output_types = {info.name: info.type for info in native.outputs}
+        self._input_types = _types(native.inputs + native.overridable_initializers)
+        self._output_types = _types(native.outputs)
+
+    def _keywords(self, chosen: choosing.Options) -> ort.SessionOptions:
+        keywords = self._sess_options._keywords()
+        if chosen:
+            keywords["providers"] = choosing.native_providers(chosen, self._enable_fallback)
+            keywords["policy"] = None
+        if self._disabled_optimizers:
+            disabled = {"optimization.disable_specified_optimizers": self._disabled_optimizers}
+            keywords["config"] = merged(keywords.get("config"), disabled)
+        return keywords
+
+    def _open(self, keywords: ort.SessionOptions) -> ort.Session:
+        path = self._model_path
+        if path is None:
+            return ort.Session(self._model_bytes or b"", **keywords)
+        if _is_same_file(path, self._sess_options.optimized_model_filepath):
+            # The official package can save the optimized model over the original.
+            keywords["data_dir"] = os.path.dirname(path)
+            return ort.Session(Path(path).read_bytes(), **keywords)
+        return ort.Session(path, **keywords)
 
     def run(
-        self, output_names: Names, input_feed: Any, run_options: RunOptions | None = None
+        self, output_names: Names, input_feed: Feed, run_options: RunOptions | None = None
     ) -> list[Any]:
+        """Run the model, and give the named outputs, or all of them for None.
+
+        Input that the official method would garble or convert in silence is either read rightly or
+        refused with `InvalidArgument`. A missing input is a `ValueError`, as it is there.
+        """
         if OrtValue in map(type, input_feed.values()):
             input_feed = contents(input_feed)
         try:
             if run_options is None:
                 return [*self._native.run(input_feed, output_names or None)]
-            return [
-                *self._native.run(input_feed, output_names or None, options=run_options._native())
-            ]
+            options = run_options._native()
+            return [*self._native.run(input_feed, output_names or None, options=options)]
         except ort.OrtError as error:
-            raise self._run_error(error, input_feed) from None
+            self._check_complete(input_feed)
+            raise official(error) from None
 
     def run_with_ort_values(
         self,
@@ -94,19 +115,24 @@ class InferenceSession:
         input_dict_ort_values: Mapping[str, OrtValue],
         run_options: RunOptions | None = None,
     ) -> list[OrtValue]:
+        """Like `run`, but each output is an `OrtValue`. Here they are always on the CPU."""
+        # This must not go through a subclass's own `run`.
         results = InferenceSession.run(self, output_names, input_dict_ort_values, run_options)
-        return list(
-            map(OrtValue, results, map(self._output_types.get, output_names or self._output_types))
-        )
+        types = map(self._output_types.get, output_names or self._output_types)
+        return list(map(OrtValue, results, types))
 
     def run_async(
         self,
         output_names: Names,
-        input_feed: Any,
+        input_feed: Feed,
         callback: Callable[[list[Any], Any, str], None],
         user_data: Any,
         run_options: RunOptions | None = None,
     ) -> None:
+        """Run in another thread, which then calls `callback(outputs, user_data, error_text)`.
+
+        The official method needs a session with two threads, but this one always works.
+        """
         from ort_cffi.running.workers import workers
 
         def work(feed: Any) -> None:
@@ -123,11 +149,13 @@ class InferenceSession:
         workers().submit(partial(work, dict(input_feed)))
 
     def io_binding(self) -> IOBinding:
+        """A new, empty binding for this session."""
         return IOBinding(self)
 
     def run_with_iobinding(
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
+        """Run on a binding's inputs, into its outputs. A failure is a `RuntimeError`."""
         if iobinding._session is not self:
             raise ValueError("This binding belongs to another session.")
         try:
@@ -138,72 +166,93 @@ class InferenceSession:
     def create_ortvalue_from_shape_and_type(
         self,
         shape: Sequence[int],
-        element_type: Any,
+        element_type: ElementType,
         device_type: str,
         device_id: int = 0,
         vendor_id: int = -1,
     ) -> OrtValue:
+        """Allocate a tensor. Here it is not tied to this session, and `vendor_id` is ignored."""
         return OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type, device_id)
 
     def get_inputs(self) -> list[NodeArg]:
+        """The inputs that have no default value."""
         return self._inputs_meta
 
     def get_outputs(self) -> list[NodeArg]:
+        """The outputs."""
         return self._outputs_meta
 
     def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that have a default value."""
         return self._overridable_initializers
 
     def get_modelmeta(self) -> ModelMetadata:
+        """What the model says about itself."""
         return self._model_meta
 
     def get_session_options(self) -> SessionOptions:
+        """The options that the session was made with."""
         return self._sess_options
 
     def get_providers(self) -> list[str]:
+        """The providers in use, in order of priority."""
         return self._providers
 
     def get_provider_options(self) -> choosing.Options:
+        """Each provider's options. Here these are only what was given, without the defaults."""
         return self._provider_options
 
     def get_provider_graph_assignment_info(self) -> list[OrtEpAssignedSubgraph]:
-        return [OrtEpAssignedSubgraph(*part) for part in self._native.placement.items() if part[1]]
+        """Which nodes each provider got. Here no config entry is needed to record that."""
+        placement = self._native.placement
+        return [OrtEpAssignedSubgraph(name, nodes) for name, nodes in placement.items() if nodes]
 
     def get_input_epdevices(self) -> list[OrtEpDevice]:
+        """The device on which each input is used."""
         return list(map(OrtEpDevice, self._native.input_devices.values()))
 
     def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
+        """The memory in which each input is used."""
         return list(map(descriptions.memory_info, self._native.input_devices.values()))
 
     def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
+        """The memory in which each output is made."""
         return list(map(descriptions.memory_info, self._native.output_devices.values()))
 
     def set_providers(
         self,
-        providers: Sequence[Any] | None = None,
-        provider_options: Sequence[Mapping[Any, Any]] | None = None,
+        providers: Providers = None,
+        provider_options: ProviderOptions = None,
     ) -> None:
+        """Load the model again, with these providers."""
         self._load(choosing.requested(providers, provider_options, self._enable_fallback))
 
     def set_ep_dynamic_options(self, options: Mapping[str, str]) -> None:
+        """Change options of the loaded providers, such as "ep.dynamic.workload_type"."""
         with as_runtime_error():
             self._native.set_provider_options(options)
 
     def disable_fallback(self) -> None:
+        """Make `set_providers` raise if a provider fails to load."""
         self._enable_fallback = False
 
     def enable_fallback(self) -> None:
+        """Let `set_providers` pass over a provider that fails. Here a run never falls back."""
         self._enable_fallback = True
 
     def end_profiling(self) -> str:
-        with suppress(ort.OrtError):
+        """Stop profiling, and give the path of the trace, or "" if there is none."""
+        try:
             return str(self._native.end_profiling().path)
-        return ""
+        except ort.OrtError:
+            return ""
 
     def get_profiling_start_time_ns(self) -> int:
+        """The moment that the profile's times count from, in nanoseconds."""
         return self._native.profiling_start_ns
 
-    def _check_complete(self, feed: Mapping[str, Any]) -> None:
+    def _check_complete(self, feed: Feed) -> None:
+        """Raise the official `ValueError` if the feed lacks an input."""
         missing = [
             arg.name
             for arg in self._inputs_meta
@@ -214,12 +263,17 @@ class InferenceSession:
                 f"Required inputs ({missing}) are missing from input feed ({list(feed)})."
             ) from None
 
-    def _run_error(self, error: ort.OrtError, feed: Mapping[str, Any]) -> Exception:
-        self._check_complete(feed)
-        return official(error)
+
+def _node_args(infos: Sequence[ort.ValueInfo]) -> list[NodeArg]:
+    return [descriptions.node_arg(info) for info in infos]
 
 
-def _is_same_file(first: str | None, second: str | None) -> bool:
-    with suppress(OSError):
-        return bool(first and second and os.path.samefile(first, second))
-    return False
+def _types(infos: Sequence[ort.ValueInfo]) -> Mapping[str, Type]:
+    return {info.name: info.type for info in infos}
+
+
+def _is_same_file(first: str, second: str | None) -> bool:
+    try:
+        return second is not None and os.path.samefile(first, second)
+    except OSError:
+        return False

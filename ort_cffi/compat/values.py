@@ -1,9 +1,10 @@
 """`OrtValue`."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, TypeAlias, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 import ort_cffi as ort
 from ort_cffi.compat.descriptions import OrtMemoryInfo, type_text
@@ -11,14 +12,29 @@ from ort_cffi.compat.errors import as_runtime_error
 from ort_cffi.hardware.devices import short_name
 from ort_cffi.types.dtypes import Array, DType, canonical, element, from_onnx_code, is_plain
 from ort_cffi.types.value_types import Type
+from ort_cffi.values.arrays import why_not_borrowable
+
+# A numpy type, or ONNX's number for one.
+ElementType: TypeAlias = DTypeLike | int
+
+
+class _Shaped(Protocol):
+    """An array, a `Tensor` or a sparse array."""
+
+    shape: tuple[int, ...]
+    dtype: DType
 
 
 class OrtValue:
-    """Holds what a session takes as it is: an array, a `Tensor`, a list, a dict or None."""
+    """A value that a session takes or gives. Make one with a class method.
+
+    The official one wraps a value of the runtime. This one holds whatever a native session takes as
+    it is: an array, a `Tensor`, a list, a dict or None.
+    """
 
     __slots__ = ("__weakref__", "_content", "_declared")
 
-    def __init__(self, content: Any, declared: Type | None = None) -> None:
+    def __init__(self, content: object, declared: Type | None = None) -> None:
         self._content = content
         self._declared = declared
 
@@ -26,21 +42,20 @@ class OrtValue:
     def ortvalue_from_numpy(
         cls, numpy_obj: Array, /, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> "OrtValue":
-        is_ready = type(numpy_obj) is np.ndarray and numpy_obj.flags.carray
-        if (
-            device_type == "cpu"
-            and is_ready
-            and numpy_obj.dtype.isbuiltin
-            and numpy_obj.dtype.kind in "fiub"
-        ):
-            return cls(numpy_obj.view())
+        """Wrap an array, in place if that is possible, or copy it to a device.
+
+        Here `vendor_id` is ignored.
+        """
         with as_runtime_error():
+            if device_type == "cpu" and _is_usable_as_it_is(numpy_obj):
+                return cls(numpy_obj.view())
             return of_tensor(ort.Tensor(numpy_obj).to(device_name(device_type, device_id)))
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(
         cls, data: Array, /, onnx_element_type: int
     ) -> "OrtValue":
+        """Wrap an array whose bits are those of another element type, given by ONNX's number."""
         with as_runtime_error():
             data, dtype = np.asarray(data, order="C"), as_dtype(onnx_element_type)
             if data.dtype == dtype:
@@ -55,12 +70,16 @@ class OrtValue:
     def ortvalue_from_shape_and_type(
         cls,
         shape: Sequence[int],
-        element_type: Any,
+        element_type: ElementType,
         device_type: str = "cpu",
         device_id: int = 0,
         vendor_id: int = -1,
         memory_info: OrtMemoryInfo | None = None,
     ) -> "OrtValue":
+        """Allocate a tensor, on the device of `memory_info` if that is given.
+
+        Here `vendor_id` is ignored.
+        """
         if memory_info:
             device = memory_info._device or device_name(memory_info.name, memory_info.device_id)
         else:
@@ -70,50 +89,69 @@ class OrtValue:
 
     @classmethod
     def from_dlpack(cls, data: object, /) -> "OrtValue":
+        """Share the memory of a DLPack capsule, or of an object that can give one."""
         with as_runtime_error():
-            return of_tensor(ort.Tensor(data if hasattr(data, "__dlpack__") else _Capsule(data)))
+            source = data if hasattr(data, "__dlpack__") else _Capsule(data)
+            return of_tensor(ort.Tensor(source))
 
     def numpy(self) -> Array:
-        content = self._content
-        return content.view() if type(content) is np.ndarray else self._tensor().to_python()
+        """A tensor as an array: a view where that is possible, and else a copy.
+
+        Here bfloat16, float8 and 4-bit tensors come as `ml_dtypes` arrays.
+        """
+        if type(self._content) is np.ndarray:
+            return self._content.view()
+        return cast(Array, self._tensor().to_python())
 
     def update_inplace(self, data: "Array | OrtValue") -> None:
+        """Copy an array or another value into this tensor's memory."""
         with as_runtime_error():
             self._tensor().fill(data._content if isinstance(data, OrtValue) else data)
 
     def shape(self) -> list[int]:
-        return list(self._content.shape)
+        """The size of each of a tensor's dimensions."""
+        return list(cast(_Shaped, self._content).shape)
 
     def data_type(self) -> str:
-        return type_text(self._declared or ort.tensor_type(self._content.dtype))
+        """The type as ONNX writes it, such as "tensor(float)"."""
+        return type_text(self._declared or ort.tensor_type(cast(_Shaped, self._content).dtype))
 
     def element_type(self) -> int:
+        """ONNX's number for the type of the elements of a tensor, or of a sequence's tensors."""
         item = self._content[0] if isinstance(self._content, list) else self._content
-        return element(canonical(item.dtype)).onnx_code
+        return element(canonical(cast(_Shaped, item).dtype)).onnx_code
 
     def device_name(self) -> str:
-        is_tensor = isinstance(self._content, ort.Tensor)
-        return short_name(self._content.device.provider) if is_tensor else "cpu"
+        """Where the value is, such as "cpu" or "cuda"."""
+        if isinstance(self._content, ort.Tensor):
+            return short_name(self._content.device.provider)
+        return "cpu"
 
     def data_ptr(self) -> int:
-        return self._tensor().address if all(self._content.shape) else 0
+        """The address of a tensor's first element, or 0 if it has none."""
+        return self._tensor().address if all(self.shape()) else 0
 
     def tensor_size_in_bytes(self) -> int:
+        """How much memory a tensor's elements take."""
         return self._tensor().nbytes
 
     def has_value(self) -> bool:
+        """Whether this is anything but an empty optional."""
         return self._content is not None
 
     def is_tensor(self) -> bool:
+        """Whether this is a dense tensor."""
         return isinstance(self._content, np.ndarray | ort.Tensor)
 
     def is_tensor_sequence(self) -> bool:
+        """Whether this is a sequence of tensors."""
         return isinstance(self._content, list) and "seq(tensor" in self.data_type()
 
     def is_sparse_tensor(self) -> bool:
+        """Whether this is a sparse tensor."""
         return isinstance(self._declared, ort.SparseType)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
@@ -143,19 +181,29 @@ class _Capsule:
         return self._capsule
 
 
+def _is_usable_as_it_is(source: object) -> bool:
+    if type(source) is not np.ndarray or why_not_borrowable(source):
+        return False
+    return is_plain(canonical(source.dtype))
+
+
 def of_tensor(tensor: ort.Tensor[Any]) -> OrtValue:
-    return OrtValue(tensor.numpy() if tensor.on_host and is_plain(tensor.dtype) else tensor)
+    """Wrap a tensor. It is held as an array where it can be, because those run fastest."""
+    if tensor.on_host and is_plain(tensor.dtype):
+        return OrtValue(tensor.numpy())
+    return OrtValue(tensor)
 
 
-def contents(feed: Any) -> dict[str, Any]:
+def contents(feed: Mapping[str, object]) -> dict[str, object]:
+    """The feed, with each `OrtValue` replaced by what it holds."""
     return {
         name: value._content if isinstance(value, OrtValue) else value
         for name, value in feed.items()
     }
 
 
-def as_dtype(element_type: Any) -> DType:
-    """From a numpy type, or from ONNX's number for one."""
+def as_dtype(element_type: ElementType) -> DType:
+    """The dtype for a numpy type, or for ONNX's number for one."""
     if not isinstance(element_type, int):
         return canonical(element_type)
     if (dtype := from_onnx_code(element_type)) is None:
@@ -164,10 +212,16 @@ def as_dtype(element_type: Any) -> DType:
 
 
 def device_name(device_type: str, device_id: int | None) -> str:
+    """The native name of a device, such as "cuda:0"."""
     kind = device_type.lower()
-    return "cpu" if kind == "cpu" else f"{'cuda' if kind == 'gpu' else kind}:{device_id or 0}"
+    if kind == "cpu":
+        return "cpu"
+    if kind == "gpu":
+        kind = "cuda"
+    return f"{kind}:{device_id or 0}"
 
 
 def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: object = None) -> None:
+    """Copy each tensor in `src` into its partner in `dst`. Here `stream` is ignored."""
     for source, target in zip(src, dst, strict=True):
         target.update_inplace(source)

@@ -1,4 +1,4 @@
-"""What the official extension defines: its exceptions, and most public names besides."""
+"""What the official extension defines: its exceptions, and the names that `compat` adds here."""
 
 from typing import Any
 
@@ -7,9 +7,6 @@ from ort_cffi.compat import errors
 globals().update({kind.__name__: kind for kind in errors.CODES})
 
 
+# It is `Any` so that type checkers accept the names that are added as the program runs.
 def __getattr__(name: str) -> Any:
-    from ort_cffi import compat
-
-    if name not in compat.__all__:
-        raise AttributeError(f"The C API does not offer the official extension's {name!r}.")
-    return getattr(compat, name)
+    raise AttributeError(f"The C API does not offer the official extension's {name!r}.")
