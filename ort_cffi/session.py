@@ -6,10 +6,9 @@ from typing import Any, Self, Unpack
 from weakref import WeakSet, WeakValueDictionary
 
 from ort_cffi.hardware.devices import Device
-from ort_cffi.loading.load import Builder
 from ort_cffi.loading.options import SessionOptions
 from ort_cffi.loading.providers import OptionValue
-from ort_cffi.loading.recipe import Recipe
+from ort_cffi.loading.recipe import Builder, Recipe
 from ort_cffi.native.environment import runtime
 from ort_cffi.native.handle import after_fork
 from ort_cffi.onnx_format.model_file import ModelData

@@ -3,24 +3,27 @@
 from typing import Unpack, overload
 
 from ort_cffi.errors import InputError, ModelError
+from ort_cffi.loading.arguments import as_file_name, as_flag, as_path
 from ort_cffi.loading.diagnosis import explain
 from ort_cffi.loading.load import prepare
-from ort_cffi.loading.options import OPTIMIZATION, SessionOptions
-from ort_cffi.loading.recipe import Recipe
+from ort_cffi.loading.native_options import OPTIMIZATION_LEVELS
+from ort_cffi.loading.options import SessionOptions
+from ort_cffi.loading.recipe import Builder, Recipe
+from ort_cffi.loading.rewrites.draft import Draft
+from ort_cffi.loading.rewrites.ordered import rewrite
 from ort_cffi.loading.saving import writing
-from ort_cffi.native import Pointer, check, create, encode_path, ffi, lib, runtime
-from ort_cffi.native.calls import whole_buffer
+from ort_cffi.native import check, create, encode_path, ffi, lib, runtime
 from ort_cffi.native.cancellable import CancellableLoad
 from ort_cffi.native.environment import free
 from ort_cffi.onnx_format.model_file import ModelData
-from ort_cffi.types.paths import StrPath, absolute
+from ort_cffi.types.paths import StrPath
 
 _SMALLEST_EXTERNAL_WEIGHT = 1024
 
 
 @overload
 def compile_model(
-    model: ModelData,
+    model: ModelData | Builder,
     output: None = None,
     *,
     require_compiled: bool = ...,
@@ -28,7 +31,7 @@ def compile_model(
 ) -> bytes: ...
 @overload
 def compile_model(
-    model: ModelData,
+    model: ModelData | Builder,
     output: StrPath,
     *,
     require_compiled: bool = ...,
@@ -37,7 +40,7 @@ def compile_model(
     **options: Unpack[SessionOptions],
 ) -> None: ...
 def compile_model(
-    model: ModelData,
+    model: ModelData | Builder,
     output: StrPath | None = None,
     *,
     require_compiled: bool = False,
@@ -45,57 +48,98 @@ def compile_model(
     weights_file: str | None = None,
     **options: Unpack[SessionOptions],
 ) -> bytes | None:
-    """Compile for the providers in `options`, to the file `output` or else to bytes.
+    """Compile a model for its providers ahead of time.
 
-    A provider that compiles replaces its nodes with a context, which is in the model unless
-    `embed` is false. The other nodes stay; `require_compiled` makes it an error if all do.
-    `weights_file` names a file beside `output` for their weights.
+    A provider that compiles replaces its nodes with a context, which loads quickly. The other nodes
+    stay, after basic optimisation unless `optimization` says otherwise.
+
+    Args:
+        model: A path or bytes in ONNX format, or a `Graph`.
+        output: The file to write. By default, the result is returned instead.
+        require_compiled: Whether it is an error if no provider compiles anything.
+        embed: Whether each context goes into the model, or into a file beside `output`.
+        weights_file: The name of a file beside `output`, for the weights of the nodes that stay.
+        **options: The keywords of `Session`, such as `providers`.
+
+    Returns:
+        The compiled model's bytes, or None if it was written to `output`.
+
+    Raises:
+        ModelError: The model cannot be loaded, compiled or written.
+        InputError: An argument is bad, or `output` is one of the model's own files.
+
+    Examples:
+        >>> compiled = ort.compile_model("relu.onnx", providers=["cpu"])
+        >>> ort.Session(compiled).outputs[0].name
+        'y0'
     """
-    if output is None and (weights_file or not embed):
+    path = None if output is None else as_path("output=", output)
+    weights_file = "" if weights_file is None else as_file_name("weights_file=", weights_file)
+    embed = as_flag("embed=", embed)
+    require_compiled = as_flag("require_compiled=", require_compiled)
+    if path is None and (weights_file or not embed):
         raise InputError("A model compiled to bytes has no folder for other files.")
-    recipe = Recipe(model, options)
-    original = recipe.source()
-    if recipe.builder or original is None:
-        raise ModelError("Cannot compile a graph. Save it, and compile the file.")
-    if original.is_ort_format:  # The runtime would report success, and write nothing.
-        raise ModelError("Cannot compile a model in ORT format. Compile its ONNX form.")
-    source, native = prepare(original, recipe.options)
-    assert source is not None
-    creator = lib.CreateModelCompilationOptionsFromSessionOptions
-    job = create(creator, runtime().env, native.handle.pointer, needs=native.handle)
+    compilation = _Compilation(Recipe(model, options))
+    compilation.set("EpContextEmbedMode", embed)
+    if require_compiled:
+        compilation.set("Flags", lib.OrtCompileApiFlags_ERROR_IF_NO_NODES_COMPILED)
+    if path is None:
+        return compilation.to_bytes()
+    compilation.to_file(path, weights_file)
+    return None
 
-    def set_option(name: str, *arguments: Pointer) -> None:
-        check(
-            getattr(lib, f"ModelCompilationOptions_Set{name}")(job.pointer, *arguments), ModelError
+
+class _Compilation:
+    """The runtime's options for compiling one model, and all that they refer to."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._original = recipe.open()
+        if self._original.is_ort_format:  # The runtime would report success, and write nothing.
+            raise ModelError("Cannot compile a model in ORT format. Compile its ONNX form.")
+        self._draft = Draft(self._original, recipe.options, is_written=True)
+        with self._original.reading():
+            rewrite(self._draft)
+        self._session_options = prepare(self._draft).handle
+        self._options = create(
+            lib.CreateModelCompilationOptionsFromSessionOptions,
+            runtime().env,
+            self._session_options.pointer,
+            needs=self._session_options,
         )
+        source = self._draft.source
+        if source.path and source.loads_by_path:
+            self.set("InputModelPath", encode_path(source.path))
+        else:
+            self._contents = source.contents()
+            self.set("InputModelFromBuffer", self._contents, len(self._contents))
+        level = OPTIMIZATION_LEVELS[recipe.options.optimization or "basic"]
+        self.set("GraphOptimizationLevel", level)
 
-    contents = whole_buffer(source.contents)
-    if source.loads_by_path:
-        set_option("InputModelPath", encode_path(source.path or ""))
-    else:
-        set_option("InputModelFromBuffer", contents, len(contents))
-    set_option("EpContextEmbedMode", embed)
-    set_option("Flags", lib.OrtCompileApiFlags_ERROR_IF_NO_NODES_COMPILED * bool(require_compiled))
-    set_option("GraphOptimizationLevel", OPTIMIZATION[recipe.options.get("optimization", "basic")])
+    def set(self, name: str, *arguments: object) -> None:
+        setter = getattr(lib, f"ModelCompilationOptions_Set{name}")
+        check(setter(self._options.pointer, *arguments), ModelError)
 
-    def compile_now() -> None:
-        try:
-            CancellableLoad(native.handle).launch(lib.CompileModel, (runtime().env, job.pointer))
-        except ModelError as error:
-            raise explain(original, error, recipe.options.get("external_data", ())) from None
-
-    if output is not None:
-        with writing(absolute(output), weights_file, original) as path:
-            set_option("OutputModelPath", encode_path(path))
+    def to_file(self, path: str, weights_file: str) -> None:
+        with writing(path, weights_file, self._original) as aside:
+            self.set("OutputModelPath", encode_path(aside))
             if weights_file:
                 name = encode_path(weights_file)
-                set_option("OutputModelExternalInitializersFile", name, _SMALLEST_EXTERNAL_WEIGHT)
-            compile_now()
-        return None
-    result, size = ffi.new("void **"), ffi.new("size_t *")
-    set_option("OutputModelBuffer", runtime().allocator, result, size)
-    try:
-        compile_now()
-        return bytes(ffi.buffer(result[0], size[0]))
-    finally:
-        free(result[0])
+                self.set("OutputModelExternalInitializersFile", name, _SMALLEST_EXTERNAL_WEIGHT)
+            self._compile()
+
+    def to_bytes(self) -> bytes:
+        result, size = ffi.new("void **"), ffi.new("size_t *")
+        self.set("OutputModelBuffer", runtime().allocator, result, size)
+        try:
+            self._compile()
+            return bytes(ffi.buffer(result[0], size[0]))
+        finally:
+            free(result[0])
+
+    def _compile(self) -> None:
+        arguments = runtime().env, self._options.pointer
+        with self._original.reading():
+            try:
+                CancellableLoad(self._session_options).launch(lib.CompileModel, arguments)
+            except ModelError as error:
+                raise explain(self._original, error) from None

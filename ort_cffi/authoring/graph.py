@@ -1,38 +1,63 @@
-"""Building a model, or building around one, through the runtime's editor API."""
+"""Building a model, or building around one."""
 
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from copy import copy
 from functools import cached_property
 from itertools import count
-from typing import Any, Self
+from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ort_cffi.authoring.graph_builder import Node, Parts, create_session, names_in
+from ort_cffi.authoring.graph_builder import (
+    Parts,
+    assemble,
+    empty_model,
+    encode_attribute,
+    names_in,
+)
 from ort_cffi.errors import InputError, ModelError
-from ort_cffi.loading.options import NativeOptions
-from ort_cffi.native import Handle, Pointer
-from ort_cffi.onnx_format.model_file import ModelData, ModelFile
-from ort_cffi.onnx_format.wire import WireError
-from ort_cffi.session import Session
-from ort_cffi.types.dtypes import STRING, Array
-from ort_cffi.types.paths import StrPath, absolute
-from ort_cffi.types.value_types import ANY_TENSOR, tensor_type
+from ort_cffi.loading.arguments import as_dict, as_dtype, as_integer, as_list, as_path, as_text
+from ort_cffi.loading.options import SessionOptions
+from ort_cffi.loading.recipe import Recipe
+from ort_cffi.onnx_format import fields
+from ort_cffi.onnx_format.declarations import encode_value
+from ort_cffi.onnx_format.model_file import ONNX_DOMAIN, ModelData, ModelFile
+from ort_cffi.onnx_format.wire import WireError, field, repeated
+from ort_cffi.types.dtypes import Array
+from ort_cffi.types.paths import StrPath
+from ort_cffi.types.value_types import TensorType
 from ort_cffi.values.arrays import as_array
-from ort_cffi.values.strings import as_bytes
 
 DEFAULT_OPSET = 21
-Dims = Iterable[int | str | None]
+Dims: TypeAlias = Iterable[int | str | None]
+_MOST_OUTPUTS = 2**20
 
 
 class Graph:
     """A model under construction, which `Session` takes like any other. Values go by name.
 
-    With a `base` model, the nodes are added to it. They may read any of its values, and produce
-    any of its inputs. Its other inputs stay, and so do its outputs unless some are declared here.
+    Args:
+        base: A model to add the nodes to. They may read any of its values, and produce any of its
+            inputs. Its other inputs stay, and so do its outputs unless some are declared here.
+        opset: The version of ONNX's operators, unless the base has its own.
+        domains: The versions of other domains, which are 1 by default.
+
+    Raises:
+        InputError: An argument is of the wrong kind. An invalid graph raises `ModelError` later,
+            when it is loaded or saved.
+
+    Examples:
+        >>> graph = ort.Graph()
+        >>> x = graph.input("x", np.float32, ["batch"])
+        >>> y = graph.output(graph.node("Mul", x, np.float32(2)), np.float32, ["batch"])
+        >>> ort.Session(graph)([1, 2])[y]
+        array([2., 4.], dtype=float32)
     """
+
+    __module__ = "ort_cffi"  # Pickles name it by its public name.
 
     def __init__(
         self,
@@ -41,36 +66,63 @@ class Graph:
         opset: int = DEFAULT_OPSET,
         domains: Mapping[str, int] | None = None,
     ) -> None:
-        """`opset` is ONNX's, unless the base has its own. Other `domains` default to version 1."""
-        self.base = absolute(base) if isinstance(base, str | os.PathLike) else base
-        self._parts = Parts({"": opset, **(domains or {})}, {}, {}, {}, [])
-        self._defined: set[str] = set()
+        if isinstance(base, str | os.PathLike):
+            base = as_path("base=", base)
+        self.base = bytes(base) if isinstance(base, bytearray | memoryview) else base
+        opsets = {"": _as_version("opset=", opset)}
+        if domains is not None:
+            versions = as_dict("domains=", domains, _as_version)
+            opsets |= {_as_domain(domain): version for domain, version in versions.items()}
+        self._parts = Parts(opsets)
 
     def input(self, name: str, dtype: DTypeLike, shape: Dims | None = None) -> str:
-        """Declare an input. Each dimension is a size, a name, or None."""
-        declared = tensor_type(dtype, shape)
-        self._parts.inputs[self._define(name)] = declared
+        """Declare an input, which is a tensor.
+
+        Args:
+            name: Its name, which no other value may have.
+            dtype: The type of its elements; `str` for strings.
+            shape: A size, a name or None for each dimension. By default, any shape will do.
+
+        Returns:
+            The name.
+        """
+        declaration = _declare(name, dtype, shape)
+        self._parts.inputs[self._define(name)] = declaration
         return name
 
     def output(self, name: str, dtype: DTypeLike, shape: Dims | None = None) -> str:
-        """Declare that a value is an output."""
-        self._parts.outputs[name] = tensor_type(dtype, shape)
+        """Declare that a tensor is an output.
+
+        Args:
+            name: The name of a value, which need not be defined yet.
+            dtype: The type of its elements.
+            shape: A size, a name or None for each dimension. By default, it is inferred.
+
+        Returns:
+            The name.
+        """
+        declaration = _declare(name, dtype, shape)
+        self._parts.outputs[name] = declaration
         return name
 
     def initializer(
         self, value: object, name: str | None = None, dtype: DTypeLike | None = None
     ) -> str:
-        """Add a copy of an array as a constant. `dtype` is for lists and numbers."""
+        """Add a constant.
+
+        Args:
+            value: An array, which is copied, or a list or a number.
+            name: Its name. By default, one is made up.
+            dtype: The type that a list or a number is to take.
+
+        Returns:
+            The name.
+        """
         try:
-            array = as_array(value, ANY_TENSOR if dtype is None else tensor_type(dtype)).copy()
+            array = as_array(value, TensorType(None if dtype is None else as_dtype(dtype))).copy()
         except InputError as error:
             raise InputError(f"Cannot make an initializer: {error}.") from None
-        name = name or self._fresh_name("constant")
-        if array.dtype == STRING:  # The editor API refuses these, but not a node that makes them.
-            flat = self.node("Constant", value_strings=array.ravel().tolist() or [""])
-            shape = np.array(array.shape, np.int64)
-            # To Reshape, a zero means that the dimension stays.
-            return str(self.node("Reshape" if array.size else "Expand", flat, shape, outputs=name))
+        name = as_text("name=", "" if name is None else name) or self._fresh_name("constant")
         self._parts.initializers[self._define(name)] = array
         return name
 
@@ -82,63 +134,93 @@ class Graph:
         outputs: str | int | Iterable[str] = 1,
         domain: str = "",
         name: str = "",
-        **attributes: Any,
+        **attributes: object,
     ) -> Any:
-        """Add a node, and give the name of its output, or a tuple of names if it has several.
+        """Add a node.
 
-        An input is a name, an array for a constant, or None if it is left out.
-        `outputs` is a name, several names, or how many names to make up.
+        Args:
+            operator: Its type, such as "MatMul".
+            *inputs: For each, a name, an array for a constant, or None if it is left out.
+            outputs: A name, several names, or how many names to make up.
+            domain: The operator's domain, if it is not one of ONNX's own.
+            name: The node's name. By default, one is made up.
+            **attributes: Numbers, text, lists of one of those, or arrays.
+
+        Returns:
+            The name of its output, or a tuple of names if it has several.
         """
-        if isinstance(attributes.get("value"), np.ndarray | np.generic) and not domain:
-            # The editor API has no tensor attributes. These nodes have equivalents without them.
-            if operator == "Constant":
-                operator, inputs = "Identity", (attributes.pop("value"),)
-            elif operator == "ConstantOfShape":
-                operator, inputs = "Expand", (np.reshape(attributes.pop("value"), ()), *inputs)
-        prepared = {key: _attribute(key, value) for key, value in attributes.items()}
-        input_names = [self._input_name(given) for given in inputs]
-        if isinstance(outputs, int):
-            names = [self._define(self._fresh_name(operator)) for _ in range(outputs)]
-        else:
-            names = [
-                self._define(each) if each else ""
-                for each in ([outputs] if isinstance(outputs, str) else outputs)
-            ]
+        operator, domain = as_text("An operator", operator), _as_domain(domain)
+        name = as_text("name=", name) or self._fresh_name(f"{operator}_{len(self._parts.nodes)}")
+        fill = attributes.get("value")
+        if operator == "ConstantOfShape" and isinstance(fill, np.ndarray | np.generic):
+            attributes["value"] = fill.ravel()  # The runtime wants just one dimension.
+        encoded = [encode_attribute(key, value) for key, value in attributes.items()]
+        encoded.append(repeated(fields.Node.INPUTS, map(self._input_name, inputs)))
+        names = self._output_names(operator, outputs)
+        encoded += [
+            repeated(fields.Node.OUTPUTS, names),
+            field(fields.Node.NAME, name),
+            field(fields.Node.OPERATOR, operator),
+            field(fields.Node.DOMAIN, domain),
+        ]
         self._parts.opsets.setdefault(domain, 1)
-        node_name = name or self._fresh_name(f"{operator}_{len(self._parts.nodes)}")
-        self._parts.nodes.append(Node(operator, domain, node_name, input_names, names, prepared))
+        self._parts.nodes.append(b"".join(encoded))
         return names[0] if len(names) == 1 else tuple(names)
 
-    def save(self, path: StrPath, **options: Any) -> None:
-        """Write the model as it is. `options` are those that `Session` needs to load it."""
-        Session(self, **{"optimization": "none", **options, "save_optimized": path}).close()
+    def save(self, path: StrPath, **options: Unpack[SessionOptions]) -> None:
+        """Check the model, and write it as it is.
 
-    def create_session(
-        self, base: ModelFile | None, native: NativeOptions, prepacked: Pointer
-    ) -> Handle:
-        """For `Session` to call."""
-        return create_session(self._parts, base, native, prepacked)
+        Args:
+            path: The file to write. It is in ORT format if it ends in ".ort".
+            **options: Any that `Session` needs to load the model, such as `operators`.
 
-    def __copy__(self) -> Self:
-        twin = type(self)(self.base)
-        twin._parts = Parts(*(part.copy() for part in self._parts))  # type: ignore[arg-type]
-        twin._defined = self._defined.copy()
-        return twin
+        Raises:
+            ModelError: The graph is invalid, or the file cannot be written.
+        """
+        target = as_path("path=", path)
+        Recipe(self, {"optimization": "none", **options, "save_optimized": target}).load()
+
+    def to_model_file(self, data_dir: str | None, supplied: Mapping[str, bytes]) -> ModelFile:
+        """The model as it stands. `Session` calls this."""
+        start = empty_model(self._parts.opsets[""]) if self.base is None else self.base
+        base = ModelFile(start, data_dir, supplied)
+        with base.reading():
+            return assemble(self._parts, base)
+
+    def __getstate__(self) -> dict[str, object]:
+        """The parts are copied, so that `copy.copy` gives an independent graph."""
+        return {"base": self.base} | {key: copy(part) for key, part in vars(self._parts).items()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.base = state.pop("base")
+        self._parts = Parts(**state)
 
     def __repr__(self) -> str:
         parts = self._parts
         return f"<Graph {list(parts.inputs)} -> {list(parts.outputs)}, {len(parts.nodes)} nodes>"
 
     def _input_name(self, given: object) -> str:
-        if given is None or isinstance(given, str):
-            return given or ""
+        if given is None:
+            return ""
+        if isinstance(given, str):
+            return as_text("An input's name", given)
         if isinstance(given, int | float | list | tuple):
             raise InputError(f"Give the constant {given!r:.40} a dtype, as with np.float32(...).")
         return self.initializer(given)
 
+    def _output_names(self, operator: str, outputs: object) -> list[str]:
+        if isinstance(outputs, int | np.integer):
+            how_many = as_integer("outputs=", outputs, most=_MOST_OUTPUTS)
+            return [self._define(self._fresh_name(operator)) for _ in range(how_many)]
+        given = [outputs] if isinstance(outputs, str) else as_list("outputs=", outputs)
+        # An empty name, or None, leaves out an optional output.
+        names = [as_text("outputs=", "" if each is None else each) for each in given]
+        return [self._define(name) if name else "" for name in names]
+
     def _fresh_name(self, stem: str) -> str:
-        names = (f"{stem}:{number}" for number in count(len(self._defined)))
-        return next(name for name in names if name not in self._defined and name not in self._taken)
+        defined = self._parts.defined
+        names = (f"{stem}:{number}" for number in count(len(defined)))
+        return next(name for name in names if name not in defined and name not in self._taken)
 
     @cached_property
     def _taken(self) -> set[str]:
@@ -149,19 +231,30 @@ class Graph:
         return set()
 
     def _define(self, name: str) -> str:
-        if not name or name in self._defined:
+        if not name or name in self._parts.defined:
             raise ModelError(f"Each value needs a name of its own, but got {name!r}.")
-        self._defined.add(name)
+        self._parts.defined.add(name)
         return name
 
 
-def _attribute(name: str, value: Any) -> Any:
-    """An int, float or bytes, or a list of one of these."""
-    items = list(value) if isinstance(value, list | tuple | range) else [value]
-    items = [item.item() if isinstance(item, np.generic) else item for item in items]
-    items = [as_bytes(item) if isinstance(item, str) else item for item in items]
-    for kind, accepted in (int, int), (float, (int, float)), (bytes, bytes):
-        if all(isinstance(item, accepted) for item in items):
-            items = list(map(kind, items))
-            return items if isinstance(value, list | tuple | range) else items[0]
-    raise InputError(f"Attribute {name!r} must be a number, text, or a list of one kind.")
+def _as_version(what: str, value: object) -> int:
+    return as_integer(what, value, least=1, most=2**31 - 1)
+
+
+def _as_domain(domain: object) -> str:
+    text = as_text("domain=", domain)
+    return "" if text == ONNX_DOMAIN else text
+
+
+def _declare(name: str, dtype: DTypeLike, shape: Dims | None) -> bytes:
+    dims = None if shape is None else [_as_dim(dim) for dim in as_list("shape=", shape)]
+    return encode_value(as_text("name=", name), as_dtype(dtype), dims)
+
+
+def _as_dim(dim: object) -> int | str | None:
+    if dim is None:
+        return None
+    if isinstance(dim, str):
+        return as_text("A dimension", dim)
+    size = as_integer("A dimension", dim, least=-(2**63))
+    return size if size >= 0 else None

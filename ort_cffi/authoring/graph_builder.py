@@ -1,75 +1,127 @@
-"""A `Graph`'s parts, handed to the runtime's editor API."""
+"""A `Graph`'s parts, and the model that they make, alone or around a base."""
 
-from collections.abc import Iterable
-from contextlib import suppress
-from typing import Any, NamedTuple
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass, field as dataclass_field
+from typing import Any
 
-from ort_cffi.errors import ModelError, OrtError, listing
-from ort_cffi.loading import describe
-from ort_cffi.loading.load import open_session
-from ort_cffi.loading.options import NativeOptions
-from ort_cffi.native import Handle, Pointer, check, create, encode, fetch, ffi, lib, text_array
-from ort_cffi.native.cancellable import CancellableLoad
+import numpy as np
+
+from ort_cffi.errors import InputError, ModelError, listing
+from ort_cffi.loading import weights
+from ort_cffi.loading.arguments import as_integer, as_text
 from ort_cffi.onnx_format import fields
-from ort_cffi.onnx_format.model_file import ModelFile
-from ort_cffi.onnx_format.wire import field
-from ort_cffi.types.dtypes import Array, element
-from ort_cffi.types.value_types import TensorType, Type
-from ort_cffi.values import dense
+from ort_cffi.onnx_format.declarations import decode_value
+from ort_cffi.onnx_format.model_file import MAX_BYTES, ONNX_DOMAIN, ModelFile
+from ort_cffi.onnx_format.other_formats import why_not_a_model
+from ort_cffi.onnx_format.tensors import encode_header, encode_reference
+from ort_cffi.onnx_format.wire import Blob, Message, field, float_fields, repeated
+from ort_cffi.types.dtypes import STRING, Array
+from ort_cffi.types.value_types import ANY_TENSOR
+from ort_cffi.values.arrays import as_array
+from ort_cffi.values.strings import as_bytes
+
+# Constants beyond this size in all become external data, to keep the model within its limit.
+_MOST_EMBEDDED_BYTES = MAX_BYTES * 3 // 4
 
 
-class Node(NamedTuple):
-    operator: str
-    domain: str
-    name: str
-    inputs: list[str]
-    outputs: list[str]
-    attributes: dict[str, Any]
+@dataclass
+class Parts:
+    """What has been added to a graph. Nodes and declarations are held as ONNX encodes them."""
 
-
-class Parts(NamedTuple):
     opsets: dict[str, int]
-    inputs: dict[str, Type]
-    outputs: dict[str, Type]
-    initializers: dict[str, Array]
-    nodes: list[Node]
-
-    def defined(self) -> set[str]:
-        return {*self.initializers, *(name for node in self.nodes for name in node.outputs)}
+    inputs: dict[str, bytes] = dataclass_field(default_factory=dict)
+    outputs: dict[str, bytes] = dataclass_field(default_factory=dict)
+    initializers: dict[str, Array] = dataclass_field(default_factory=dict)
+    nodes: list[bytes] = dataclass_field(default_factory=list)
+    defined: set[str] = dataclass_field(default_factory=set)  # The names of all their values.
 
 
-def create_session(
-    parts: Parts, base: ModelFile | None, native: NativeOptions, prepacked: Pointer
-) -> Handle:
-    # A session made straight from an editor model would not know custom operators.
-    start = base or ModelFile(
-        fields.encode_model({"": parts.opsets[""]}, field(fields.Graph.NAME, "graph"))
+def empty_model(opset: int) -> bytes:
+    return fields.encode_model({"": opset}, field(fields.Graph.NAME, "graph"))
+
+
+def assemble(parts: Parts, base: ModelFile) -> ModelFile:
+    """The base with the parts added. The runtime puts the nodes in order as it loads."""
+    if base.is_ort_format:
+        raise ModelError("A model in ORT format cannot be extended.")
+    if cause := why_not_a_model(base):
+        raise base.error(cause)
+    _check_names(parts, base)
+    old_inputs = _declarations(base.graph, fields.Graph.INPUTS)
+    old_outputs = _declarations(base.graph, fields.Graph.OUTPUTS)
+    old_values = {**old_inputs, **old_outputs}
+    inputs = _keeping_types(parts.inputs, old_values, shape_is_fixed=True)
+    inputs += [value for name, value in old_inputs.items() if name not in parts.defined]
+    outputs = _keeping_types(parts.outputs, old_values, shape_is_fixed=False)
+    # A base's input that is now produced keeps its type, so the runtime checks what it is given.
+    produced = parts.defined - parts.inputs.keys() - parts.outputs.keys()
+    inner_values = [value for name, value in old_inputs.items() if name in produced]
+    tensors, external = _encode_initializers(parts.initializers, base)
+
+    model = Message(base.contents())
+    graph = field(
+        fields.Model.GRAPH,
+        model.message(fields.Model.GRAPH).without(fields.Graph.INPUTS, fields.Graph.OUTPUTS),
+        repeated(fields.Graph.NODES, parts.nodes),
+        repeated(fields.Graph.INITIALIZERS, tensors),
+        repeated(fields.Graph.INPUTS, inputs),
+        repeated(fields.Graph.OUTPUTS, outputs or old_outputs.values()),
+        repeated(fields.Graph.VALUES, inner_values),
     )
-    _check_names(parts, start)
-    session = open_session(
-        start, native, lib.CreateModelEditorSession, lib.CreateModelEditorSessionFromArray
-    )
-    model = _model(_around(parts, session.pointer))
-    native.needs.append(model)
-    check(lib.ApplyModelToModelEditorSession(session.pointer, model.pointer), ModelError)
-    _check_types(parts, session.pointer)
-    arguments = session.pointer, native.handle.pointer, prepacked
-    CancellableLoad(native.handle).launch(lib.FinalizeModelEditorSession, arguments)
-    return session
+    opsets = {
+        domain: version
+        for domain, version in parts.opsets.items()
+        if (domain or ONNX_DOMAIN) not in base.opsets
+    }
+    rest = model.without(fields.Model.GRAPH)
+    assembled = base.rewritten(b"".join([rest, graph, fields.encode_opsets(opsets)]))
+    assembled.supplied = {**base.supplied, **external}
+    return assembled
 
 
 def names_in(base: ModelFile) -> set[str]:
     """Of a model's values and nodes."""
     nodes = base.graph.messages(fields.Graph.NODES)
-    return _value_names(base) | {node.text(fields.Node.NAME) for node in nodes}
+    inputs = _declarations(base.graph, fields.Graph.INPUTS)
+    return {*inputs, *_produced_in(base), *(node.text(fields.Node.NAME) for node in nodes)}
 
 
-def _value_names(base: ModelFile) -> set[str]:
-    inputs = base.graph.messages(fields.Graph.INPUTS)
-    return _defined_in(base) | {value.text(fields.ValueInfo.NAME) for value in inputs}
+def encode_attribute(name: str, value: object) -> bytes:
+    """As a field of a node. The value is a number, text, a list of one of those, or an array."""
+    what, numbers, kinds = f"Attribute {name!r}", fields.Attribute, fields.Kind
+    # A numpy scalar is a number, except as the `value` of Constant or ConstantOfShape.
+    if isinstance(value, np.ndarray) or (name == "value" and isinstance(value, np.generic)):
+        array = as_array(value, ANY_TENSOR)
+        tensor = encode_header("", array.dtype, array.shape) + weights.encode_data(array)
+        return fields.encode_attribute(name, kinds.TENSOR, field(numbers.TENSOR, tensor))
+
+    is_list = isinstance(value, list | tuple | range)
+    given = list(value) if isinstance(value, list | tuple | range) else [value]
+    items: list[Any] = [item.item() if isinstance(item, np.generic) else item for item in given]
+    if all(isinstance(item, int) for item in items):
+        kind = kinds.INTEGERS if is_list else kinds.INTEGER
+        integers = [as_integer(what, item, least=-(2**63)) for item in items]
+        encoded = repeated(numbers.INTEGERS if is_list else numbers.INTEGER, integers)
+    elif all(isinstance(item, int | float) for item in items):
+        kind = kinds.FLOATS if is_list else kinds.FLOAT
+        try:
+            encoded = float_fields(numbers.FLOATS if is_list else numbers.FLOAT, items)
+        except (OverflowError, struct.error):
+            raise InputError(f"{what} does not fit in a float32.") from None
+    elif all(isinstance(item, str | bytes) for item in items):
+        kind = kinds.TEXTS if is_list else kinds.TEXT
+        encoded = repeated(numbers.TEXTS if is_list else numbers.TEXT, map(as_bytes, items))
+    else:
+        raise InputError(f"{what} must be a number, text, a list of one kind, or an array.")
+    return fields.encode_attribute(as_text("An attribute's name", name), kind, encoded)
 
 
-def _defined_in(base: ModelFile) -> set[str]:
+def _declarations(graph: Message, number: int) -> dict[str, Blob]:
+    return {value.text(fields.ValueInfo.NAME): value.data for value in graph.messages(number)}
+
+
+def _produced_in(base: ModelFile) -> set[str]:
     nodes = base.graph.messages(fields.Graph.NODES)
     outputs = {name for node in nodes for name in node.texts(fields.Node.OUTPUTS) if name}
     return outputs | base.initializers.keys()
@@ -77,122 +129,49 @@ def _defined_in(base: ModelFile) -> set[str]:
 
 def _check_names(parts: Parts, base: ModelFile) -> None:
     """The runtime accepts an output that nothing produces, and ignores a second initializer."""
-    if base.is_ort_format:
-        raise ModelError("A model in ORT format cannot be extended.")
-    if twice := sorted(parts.defined() & _defined_in(base)):
+    produced = _produced_in(base)
+    if twice := sorted((parts.defined - parts.inputs.keys()) & produced):
         raise ModelError(
             f"The base model has its own {listing(twice)}. Use another name, or replace an "
             "initializer with Session(initializers=)."
         )
-    known = {"", *parts.inputs, *parts.defined(), *_value_names(base)}
-    used = [*(name for node in parts.nodes for name in node.inputs), *parts.outputs]
-    if base.opsets and (undefined := [name for name in dict.fromkeys(used) if name not in known]):
+    known = {"", *parts.defined, *produced, *_declarations(base.graph, fields.Graph.INPUTS)}
+    used = [name for node in parts.nodes for name in Message(node).texts(fields.Node.INPUTS)]
+    if undefined := [name for name in dict.fromkeys([*used, *parts.outputs]) if name not in known]:
         raise ModelError(f"The graph is invalid: nothing defines {listing(undefined)}.")
-    if base.opsets and not parts.outputs and fields.Graph.OUTPUTS not in base.graph:
+    if not parts.outputs and not base.output_names:
         raise ModelError("The graph is invalid: it has no output.")
 
 
-def _around(parts: Parts, session: Pointer) -> Parts:
-    """The parts, with the opsets of the loaded model and those of its inputs that stay."""
-    opsets, inputs, defined = dict(parts.opsets), dict(parts.inputs), parts.defined()
-    for domain in opsets:
-        with suppress(OrtError):
-            opsets[domain] = fetch(lib.SessionGetOpsetForDomain, session, encode(domain))
-    old = describe.value_infos(session, "Input") + describe.value_infos(
-        session, "OverridableInitializer"
-    )
-    kept = {
-        info.name: info.type for info in old if info.name not in defined and info.name not in inputs
-    }
-    if old and not (inputs or kept):  # Given none, the runtime leaves the inputs as they are.
-        raise ModelError("The editor API cannot leave a model with no inputs.")
-    return parts._replace(
-        opsets=opsets, inputs=inputs | kept if inputs or len(kept) < len(old) else {}
-    )
+def _keeping_types(
+    declarations: Mapping[str, bytes], old: Mapping[str, Blob], *, shape_is_fixed: bool
+) -> list[Blob]:
+    """The declarations, except that the base's values keep the types that it gave them."""
+    kept: list[Blob] = []
+    for name, declaration in declarations.items():
+        new = decode_value(Message(declaration))
+        before = decode_value(Message(old[name])) if name in old else new
+        changes_shape = new.shape is not None and new.shape != before.shape
+        if new.dtype != before.dtype or (shape_is_fixed and changes_shape):
+            raise ModelError(f"{name!r} is {before.type}, and cannot become {new.type}.")
+        kept.append(old[name] if name in old and new.shape is None else declaration)
+    return kept
 
 
-def _check_types(parts: Parts, session: Pointer) -> None:
-    """The runtime ignores a new type for one of the base's values."""
-    for role, declarations in ("Input", parts.inputs), ("Output", parts.outputs):
-        for info in describe.value_infos(session, role):
-            declared: Any = declarations.get(info.name)
-            shape_counts = role == "Input" and declared and declared.shape is not None
-            if declared and (
-                declared.dtype != info.dtype or (shape_counts and declared.shape != info.shape)
-            ):
-                raise ModelError(f"{info.name!r} is {info.type}, and cannot become {declared}.")
-
-
-def _model(parts: Parts) -> Handle:
-    graph = create(lib.CreateGraph)
-    for setter, values in (lib.SetGraphInputs, parts.inputs), (lib.SetGraphOutputs, parts.outputs):
-        if values:
-            _hand_over([_value_info(*value) for value in values.items()], setter, graph.pointer)
-    for name, array in parts.initializers.items():
-        tensor = dense.copy_of(array)
-        check(
-            lib.AddInitializerToGraph(graph.pointer, encode(name), tensor.pointer, False),
-            ModelError,
-        )
-        tensor.surrender()
-    for node in map(_node, parts.nodes):
-        check(lib.AddNodeToGraph(graph.pointer, node.pointer), ModelError)
-        node.surrender()
-    opsets = text_array(parts.opsets), list(parts.opsets.values()), len(parts.opsets)
-    model = create(lib.CreateModel, *opsets, error=ModelError)
-    check(lib.AddGraphToModel(model.pointer, graph.pointer), ModelError)
-    graph.surrender()
-    return model
-
-
-def _hand_over(
-    handles: list[Handle], function: Any, *before: object, after: Iterable[object] = ()
-) -> None:
-    """Call a function that takes over an array of objects, and clears each that it has taken."""
-    pointers = [handle.pointer for handle in handles]
-    array = ffi.new(f"{ffi.typeof(pointers[0]).cname}[]", pointers) if pointers else ffi.NULL
-    status = function(*before, array, len(handles), *after)
-    for index, handle in enumerate(handles):
-        if not array[index]:
-            handle.surrender()
-    check(status, ModelError)
-
-
-def _node(node: Node) -> Handle:
-    names = encode(node.operator), encode(node.domain), encode(node.name)
-    values = text_array(node.inputs), len(node.inputs), text_array(node.outputs), len(node.outputs)
-    attributes = [_attribute(name, value) for name, value in node.attributes.items()]
-    made = ffi.new("OrtNode **")
-    _hand_over(attributes, lib.CreateNode, *names, *values, after=[made])
-    return Handle(made[0], lib.ReleaseNode)
-
-
-def _attribute(name: str, value: Any) -> Handle:
-    is_list = isinstance(value, list)
-    items = value if is_list else [value]
-    size = len(items)
-    if isinstance(value, bytes):
-        kind, data, size = "STRING", ffi.from_buffer(value), len(value)
-    elif items and isinstance(items[0], bytes):
-        texts = text_array(item.decode(errors="surrogateescape") for item in items)
-        kind, data = "STRING", ffi.new("char *[]", texts)
-    elif items and isinstance(items[0], float):
-        kind, data = "FLOAT", ffi.new("float[]", items)
-    else:
-        kind, data = "INT", ffi.new("int64_t[]", items)
-    code = getattr(lib, f"ORT_OP_ATTR_{kind}{'S' * is_list}")
-    return create(lib.CreateOpAttr, encode(name), data, size, code, error=ModelError)
-
-
-def _value_info(name: str, declared: Type) -> Handle:
-    if type(declared) is not TensorType or declared.dtype is None:
-        raise ModelError(f"The editor API can declare only tensors, and {name!r} is {declared}.")
-    tensor = create(lib.CreateTensorTypeAndShapeInfo)
-    check(lib.SetTensorElementType(tensor.pointer, element(declared.dtype).code))
-    if (shape := declared.shape) is not None:
-        sizes = ffi.new("int64_t[]", [-1 if size is None else size for size in shape])
-        check(lib.SetDimensions(tensor.pointer, sizes, len(shape)), ModelError)
-        names = text_array(dim or "" for dim in declared.dim_names or [None] * len(shape))
-        check(lib.SetSymbolicDimensions(tensor.pointer, names, len(shape)), ModelError)
-    info = create(lib.CreateTensorTypeInfo, tensor.pointer, error=ModelError)
-    return create(lib.CreateValueInfo, encode(name), info.pointer, error=ModelError)
+def _encode_initializers(
+    arrays: Mapping[str, Array], base: ModelFile
+) -> tuple[list[bytes], dict[str, bytes]]:
+    """The tensors, and the data of those that have to be external."""
+    tensors = []
+    external: dict[str, bytes] = {}
+    room = _MOST_EMBEDDED_BYTES - base.size
+    for name, array in arrays.items():
+        header = encode_header(name, array.dtype, array.shape)
+        if array.nbytes <= room or array.dtype == STRING:
+            room -= array.nbytes
+            tensors.append(header + weights.encode_data(array))
+        else:
+            location = f"(constant {len(external)})"
+            external[location] = weights.raw_data(array)
+            tensors.append(header + encode_reference(location))
+    return tensors, external

@@ -10,7 +10,18 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from ort_cffi.errors import InputError, ModelError, OrtError, RunError
-from ort_cffi.native import Pointer, callbacks, check, create, encode, fetch, ffi, lib, runtime
+from ort_cffi.native import (
+    Pointer,
+    callbacks,
+    check,
+    create,
+    encode,
+    fetch,
+    ffi,
+    lib,
+    quirks,
+    runtime,
+)
 from ort_cffi.types.dtypes import DType
 from ort_cffi.types.value_types import TensorType
 from ort_cffi.values import dense
@@ -107,7 +118,7 @@ class _Kernel:
                 raise OrtError("It has another type.")
             return value
         except OrtError as error:
-            if required or "No attribute" not in error.detail:
+            if required or not quirks.blames_absent_attribute(error.detail):
                 wanted = kind if hasattr(kind, "__args__") else kind.__name__
                 raise ModelError(
                     f"Operator {self._signature.name!r} needs its attribute {name!r}, as {wanted}."

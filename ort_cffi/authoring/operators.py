@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import update_wrapper
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
@@ -12,14 +12,35 @@ from numpy.typing import DTypeLike
 
 from ort_cffi.authoring.kernels import ATTRIBUTE_READERS, Attribute, Signature, register
 from ort_cffi.errors import InputError
+from ort_cffi.loading.arguments import as_dtype, as_text, refusal
 from ort_cffi.native import Pointer
-from ort_cffi.types.dtypes import canonical
+from ort_cffi.types.dtypes import DType
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
 class Operator:
-    """A function that `Session(operators=[...])` can run as a node. It can still be called."""
+    """A function that `Session(operators=[...])` can run as a node. `operator` makes one.
+
+    It can still be called as the function that it was.
+
+    Args:
+        function: The function, as `operator` describes it.
+        domain: The domain that its nodes name.
+        name: The operator type that its nodes name.
+        inputs: The dtype of each positional parameter.
+        outputs: The dtype of each result.
+
+    Raises:
+        InputError: The function's parameters do not fit the declaration.
+
+    Examples:
+        >>> negate = ort.Operator(lambda x: -x, "demo", "Negate", [np.float32], [np.float32])
+        >>> negate, negate(2)
+        (<Operator demo:Negate>, -2)
+    """
+
+    __module__ = "ort_cffi"  # Pickles name it by its public name.
 
     def __init__(
         self,
@@ -29,26 +50,30 @@ class Operator:
         inputs: Sequence[DTypeLike],
         outputs: Sequence[DTypeLike],
     ) -> None:
+        if not callable(function):
+            raise refusal("An operator", "a function", function)
+        domain, name = as_text("domain=", domain), as_text("name=", name)
+        input_dtypes, output_dtypes = _as_dtypes("inputs=", inputs), _as_dtypes("outputs=", outputs)
         update_wrapper(self, function)
         self.function = function
         self.domain = domain
-        self._declaration = domain, name, tuple(inputs), tuple(outputs)
+        self._declaration = domain, name, input_dtypes, output_dtypes
         parameters = inspect.signature(function).parameters.values()
         positional = [each for each in parameters if each.kind in _POSITIONAL]
         variadic = any(each.kind is each.VAR_POSITIONAL for each in parameters)
-        if len(inputs) != len(positional) + variadic:
-            count = len(positional) + variadic
+        count = len(positional) + variadic
+        if len(input_dtypes) != count:
             raise InputError(
-                f"Operator {name!r} takes {count} inputs, but has {len(inputs)} dtypes."
+                f"Operator {name!r} takes {count} inputs, but has {len(input_dtypes)} dtypes."
             )
-        if not outputs or not domain:
-            raise InputError(f"Operator {name!r} needs an output, and a domain of its own.")
+        if not (output_dtypes and name and domain):
+            raise InputError(f"Operator {name!r} needs a name, an output, and a domain of its own.")
         self.signature = Signature(
             name=name,
-            inputs=tuple(map(canonical, inputs)),
+            inputs=input_dtypes,
             defaults=tuple(each.default for each in positional if each.default is not each.empty),
             variadic=variadic,
-            outputs=tuple(map(canonical, outputs)),
+            outputs=output_dtypes,
             attributes=tuple(
                 _attribute(function, each) for each in parameters if each.kind is each.KEYWORD_ONLY
             ),
@@ -58,6 +83,7 @@ class Operator:
         return self.function(*inputs, **attributes)
 
     def add_to(self, domain: Pointer) -> object:
+        """Register with the runtime's domain. `Session` calls this."""
         return register(self, domain)
 
     def __repr__(self) -> str:
@@ -84,9 +110,43 @@ def operator(
     """Make a function of numpy arrays into an operator.
 
     Positional parameters are the inputs: optional if they have a default, variadic for `*args`.
-    Keyword-only parameters are the node's attributes, typed by their annotations.
+    Keyword-only parameters are the node's attributes, typed by their annotations. The function gets
+    copies of its inputs, and may be called from several threads at once.
+
+    Args:
+        domain: The domain that its nodes name, which must not be empty.
+        name: The operator type that its nodes name. By default, it is the function's name.
+        inputs: The dtype of each positional parameter; `str` for strings.
+        outputs: The dtype of each result.
+
+    Returns:
+        A decorator, which gives an `Operator` for `Session(operators=[...])`.
+
+    Raises:
+        InputError: The function's parameters do not fit the declaration.
+
+    Examples:
+        >>> @ort.operator(domain="demo", inputs=[np.float32], outputs=[np.float32])
+        ... def Scale(x, *, factor: float):
+        ...     return x * factor
+        >>> graph = ort.Graph()
+        >>> y = graph.node("Scale", graph.input("x", np.float32), domain="demo", factor=3.0)
+        >>> _ = graph.output(y, np.float32)
+        >>> ort.Session(graph, operators=[Scale])([1, 2])[y]
+        array([3., 6.], dtype=float32)
     """
-    return lambda function: Operator(function, domain, name or function.__name__, inputs, outputs)
+
+    def decorate(function: Callable[..., Any]) -> Operator:
+        own_name = getattr(function, "__name__", "")
+        return Operator(function, domain, name or own_name, inputs, outputs)
+
+    return decorate
+
+
+def _as_dtypes(what: str, dtypes: Iterable[DTypeLike]) -> tuple[DType, ...]:
+    if not isinstance(dtypes, Iterable):
+        raise refusal(what, "a list of dtypes", dtypes)
+    return tuple(map(as_dtype, dtypes))
 
 
 def _attribute(function: Callable[..., Any], parameter: inspect.Parameter) -> Attribute:

@@ -10,9 +10,9 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ort_cffi.onnx_format.fingerprint import settled_stamps, stamp
+from ort_cffi.onnx_format.fingerprint import FileFingerprint, settled_fingerprints
 
 GRAPH, WEIGHTS = "model.onnx", "weights.bin"
 _MANIFEST = "manifest.json"
@@ -23,6 +23,13 @@ _UNUSED_SECONDS = 30 * 24 * 3600
 class Entry(NamedTuple):
     folder: str
     refusal: str | None  # Why this model cannot be cached, so that no one tries again.
+
+
+class _Manifest(NamedTuple):
+    key: str
+    sources: dict[str, FileFingerprint]  # By path.
+    files: dict[str, FileFingerprint]  # The entry's own, by name.
+    refusal: str | None
 
 
 class CacheDirectory:
@@ -37,10 +44,10 @@ class CacheDirectory:
         """Those with this key whose files, and whose model's files, are untouched."""
         for folder in _newest_first(self._folder):
             manifest = _read_manifest(folder)
-            if manifest.get("key") == key and _untouched(folder, manifest):
+            if manifest and manifest.key == key and _untouched(folder, manifest):
                 with suppress(OSError):
                     os.utime(self._folder)
-                yield Entry(folder, manifest.get("refusal"))
+                yield Entry(folder, manifest.refusal)
 
     @contextmanager
     def draft(self) -> Iterator[str]:
@@ -51,7 +58,10 @@ class CacheDirectory:
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 
-    def publish(self, draft: str, key: str, sources: dict[str, str], refusal: str | None) -> str:
+    def publish(
+        self, draft: str, key: str, sources: dict[str, FileFingerprint], refusal: str | None
+    ) -> str:
+        """Turn a draft into an entry, and give the folder of the entry to use."""
         paths = [os.path.join(draft, name) for name in os.listdir(draft)]
         for path in paths:
             if refusal:
@@ -59,13 +69,13 @@ class CacheDirectory:
             else:
                 with open(path, "rb+") as file:
                     os.fsync(file.fileno())
-        written = settled_stamps([] if refusal else paths)
+        written = settled_fingerprints([] if refusal else paths)
         files = {os.path.basename(path): mark for path, mark in written.items()}
-        manifest = {"key": key, "sources": sources, "files": files, "refusal": refusal}
+        manifest = _Manifest(key, sources, files, refusal)
         if not _untouched(draft, manifest):
             raise OSError("the model changed while it was being read")
         with open(os.path.join(draft, _MANIFEST), "w", encoding="ascii") as file:
-            json.dump(manifest, file)
+            json.dump(manifest._asdict(), file)
         folder = draft.removesuffix(_DRAFT)
         os.rename(draft, folder)
         # A racing process may have published the same under a later name, and missed ours.
@@ -92,18 +102,20 @@ def _newest_first(slot: str) -> list[str]:
     return []
 
 
-def _read_manifest(folder: str) -> dict[str, Any]:
+def _read_manifest(folder: str) -> _Manifest | None:
     with suppress(OSError, ValueError, TypeError):
         if not folder.endswith(_DRAFT):
             with open(os.path.join(folder, _MANIFEST), encoding="ascii") as file:
-                return dict(json.load(file))
-    return {}
+                return _Manifest(**json.load(file))
+    return None
 
 
-def _untouched(folder: str, manifest: dict[str, Any]) -> bool:
-    with suppress(OSError, KeyError, AttributeError, TypeError, ValueError):
-        files = {os.path.join(folder, name): mark for name, mark in manifest["files"].items()}
-        return all(stamp(path) == mark for path, mark in (manifest["sources"] | files).items())
+def _untouched(folder: str, manifest: _Manifest | None) -> bool:
+    with suppress(OSError, AttributeError, TypeError, ValueError):  # A manifest may be damaged.
+        if manifest:
+            files = {os.path.join(folder, name): mark for name, mark in manifest.files.items()}
+            expected = (manifest.sources | files).items()
+            return all(FileFingerprint.lasting(path) == tuple(mark) for path, mark in expected)
     return False
 
 

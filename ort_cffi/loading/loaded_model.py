@@ -1,54 +1,45 @@
 """A loaded model: the runtime's session, and the facts that running it needs."""
 
-import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, Literal
+from typing import Literal
 
 from ort_cffi.errors import ProviderError
 from ort_cffi.hardware.devices import CPU_PROVIDER, Device, Memory, host, memory_at
-from ort_cffi.loading import describe
+from ort_cffi.loading import describe, traits
+from ort_cffi.loading.options import Options
 from ort_cffi.loading.providers import OptionValue, option_text
-from ort_cffi.loading.rewrites.zip_maps import ZipMap
-from ort_cffi.native import Handle, check, fetch, ffi, lib, text_array
+from ort_cffi.loading.temporary_folder import TemporaryFolder
+from ort_cffi.loading.zip_map import ZipMap
+from ort_cffi.native import Handle, check, fetch, ffi, lib, quirks, runtime, text_array
 from ort_cffi.native.cores import usable_cores
-from ort_cffi.native.environment import runtime_is_at_least, settings
-from ort_cffi.types.dtypes import STRING
+from ort_cffi.native.environment import settings
 from ort_cffi.types.metadata import FrozenDict, PlacedNode
-from ort_cffi.types.value_types import OptionalType, SequenceType, Type, ValueInfo, present
-
-# Parts of the names of operators.
-_STATEFUL = "Random|Bernoulli|Multinomial|Dropout|Sampling"
-_WITH_SUBGRAPHS = "Loop|Scan|If|Search"
-_SIZED_BY_DATA = (
-    f"{_WITH_SUBGRAPHS}|Sequence|Range|ConstantOfShape|Expand|Tile|Resize|Upsample|Pad|OneHot"
-    "|Window|DFT|STFT|Mel|Unpool|Col2Im|Grid|Crop|Roi|Decoder|Regex|NonZero|Compress|Unique"
-    "|Slice|Split|TopK|NonMax"
-)
-_BUILT_IN_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft")
+from ort_cffi.types.value_types import OptionalType, Type, ValueInfo
 
 
 class LoadedModel:
+    """`hidden` names the outputs that a rewrite has added for its own ends."""
+
     def __init__(
         self,
         handle: Handle,
         providers: tuple[str, ...],
-        recipe: Mapping[str, Any],
+        options: Options,
         zip_maps: Mapping[str, ZipMap],
         hidden: Collection[str],
     ) -> None:
         self.handle = handle
         self.zip_maps = zip_maps
-        self.threads: int = recipe.get("threads") or settings["threads"] or usable_cores()
-        self.is_parallel = recipe.get("execution_mode") == "parallel"
+        self.threads: int = options.threads or settings["threads"] or usable_cores()
+        self.is_parallel = options.execution_mode == "parallel"
         # The runtime's side of a Python operator does not keep its function alive.
-        self.operators = recipe.get("operators", ())
-        self.profiling = bool(recipe.get("profile"))
-        self.profile_folder: object = None  # A temporary one, which goes with the model.
-        self._logs_runs = self.profiling or (
-            recipe.get("log_level", settings["log_level"]) in ("verbose", "info")
-        )
+        self.operators = options.operators
+        self.profiling = bool(options.profile)
+        self.profile_folder: TemporaryFolder | None = None
+        log_level = options.log_level or settings["log_level"]
+        self._logs_runs = self.profiling or log_level in ("verbose", "info")
 
         session = handle.pointer
         every_output = describe.value_infos(session, "Output")
@@ -74,7 +65,7 @@ class LoadedModel:
         # Sets of outputs whose shapes have turned out not to follow from the inputs' shapes.
         self.lost_bets: set[tuple[str, ...]] = set()
         self.providers = providers
-        if "policy" in recipe:
+        if options.policy:
             chosen = dict.fromkeys([*describe.placement(session), *self._providers_at_the_edges()])
             self.providers = (*(name for name in chosen if name != CPU_PROVIDER), CPU_PROVIDER)
         self.cpu_only = self.providers == (CPU_PROVIDER,)
@@ -85,8 +76,8 @@ class LoadedModel:
         return FrozenDict((provider, tuple(nodes)) for provider, nodes in placed.items())
 
     def whole_placement(self) -> FrozenDict[str, tuple[PlacedNode, ...]]:
-        """Runtime 1.24 leaves some providers' nodes out of its record."""
-        if not self.cpu_only and not runtime_is_at_least(32):
+        """The placement, or an error if the runtime's record is incomplete."""
+        if not self.cpu_only and not quirks.records_every_provider(runtime().version):
             for name in self._providers_at_the_edges() - {CPU_PROVIDER}:
                 if not self.placement.get(name):
                     raise ProviderError(
@@ -123,27 +114,20 @@ class LoadedModel:
         return int(fetch(lib.SessionGetProfilingStartTimeNs, self.handle.pointer))
 
     def is_repeatable(self) -> bool:
-        """Whether a run can be abandoned and made again without anyone being able to tell."""
-        is_unseen = not self._logs_runs and self._lacks(_STATEFUL)
-        return is_unseen and not any(map(self.may_empty, self.input_types))
+        """Whether a short run can be abandoned and made again without anyone being able to tell."""
+        return not self._logs_runs and traits.is_repeatable(self._operators_in_use)
 
     def has_steady_cost(self) -> bool:
-        """Whether the inputs' shapes alone decide how long a run takes."""
-        return self._lacks(_SIZED_BY_DATA)
+        return False
 
     def may_empty(self, name: str) -> bool:
-        """Whether a run may take the contents of an input, as Loop does with sequences and strings."""
-        declared: Any = present(self.input_types[name])
-        is_movable = type(declared) is SequenceType or getattr(declared, "dtype", None) is STRING
-        return is_movable and not self._lacks(_WITH_SUBGRAPHS)
-
-    def _lacks(self, operators: str) -> bool:
-        """False also if there is no telling what the model's operators do."""
-        known = self._operator_names
-        return bool(known) and not re.search(operators, known)
+        """Whether a run may take the contents out of an input."""
+        return traits.may_empty(self.input_types[name], self._operators_in_use)
 
     @cached_property
-    def _operator_names(self) -> str:
-        nodes = {node[1:] for nodes in self.placement.values() for node in nodes}
-        is_built_in = not self.operators and all(domain in _BUILT_IN_DOMAINS for _, domain in nodes)
-        return " ".join(operator for operator, _ in nodes) if is_built_in and self.cpu_only else ""
+    def _operators_in_use(self) -> traits.Operators:
+        nodes = [node for nodes in self.placement.values() for node in nodes]
+        # The runtime records no nodes in ORT format, and a custom operator can take any name.
+        if not nodes or self.operators or not self.cpu_only:
+            return None
+        return {(node.domain, node.operator) for node in nodes}

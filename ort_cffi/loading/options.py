@@ -1,22 +1,47 @@
-"""The keywords that shape a session, and the runtime's options that they become."""
+"""The keywords that shape a session, and their checked, frozen form."""
+
+# ruff: noqa: RUF009  `_option` only wraps `dataclasses.field`.
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias, TypedDict, get_args
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from functools import partial
+from typing import (
+    Literal,
+    Protocol,
+    Self,
+    TypeAlias,
+    TypedDict,
+    TypeVar,
+    get_args,
+    runtime_checkable,
+)
 
-from ort_cffi.errors import InputError, LibraryError, OrtError, unknown
-from ort_cffi.loading import providers
-from ort_cffi.loading.providers import OptionValue, Provider, ProviderChoice, option_text
+from ort_cffi.errors import InputError, unknown
+from ort_cffi.loading.arguments import (
+    as_choice,
+    as_dict,
+    as_file_name,
+    as_flag,
+    as_integer,
+    as_list,
+    as_path,
+    as_text,
+    refusal,
+)
+from ort_cffi.loading.providers import OptionValue, Provider, ProviderChoice, as_setting, gather
 from ort_cffi.loading.weights import SharedWeights
-from ort_cffi.native import Handle, Pointer, check, choose, create, encode, encode_path, ffi, lib
-from ort_cffi.native.calls import whole_buffer
-from ort_cffi.native.cores import allowed_cores
-from ort_cffi.native.environment import runtime, thread_count
-from ort_cffi.native.log import LogLevel, severity
-from ort_cffi.onnx_format.model_file import ModelFile
+from ort_cffi.native import Pointer
+from ort_cffi.native.log import LogLevel
+from ort_cffi.types.dtypes import Array
+from ort_cffi.types.metadata import FrozenDict
 from ort_cffi.types.paths import StrPath, absolute
 
+T = TypeVar("T")
+Check: TypeAlias = Callable[[str, object], object]
+
+ExecutionMode: TypeAlias = Literal["sequential", "parallel"]
+Optimization: TypeAlias = Literal["none", "basic", "extended", "layout", "all"]
 Policy: TypeAlias = Literal[
     "default",
     "prefer_cpu",
@@ -26,10 +51,14 @@ Policy: TypeAlias = Literal[
     "max_efficiency",
     "min_overall_power",
 ]
+DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+EXTERNAL_WEIGHTS = "session.optimized_model_external_initializers_file_name"
+_MOST_THREADS = 4096
 
 
+@runtime_checkable
 class CustomOperator(Protocol):
-    """The seam for `ort_cffi.authoring.operators`."""
+    """What loading needs of an `Operator`, which belongs to a layer above."""
 
     domain: str
 
@@ -38,15 +67,53 @@ class CustomOperator(Protocol):
 
 
 class SessionOptions(TypedDict, total=False):
-    """The keywords of `Session`. None, like leaving one out, means the default."""
+    """The keywords of `Session` and `compile_model`. None means the default.
+
+    A misspelt keyword raises `TypeError`, and a bad value raises an `OrtError`.
+
+    Attributes:
+        providers: The execution providers, best first: names, `Device`s, `Provider`s, or pairs of
+            a name and its options. The CPU's comes last unless it is named.
+        provider_options: Options for those providers, with keys such as "cuda.device_id".
+        policy: Has the runtime choose the providers, in place of `providers`.
+        threads: The size of a thread pool of the session's own, from 1 to 4,096.
+        execution_mode: "parallel" runs independent nodes at the same time.
+        inter_threads: How many nodes run at once in parallel mode.
+        optimization: How far the graph is optimised. The default is "all".
+        arena: Whether working memory is kept between runs, as it is by default. With "shared",
+            sessions take turns with one pool of it.
+        memory_pattern: Whether to keep a memory plan for each set of input shapes. On by default.
+        deterministic: Whether providers must prefer kernels that give repeatable results.
+        dims: Sizes for dynamic dimensions, by name. One that the model lacks is ignored.
+        denotations: The same, by denotation.
+        initializers: Arrays that replace the model's, copied and applied before optimisation.
+        weights: `SharedWeights`, of which many sessions hold one copy.
+        data_dir: The folder of the model's external data.
+        external_data: The bytes of the model's external data, by file name.
+        map_weights: Whether to map external data instead of copying it, so that processes share
+            its pages. The files must then stay as they are for as long as the session lives.
+        save_optimized: Where to write the optimised model; in ORT format if it ends in ".ort".
+        cache_dir: A folder that keeps the optimised graph, which makes later loads quicker.
+        operators: `Operator`s, and paths of operator libraries.
+        config: The runtime's session config entries. It ignores keys that it does not know.
+        profile: True to record each node's time, or a prefix for the path of the trace file.
+        name: Tags this session's messages in the log.
+        log_level: The least severe message that this session logs.
+        verbosity: How much it logs at the "verbose" level.
+
+    Examples:
+        >>> options: ort.SessionOptions = {"threads": 1, "dims": {"N": 8}}
+        >>> ort.Session("relu.onnx", **options).inputs[0].shape
+        (8, 16)
+    """
 
     providers: Sequence[ProviderChoice] | None
     provider_options: Mapping[str, OptionValue] | None
     policy: Policy | None
     threads: int | None
-    execution_mode: Literal["sequential", "parallel"] | None
+    execution_mode: ExecutionMode | None
     inter_threads: int | None
-    optimization: Literal["none", "basic", "extended", "layout", "all"] | None
+    optimization: Optimization | None
     arena: bool | Literal["shared"] | None
     memory_pattern: bool | None
     deterministic: bool | None
@@ -56,6 +123,7 @@ class SessionOptions(TypedDict, total=False):
     weights: SharedWeights | None
     data_dir: StrPath | None
     external_data: Mapping[str, bytes] | None
+    map_weights: bool | None
     save_optimized: StrPath | None
     cache_dir: StrPath | None
     operators: Sequence[CustomOperator | StrPath] | None
@@ -66,183 +134,125 @@ class SessionOptions(TypedDict, total=False):
     verbosity: int | None
 
 
-OPTIMIZATION = {"none": 0, "basic": 1, "extended": 2, "layout": 3, "all": 99}
-_EXECUTION_MODES = {"sequential": 0, "parallel": 1}
-_POLICIES = {
-    name: getattr(lib, f"OrtExecutionProviderDevicePolicy_{name.upper()}")
-    for name in get_args(Policy)
-}
-# Config entries that only a session's own pool heeds.
-_POOL_SETTINGS = ("session.intra_op", "session.dynamic_block_base", "session.set_denormal_as_zero")
-_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
-_ALWAYS = {"session.record_ep_graph_assignment_info": 1}
-_PATHS = ("data_dir", "save_optimized", "cache_dir")
-_MAPPINGS = {"provider_options", "dims", "denotations", "initializers", "external_data", "config"}
+def _option(default: T, check: Check) -> T:
+    return field(default=default, metadata={"check": check})
 
 
-def settle(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The options as a recipe that the caller's later changes, or `chdir`, cannot alter."""
-    for key in given.keys() - SessionOptions.__annotations__.keys():
-        raise TypeError(unknown("session option", key, SessionOptions.__annotations__))
-    recipe: dict[str, Any] = {
-        key: dict(value) if isinstance(value, Mapping) else value
-        for key, value in given.items()
-        if value is not None
-    }
-    for key in recipe.keys() & _MAPPINGS:
-        if type(recipe[key]) is not dict:
-            raise InputError(f"{key}= takes a dict, but got {recipe[key]!r:.40}.")
-    if "weights" in recipe and not isinstance(recipe["weights"], SharedWeights):
-        raise InputError("weights= takes a SharedWeights. For arrays, use initializers=.")
-    if folder := recipe.get("config", {}).pop(_DATA_FOLDER, None):  # So that the cache knows of it.
-        recipe.setdefault("data_dir", folder)
-    recipe |= {key: absolute(recipe[key]) for key in _PATHS if key in recipe}
-    for name, data in recipe.get("external_data", {}).items():
-        recipe["external_data"][name] = data if type(data) is bytes else bytes(memoryview(data))
-    if "policy" in recipe and recipe.get("providers"):
-        raise InputError("Give either providers or a policy that chooses them, not both.")
-    chosen = recipe.get("providers", ()), recipe.pop("provider_options", {})
-    recipe["providers"] = providers.gather(*chosen)
-    if operators := recipe.pop("operators", None):
-        is_one = isinstance(operators, str) or not isinstance(operators, Iterable)
-        recipe["operators"] = [
-            absolute(each) if isinstance(each, str | os.PathLike) and os.path.exists(each) else each
-            for each in ([operators] if is_one else operators)
-        ]
-    return recipe
+def _one_of(literal: object) -> Check:
+    return partial(as_choice, choices=get_args(literal))
 
 
-class NativeOptions(NamedTuple):
-    handle: Handle
-    providers: tuple[str, ...]
-    needs: list[object]  # What a session made with these options borrows.
+def _dict_of(check: Check) -> Check:
+    return lambda what, value: FrozenDict(as_dict(what, value, check))
 
 
-def build(recipe: Mapping[str, Any], source: ModelFile | None) -> NativeOptions:
-    runtime()
-    needs: list[object] = []
-    handle = create(lib.CreateSessionOptions, needs=needs)
-    options = handle.pointer
-    _set_threads(options, recipe)
-    _set_switches(options, recipe)
-    config = _source_config(source)
-    if recipe.get("arena") == "shared":
-        _register_shared_arena()
-        config["session.use_env_allocators"] = 1
-    for key, value in (config | recipe.get("config", {}) | _ALWAYS).items():
-        check(
-            lib.AddSessionConfigEntry(options, encode(key), encode(option_text(value))), InputError
-        )
-    needs.append(_add_operators(options, recipe.get("operators", ())))
-    if files := recipe.get("external_data") or (source and source.linked_files()):
-        needs.append(_add_external_data(options, files))
-    chosen: list[Provider] = recipe["providers"]
-    return NativeOptions(handle, providers.append_all(options, chosen), needs)
+def _as_given(_: str, value: object) -> object:
+    return value
 
 
-def _set_threads(options: Pointer, recipe: Mapping[str, Any]) -> None:
-    mode = choose("execution mode", recipe.get("execution_mode", "sequential"), _EXECUTION_MODES)
-    check(lib.SetSessionExecutionMode(options, mode))
-    tunes_pool = any(key.startswith(_POOL_SETTINGS) for key in recipe.get("config", ()))
-    forked = os.getpid() != runtime().process
-    if not ("threads" in recipe or mode == lib.ORT_PARALLEL or tunes_pool or forked):
-        check(lib.DisablePerSessionThreads(options))
-        return
-    setters = {"threads": lib.SetIntraOpNumThreads}
-    if mode == lib.ORT_PARALLEL:
-        setters["inter_threads"] = lib.SetInterOpNumThreads
-    for key, setter in setters.items():
-        check(setter(options, thread_count(recipe[key]) if key in recipe else allowed_cores() or 0))
+def _as_arena(what: str, value: object) -> object:
+    return as_choice(what, value, ["shared"]) if isinstance(value, str) else as_flag(what, value)
 
 
-def _set_switches(options: Pointer, recipe: Mapping[str, Any]) -> None:
-    for key, value in recipe.items():
-        match key:
-            case "optimization":
-                level = choose("optimization level", value, OPTIMIZATION)
-                check(lib.SetSessionGraphOptimizationLevel(options, level))
-            case "policy":
-                check(
-                    lib.SessionOptionsSetEpSelectionPolicy(options, choose(key, value, _POLICIES))
-                )
-            case "arena" if not choose("arena setting", value, {True: 1, False: 0, "shared": 1}):
-                check(lib.DisableCpuMemArena(options))
-            case "memory_pattern" if not value:
-                check(lib.DisableMemPattern(options))
-            case "deterministic":
-                check(lib.SetDeterministicCompute(options, bool(value)))
-            case "dims":
-                _override_dims(options, lib.AddFreeDimensionOverrideByName, value)
-            case "denotations":
-                _override_dims(options, lib.AddFreeDimensionOverride, value)
-            case "save_optimized":
-                check(lib.SetOptimizedModelFilePath(options, encode_path(value)))
-            case "profile" if value:
-                check(lib.EnableProfiling(options, encode_path(value)))
-            case "name":
-                check(lib.SetSessionLogId(options, encode(value)))
-            case "log_level":
-                check(lib.SetSessionLogSeverityLevel(options, severity(value)))
-            case "verbosity":
-                check(lib.SetSessionLogVerbosityLevel(options, value))
+def _as_profile(what: str, value: object) -> object:
+    if isinstance(value, str | bytes | os.PathLike):
+        return as_file_name(what, value)
+    return as_flag(what, value)
 
 
-def _override_dims(options: Pointer, override: Any, sizes: Mapping[str, int]) -> None:
-    for name, size in sizes.items():
-        if not hasattr(size, "__index__") or not 0 <= size < 2**63:
-            raise InputError(f"Dimension {name!r} needs a size from 0 up, but got {size!r}.")
-        check(override(options, encode(name), size))
+def _as_weights(what: str, value: object) -> object:
+    if not isinstance(value, SharedWeights):
+        raise refusal(what, "a SharedWeights (for arrays, use initializers=)", value)
+    return value
 
 
-def _source_config(source: ModelFile | None) -> dict[str, OptionValue]:
-    if source is None:
-        return {}
-    config: dict[str, OptionValue] = {
-        "session.load_model_format": "ORT" if source.is_ort_format else "ONNX"
-    }
-    if not source.loads_by_path:
-        # Left unset, the runtime would take external data from the working directory.
-        nowhere = os.path.join(os.path.dirname(__file__), "no data_dir was given")
-        config[_DATA_FOLDER] = source.folder or nowhere
-    return config
-
-
-def _add_operators(options: Pointer, operators: Sequence[CustomOperator | StrPath]) -> object:
-    domains: dict[str, Handle] = {}
-    needs: list[object] = []
-    for operator in dict.fromkeys(operators):
-        if isinstance(operator, str | os.PathLike):
-            _add_operator_library(options, operator)
-            continue
-        if not hasattr(operator, "add_to"):
-            raise InputError(f"{operator!r} is not an operator; decorate it with @operator(...).")
-        if operator.domain not in domains:
-            domain = domains[operator.domain] = create(
-                lib.CreateCustomOpDomain, encode(operator.domain), needs=needs
-            )
-            check(lib.AddCustomOpDomain(options, domain.pointer))
-        needs.append(operator.add_to(domains[operator.domain].pointer))
-    return domains
-
-
-def _add_operator_library(options: Pointer, path: StrPath) -> None:
+def _as_bytes(what: str, value: object) -> bytes:
     try:
-        check(lib.RegisterCustomOpsLibrary_V2(options, encode_path(path)))
-    except OrtError as error:
-        message = f"Cannot load the operator library {os.fspath(path)!r}: {error}"
-        raise LibraryError(message, error.code, error.detail) from None
+        return value if type(value) is bytes else bytes(memoryview(value))  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        raise refusal(what, "bytes", value) from None
 
 
-def _add_external_data(options: Pointer, files: Mapping[str, Any]) -> object:
-    names = [ffi.new("ORTCHAR_T[]", encode_path(name)) for name in files]
-    buffers = list(map(whole_buffer, files.values()))
-    sizes = list(map(len, buffers))
-    add = lib.AddExternalInitializersFromFilesInMemory
-    check(add(options, names, buffers, sizes, len(names)), InputError)
-    return buffers
+def _as_operators(what: str, value: object) -> object:
+    is_one = isinstance(value, str) or not isinstance(value, Iterable)
+    operators: list[CustomOperator | str] = []
+    for each in [value] if is_one else as_list(what, value):
+        if isinstance(each, CustomOperator):
+            operators.append(each)
+        elif isinstance(each, str | os.PathLike):
+            # A name that is not a file here is left for the system's loader to find.
+            name = as_file_name(what, each)
+            operators.append(absolute(name) if os.path.exists(name) else name)
+        else:
+            raise InputError(f"{each!r} is not an operator; decorate it with @operator(...).")
+    return tuple(dict.fromkeys(operators))
 
 
-@cache
-def _register_shared_arena() -> None:
-    info = create(lib.CreateCpuMemoryInfo, lib.OrtArenaAllocator, lib.OrtMemTypeDefault)
-    check(lib.CreateAndRegisterAllocator(runtime().env, info.pointer, ffi.NULL))
+_as_threads = partial(as_integer, least=1, most=_MOST_THREADS)
+
+
+@dataclass(frozen=True)
+class Options:
+    """`SessionOptions`, in a form that the caller's later changes, or `chdir`, cannot alter."""
+
+    # These two are completed elsewhere: by `from_keywords`, and by the recipe, from the model.
+    providers: tuple[Provider, ...] = _option((), _as_given)
+    initializers: Mapping[str, Array] = _option(FrozenDict(), _dict_of(_as_given))
+
+    policy: Policy | None = _option(None, _one_of(Policy))
+    threads: int | None = _option(None, _as_threads)
+    execution_mode: ExecutionMode = _option("sequential", _one_of(ExecutionMode))
+    inter_threads: int | None = _option(None, _as_threads)
+    optimization: Optimization | None = _option(None, _one_of(Optimization))
+    arena: bool | Literal["shared"] = _option(True, _as_arena)
+    memory_pattern: bool = _option(True, as_flag)
+    deterministic: bool = _option(False, as_flag)
+    dims: Mapping[str, int] = _option(FrozenDict(), _dict_of(as_integer))
+    denotations: Mapping[str, int] = _option(FrozenDict(), _dict_of(as_integer))
+    weights: SharedWeights | None = _option(None, _as_weights)
+    data_dir: str | None = _option(None, as_path)
+    external_data: Mapping[str, bytes] = _option(FrozenDict(), _dict_of(_as_bytes))
+    map_weights: bool = _option(False, as_flag)
+    save_optimized: str | None = _option(None, as_path)
+    cache_dir: str | None = _option(None, as_path)
+    operators: tuple[CustomOperator | str, ...] = _option((), _as_operators)
+    config: Mapping[str, str] = _option(FrozenDict(), _dict_of(as_setting))
+    profile: bool | str = _option(False, _as_profile)
+    name: str | None = _option(None, as_text)
+    log_level: LogLevel | None = _option(None, _one_of(LogLevel))
+    verbosity: int = _option(0, partial(as_integer, least=-(2**31), most=2**31 - 1))
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, object]) -> Self:
+        for key in keywords:
+            if key not in SessionOptions.__annotations__:
+                raise TypeError(unknown("session option", key, SessionOptions.__annotations__))
+        checked = {
+            option.name: option.metadata["check"](f"{option.name}=", keywords[option.name])
+            for option in fields(cls)
+            if keywords.get(option.name) is not None
+        }
+        choices = checked.get("providers", ())
+        checked["providers"] = gather(choices, keywords.get("provider_options"))
+        if "policy" in checked and choices:
+            raise InputError("Give either providers or a policy that chooses them, not both.")
+        config = dict(checked.get("config", {}))
+        if folder := config.pop(DATA_FOLDER, None):  # We read those files, so we must know of it.
+            checked["config"] = FrozenDict(config)
+            checked.setdefault("data_dir", absolute(folder))
+        return cls(**checked)
+
+    def to_keywords(self) -> dict[str, object]:
+        """Those that differ from the default, as plain data that `from_keywords` takes."""
+        keywords: dict[str, object] = {}
+        for option in fields(self):
+            if (value := getattr(self, option.name)) != option.default:
+                keywords[option.name] = dict(value) if isinstance(value, Mapping) else value
+        if self.policy:
+            del keywords["providers"]
+        return keywords
+
+    @property
+    def replaced_weights(self) -> dict[str, Array]:
+        """Every array that takes the place of one of the model's initializers."""
+        return {**(self.weights.arrays if self.weights else {}), **self.initializers}

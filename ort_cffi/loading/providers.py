@@ -1,19 +1,23 @@
 """Execution providers: what the user asks for, and the one way to append each."""
 
 import os
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias, cast
 
-from ort_cffi.errors import InputError, OrtError, ProviderError, listing, unknown
+import numpy as np
+
+from ort_cffi.errors import OrtError, ProviderError, listing, unknown
 from ort_cffi.hardware.devices import (
     CPU_PROVIDER,
     Device,
+    DeviceType,
     device_pointer,
     devices,
     devices_of,
     short_name,
 )
 from ort_cffi.hardware.nvidia import missing_library_hint, preload_nvidia_wheels
+from ort_cffi.loading.arguments import as_dict, as_flag, as_list, as_text, refusal
 from ort_cffi.native import (
     Pointer,
     check,
@@ -27,6 +31,7 @@ from ort_cffi.native import (
     text_array,
 )
 from ort_cffi.native.log import logger
+from ort_cffi.types.metadata import FrozenDict
 
 OptionValue: TypeAlias = str | int | float | bool | os.PathLike[str]
 
@@ -64,17 +69,48 @@ _ALIASES = {"onednn": "dnnl", "directml": "dml"}
 
 
 class Provider:
-    """A provider or device with options. If it is `optional`, a session does without it."""
+    """An execution provider, or one of its devices, with options.
+
+    Args:
+        name: A provider's name in any spelling, such as "cuda", or a `Device`.
+        optional: Whether a session goes on without this provider if it cannot be used.
+        **options: The provider's own options, as text, numbers, bools or paths.
+
+    Raises:
+        ProviderError: `name` is neither a name nor a device.
+        InputError: An option's value is of another kind.
+
+    Examples:
+        >>> gpu = ort.Provider("cuda", optional=True, device_id=0)
+        >>> ort.Session("relu.onnx", providers=[gpu]).providers[-1]
+        'CPUExecutionProvider'
+    """
+
+    __module__ = "ort_cffi"  # Pickles name it by its public name.
 
     def __init__(
-        self, name: str | Device, *, optional: bool = False, **options: OptionValue
+        self, /, name: str | Device, *, optional: bool = False, **options: OptionValue
     ) -> None:
         if not isinstance(name, str | Device):
             raise ProviderError(f"A provider is a name or a Device, but got {name!r}.")
         self.name = name.provider if isinstance(name, Device) else name
         self.devices = [name] if isinstance(name, Device) else []
-        self.optional = optional
-        self.options = {key: option_text(value) for key, value in options.items()}
+        self.optional = as_flag("optional=", optional)
+        self.options = as_dict("a provider's options", options, as_setting)
+
+    def __getstate__(self) -> dict[str, object]:
+        devices = [
+            vars(device) | {"type": device.type.value, "metadata": dict(device.metadata)}
+            for device in self.devices
+        ]
+        return vars(self) | {"devices": devices}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, devices=[])
+        for device in state["devices"]:
+            plain = device if isinstance(device, dict) else vars(device)
+            typed = {"type": DeviceType(plain["type"]), "metadata": FrozenDict(plain["metadata"])}
+            self.devices.append(Device(**plain | typed))
 
     def __repr__(self) -> str:
         options = "".join(f", {key}={value!r}" for key, value in sorted(self.options.items()))
@@ -85,40 +121,56 @@ ProviderChoice: TypeAlias = str | Device | Provider | tuple[str | Device, Mappin
 
 
 def available_providers() -> list[str]:
-    """The providers built into the runtime, and those of registered plugins. The CPU's is last."""
+    """List the providers built into the runtime, and those of registered plugins.
+
+    Returns:
+        Their full names, with the CPU's last. One that is listed may still lack its hardware.
+
+    Examples:
+        >>> ort.available_providers()[-1]
+        'CPUExecutionProvider'
+    """
     names = dict.fromkeys([device.provider for device in devices()] + _built_in())
     return sorted(names, key=lambda name: name == CPU_PROVIDER)
 
 
-def option_text(value: OptionValue) -> str:
+def as_setting(what: str, value: object) -> str:
+    """The value of a provider's option or of a config entry, as the runtime takes it."""
     if isinstance(value, os.PathLike):
-        return os.fsdecode(value)
-    if value is None or (isinstance(value, Iterable) and not isinstance(value, str)):
-        raise InputError(f"An option is text, a number, a bool or a path, but got {value!r}.")
-    return str(int(value) if isinstance(value, bool) else value)
+        value = os.fsdecode(value)
+    elif isinstance(value, bool | np.bool_):
+        value = int(value)
+    elif value is None or (isinstance(value, Iterable) and not isinstance(value, str)):
+        raise refusal(what, "text, a number, a bool or a path", value)
+    return as_text(what, str(value))
 
 
-def gather(choices: Iterable[Any], prefixed: Mapping[str, OptionValue]) -> list[Provider]:
+def option_text(value: OptionValue) -> str:
+    return as_setting("An option", value)
+
+
+def gather(choices: object, prefixed: object = None) -> tuple[Provider, ...]:
     """One `Provider` for each that is named, with its options from both places. The CPU is in."""
     if isinstance(choices, str | Device | Provider):
         choices = [choices]
+    settings = {} if prefixed is None else as_dict("provider_options=", prefixed, as_setting)
     gathered: dict[str, Provider] = {}
-    for given in map(_as_provider, [*choices, "cpu"]):
+    for given in map(_as_provider, [*as_list("providers=", choices), "cpu"]):
         key = _key(given.name)
         provider = gathered.setdefault(key, Provider(given.name, optional=given.optional))
         provider.devices += [device for device in given.devices if device not in provider.devices]
         provider.options = given.options | provider.options
-    for full_key, value in prefixed.items():
+    for full_key, value in settings.items():
         prefix, dot, option = full_key.partition(".")
         if not dot:
             example = f"CUDAExecutionProvider.{full_key}"
             raise ProviderError(f"provider_options needs prefixed keys, such as {example!r}.")
         if provider_in_use := gathered.get(_key(prefix)):
-            provider_in_use.options.setdefault(option, option_text(value))
-    return list(gathered.values())
+            provider_in_use.options.setdefault(option, value)
+    return tuple(gathered.values())
 
 
-def append_all(options: Pointer, providers: list[Provider]) -> tuple[str, ...]:
+def append_all(options: Pointer, providers: Sequence[Provider]) -> tuple[str, ...]:
     """Append in order of priority, and give the full names of those that were appended."""
     names = []
     for provider in providers:
@@ -137,14 +189,14 @@ def provider_error(name: str, error: OrtError) -> ProviderError:
     return ProviderError(f"Cannot use provider {name!r}: {cause}", error.code, error.detail)
 
 
-def _as_provider(choice: Any) -> Provider:
+def _as_provider(choice: object) -> Provider:
     if isinstance(choice, Provider):
         return choice
     if isinstance(choice, tuple | list) and len(choice) == 2 and isinstance(choice[1], Mapping):
         provider = Provider(choice[0])
-        provider.options = {key: option_text(value) for key, value in choice[1].items()}
+        provider.options = as_dict("a provider's options", choice[1], as_setting)
         return provider
-    return Provider(choice)
+    return Provider(cast(str, choice))  # This refuses anything but a name or a device.
 
 
 def _key(name: str) -> str:
@@ -190,14 +242,16 @@ def _append(options: Pointer, provider: Provider, last: bool) -> str:
 
 
 def _configure_cpu(options: Pointer, settings: dict[str, str]) -> None:
-    switches = {"1": lib.EnableCpuMemArena, "0": lib.DisableCpuMemArena}
-    switches |= {"true": switches["1"], "false": switches["0"]}
-    if (use_arena := settings.pop("use_arena", None)) is not None:
-        if use_arena.lower() not in switches:
-            raise ProviderError(f"use_arena is 0 or 1, but got {use_arena!r}.")
-        check(switches[use_arena.lower()](options))
-    for name in settings:
-        raise ProviderError(unknown("option", name, ["use_arena"]))
+    for name, value in settings.items():
+        if name != "use_arena":
+            raise ProviderError(unknown("option", name, ["use_arena"]))
+        if value.lower() in ("1", "true"):
+            check(lib.EnableCpuMemArena(options))
+        elif value.lower() in ("0", "false"):
+            check(lib.DisableCpuMemArena(options))
+        else:
+            raise ProviderError(f"use_arena is 0 or 1, but got {value!r}.")
+    settings.clear()  # The runtime's own function for appending it would refuse them.
 
 
 def _why_absent(name: str) -> str:

@@ -1,111 +1,112 @@
 """Everything that makes a session, which is also what a pickled session holds."""
 
-import os
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import copy
-from typing import Any, cast
+from dataclasses import replace
+from typing import Protocol, TypedDict, cast, runtime_checkable
 
 from ort_cffi.errors import ModelError
 from ort_cffi.hardware.devices import plugins, register_provider
-from ort_cffi.loading import options
-from ort_cffi.loading.load import Builder, load
+from ort_cffi.loading import old_pickles
+from ort_cffi.loading.load import load
 from ort_cffi.loading.loaded_model import LoadedModel
+from ort_cffi.loading.options import Options
+from ort_cffi.loading.temporary_folder import TemporaryFolder
 from ort_cffi.loading.weights import own_overrides
-from ort_cffi.onnx_format.fingerprint import digest
-from ort_cffi.onnx_format.model_file import ModelData, ModelFile
-from ort_cffi.onnx_format.wire import WireError
+from ort_cffi.onnx_format.fingerprint import FileFingerprint, digest
+from ort_cffi.onnx_format.model_file import ModelData, ModelFile, changed_files
+
+old_pickles.resolve_moved_names()
+
+
+@runtime_checkable
+class Builder(Protocol):
+    """What loading needs of a `Graph`, which belongs to a layer above."""
+
+    def to_model_file(self, data_dir: str | None, supplied: Mapping[str, bytes]) -> ModelFile:
+        """The model, which finds its external data in these places."""
+
+
+class State(TypedDict):
+    """A pickled session. Stored ones must load in every later release."""
+
+    model: ModelData | Builder
+    options: dict[str, object]  # As keywords of `Session`.
+    plugins: dict[str, str]  # The path of each provider's library, by name.
+    digests: list[str] | None  # Of the model's file and its external data.
 
 
 class Recipe:
-    def __init__(self, model: ModelData | Builder, given: Mapping[str, Any]) -> None:
-        self.options = options.settle(given)
-        self.builder = cast(Builder, copy(model)) if hasattr(model, "create_session") else None
-        self.model: Any = self.builder.base if self.builder else model
-        self._plugins: dict[str, str] = {}
-        self._loaded: tuple[object, float] = None, 0  # What was read, and when.
-        self._digests: list[str] | None = None  # Of its files, once it has been pickled.
+    """A model and its options, which the caller's later changes cannot alter."""
 
-    def source(self) -> ModelFile | None:
-        if self.builder and self.model is None:
-            return None
-        source = self._open()
-        self.model, self._loaded = source.path or source.data, (_identity(source), time.time())
-        if self._digests is not None and self._digests != _digests(self._files(source)):
-            raise source.error("these are not the files that the pickled session was made from.")
-        if overrides := self.options.get("initializers"):
-            try:
-                self.options["initializers"] = own_overrides(source, overrides)
-            except WireError:
-                raise source.error("it is damaged.") from None
+    def __init__(self, model: ModelData | Builder, keywords: Mapping[str, object]) -> None:
+        self.options = Options.from_keywords(keywords)
+        self._model = copy(model) if isinstance(model, Builder) else model
+        self._plugins: dict[str, str] = {}
+        self._files: list[str] = []
+        self._fingerprints: dict[str, FileFingerprint] = {}  # Of those files, as they were loaded.
+        self._digests: list[str] | None = None  # Of those files, once it has been pickled.
+
+    def open(self) -> ModelFile:
+        """Open the model, and check the options that depend on it."""
+        places = self.options.data_dir, self.options.external_data
+        if isinstance(self._model, Builder):
+            source = self._model.to_model_file(*places)
+        else:
+            source = ModelFile(self._model, *places)
+            self._model = source.path or source.data
+        with source.reading():
+            source.watch_external_files()
+            self._files, self._fingerprints = source.files(), source.fingerprints
+            if self._digests is not None and self._digests != self._read_digests():
+                raise source.error(
+                    "these are not the files that the pickled session was made from."
+                )
+            overrides = own_overrides(source, self.options.initializers)
+        self.options = replace(self.options, initializers=overrides)
         return source
 
     def load(self) -> LoadedModel:
         for name, path in self._plugins.items():
             register_provider(name, path)
-        source, settings = self.source(), self.options
-        if settings.get("profile") is not True:
-            return load(source, settings, self.builder)
-        from tempfile import TemporaryDirectory
-
-        folder = TemporaryDirectory(prefix="ort-cffi-", ignore_cleanup_errors=True)
-        model = load(source, settings | {"profile": f"{folder.name}/profile"}, self.builder)
+        source = self.open()
+        if self.options.profile is not True:
+            return load(source, self.options)
+        folder = TemporaryFolder()
+        model = load(source, replace(self.options, profile=f"{folder.path}/profile"))
         model.profile_folder = folder
         return model
 
-    def to_state(self) -> object:
-        """What a pickled session holds."""
-        return self.for_transport()
+    def to_state(self) -> State:
+        """What makes the same session in another process, or else fails there."""
+        if self._digests is None:
+            digests = self._read_digests()
+            if digests is None or changed_files(self._fingerprints):
+                raise ModelError(
+                    "Cannot pickle this session: its model has changed on disk since it was "
+                    "loaded. A session made from bytes needs no file."
+                )
+            self._digests = digests
+        may_use_plugins = len(self.options.providers) > 1 or self.options.policy
+        return State(
+            model=self._model,
+            options=replace(self.options, save_optimized=None).to_keywords(),
+            plugins=dict(plugins) if may_use_plugins else {},
+            digests=self._digests,
+        )
 
     @staticmethod
     def from_state(state: object) -> "Recipe":
         """The recipe of a pickled session."""
-        return cast(Recipe, state)
-
-    def for_transport(self) -> "Recipe":
-        """A recipe that makes the same session in another process, or fails."""
-        reads_files = isinstance(self.model, str) or (self.model and "data_dir" in self.options)
-        if reads_files and self._digests is None:
-            self._digests = self._digests_as_loaded()
-        recipe = copy(self)
-        recipe.options = {
-            key: value for key, value in self.options.items() if key != "save_optimized"
-        }
-        if len(self.options["providers"]) > 1 or "policy" in self.options:
-            recipe._plugins = dict(plugins)
+        if isinstance(state, Recipe):  # The first release pickled this class's attributes.
+            state = old_pickles.session_state(vars(state))
+        stored = cast(State, state)
+        recipe = Recipe(stored["model"], stored["options"])
+        recipe._plugins, recipe._digests = stored["plugins"], stored["digests"]
         return recipe
 
-    def _open(self) -> ModelFile:
-        return ModelFile(self.model, self.options.get("data_dir"))
-
-    def _files(self, source: ModelFile) -> list[str]:
-        return source.files(without=self.options.get("external_data", ()))
-
-    def _digests_as_loaded(self) -> list[str]:
-        identity, moment = self._loaded
-        with suppress(OSError, ModelError, WireError):
-            source = self._open()
-            files = self._files(source)
-            # The external files were not listed at the time, so they have no stamps.
-            external = [path for path in files if path != source.path]
-            changes = [look(path).st_ctime for path in external for look in (os.stat, os.lstat)]
-            if _identity(source) == identity and max(changes, default=0) <= moment:
-                return list(map(digest, files))
-        raise ModelError(
-            "Cannot pickle this session: its model has changed on disk since it was loaded. "
-            "A session made from bytes needs no file."
-        )
-
-
-def _identity(source: ModelFile) -> object:
-    """Of the model's file and of its folder, whose name may be given to another."""
-    with suppress(OSError):
-        return source.stamp, source.folder and os.stat(source.folder).st_ino
-    return source.stamp
-
-
-def _digests(files: list[str]) -> list[str] | None:
-    with suppress(OSError):
-        return list(map(digest, files))
-    return None
+    def _read_digests(self) -> list[str] | None:
+        with suppress(OSError):
+            return [digest(path) for path in self._files]
+        return None

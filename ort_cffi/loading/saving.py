@@ -5,27 +5,26 @@ lose that file if the write failed.
 """
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from ort_cffi.errors import InputError, ModelError
+from ort_cffi.native import quirks
 from ort_cffi.onnx_format.model_file import ModelFile
-
-_WRITE_FAILED = r"(?i)serialization failed|failed to (write|save)"
 
 
 @contextmanager
-def writing(path: str, weights_file: str | None, source: ModelFile | None) -> Iterator[str]:
+def writing(path: str, weights_file: str | None, source: ModelFile) -> Iterator[str]:
     """Gives the path to write instead. What appears beside that ends up beside `path`."""
+    from tempfile import TemporaryDirectory
+
     target = Path(path)
     _check_targets(target, weights_file, source)
-    if target.is_char_device() or target.is_fifo():
-        yield path
-        return
     try:
+        if target.is_char_device() or target.is_fifo():
+            yield path
+            return
         with TemporaryDirectory(prefix=".ort-cffi-", dir=target.parent) as aside:
             model = Path(aside, target.name)
             Path(aside, weights_file or target.name).parent.mkdir(parents=True, exist_ok=True)
@@ -36,21 +35,22 @@ def writing(path: str, weights_file: str | None, source: ModelFile | None) -> It
     except OSError as error:
         raise ModelError(f"Cannot write {path!r}: {error.strerror}.") from error
     except ModelError as error:
-        if re.search(_WRITE_FAILED, error.detail):
+        if quirks.blames_writing(error.detail):
             raise ModelError(f"Cannot write {path!r}: {error}", None, error.detail) from None
         raise
 
 
-def _check_targets(model: Path, weights_file: str | None, source: ModelFile | None) -> None:
+def _check_targets(model: Path, weights_file: str | None, source: ModelFile) -> None:
     targets = [model]
     if weights_file:
         targets.append(model.parent / weights_file)
-        if os.pardir in Path(weights_file).parts or targets[1] == model:
+        name = Path(weights_file)
+        if os.pardir in name.parts or targets[1] == model:
             raise InputError(f"The weights need a file of their own beside {str(model)!r}.")
     for target in targets:
-        if not target.parent.is_dir():
+        if not os.path.isdir(target.parent):
             raise InputError(f"Cannot write {str(target)!r}: its folder does not exist.")
-        for original in source.files() if source else ():
+        for original in source.files():
             with suppress(OSError):
                 if target.samefile(original):
                     raise InputError(

@@ -2,21 +2,23 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from math import prod
-from typing import Any
 
 import numpy as np
 
 from ort_cffi.errors import InputError, unknown
+from ort_cffi.loading.arguments import as_dict, as_path
 from ort_cffi.native import Handle, Pointer, check, create, encode, fetch, lib, runtime, text_array
 from ort_cffi.onnx_format import fields
-from ort_cffi.onnx_format.external_data import external_place
-from ort_cffi.onnx_format.model_file import ModelData, ModelFile
-from ort_cffi.onnx_format.wire import Message, WireError, field
-from ort_cffi.types.dtypes import STRING, Array, from_onnx_code, is_plain
+from ort_cffi.onnx_format.external_data import read_extents
+from ort_cffi.onnx_format.model_file import ModelData, ModelFile, initializers_in
+from ort_cffi.onnx_format.tensors import extent_of, location_of
+from ort_cffi.onnx_format.wire import Message, field, repeated
+from ort_cffi.types.dtypes import STRING, Array, element, from_onnx_code, is_plain
 from ort_cffi.types.paths import StrPath
-from ort_cffi.types.value_types import TensorType
+from ort_cffi.types.value_types import ANY_TENSOR, TensorType
 from ort_cffi.values import dense
 from ort_cffi.values.arrays import as_array
+from ort_cffi.values.packing import pack
 from ort_cffi.values.strings import as_bytes
 
 _WORTH_SHARING = 1024
@@ -25,30 +27,59 @@ _WORTH_SHARING = 1024
 class SharedWeights:
     """One copy of a model's weights, and of their prepacked forms, for many sessions.
 
-    Give it to each as `weights=`. It is read from a model, or given as arrays by name.
+    Give it to each as `weights=`. A session of another version of the model refuses it.
+
+    Args:
+        weights: A model, whose weights of 1,024 elements or more are copied. Or arrays by name,
+            which serve any model that has initializers of those names.
+        data_dir: The folder of the model's external data, if that is not beside it.
+
+    Attributes:
+        arrays: The weights by name, which are read-only.
+
+    Raises:
+        ModelError: The model's weights cannot be read.
+        InputError: One of the arrays cannot be a tensor.
+
+    Examples:
+        >>> weights = ort.SharedWeights("relu.onnx")
+        >>> sessions = [ort.Session("relu.onnx", weights=weights) for _ in range(4)]
     """
+
+    __module__ = "ort_cffi"  # Pickles name it by its public name.
 
     def __init__(
         self, weights: ModelData | Mapping[str, object], data_dir: StrPath | None = None
     ) -> None:
         runtime()
         self._is_from_a_model = not isinstance(weights, Mapping)
-        if not isinstance(weights, Mapping):
-            weights = _large_weights(ModelFile(weights, data_dir))
-        self.arrays = {name: _own(name, given, TensorType(None)) for name, given in weights.items()}
+        if isinstance(weights, Mapping):
+            given = as_dict("SharedWeights", weights, lambda _, value: value)
+            self.arrays = {name: _own(name, value, ANY_TENSOR) for name, value in given.items()}
+        else:
+            folder = None if data_dir is None else as_path("data_dir=", data_dir)
+            source = ModelFile(weights, folder)
+            with source.reading():
+                source.watch_external_files()
+                found = _large_weights(source)
+                self.arrays = {name: _own(name, value, ANY_TENSOR) for name, value in found}
         self.prepacked = create(lib.CreatePrepackedWeightsContainer)
 
-    def check_origin(self, source: ModelFile) -> None:
-        """A model's large weights would not go with the small ones of another version."""
-        own = _large_weights(source) if self._is_from_a_model else {}
-        for name in sorted(own.keys() & self.arrays.keys()):
-            if not np.array_equal(own[name].view(np.uint8), self.arrays[name].view(np.uint8)):
+    def check_fits(self, source: ModelFile) -> None:
+        """Refuse a model that these are not the weights of. `Session` calls this."""
+        for name, array in self.arrays.items():
+            _convert(name, array, _declared(source, name))
+        if not self._is_from_a_model or source.supplied:
+            return
+        # A model's large weights would not go with the small ones of another version.
+        for name, own in _large_weights(source):
+            if name in self.arrays and own.tobytes() != self.arrays[name].tobytes():
                 raise InputError(
                     f"The shared weights were read from another model than {source.label}: "
                     f"{name!r} differs. To use them anyway, give SharedWeights their `arrays`."
                 )
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return SharedWeights, (self.arrays,), {"_is_from_a_model": self._is_from_a_model}
 
     def __repr__(self) -> str:
@@ -61,28 +92,22 @@ def own_overrides(source: ModelFile, given: Mapping[str, object]) -> dict[str, A
     return {name: _own(name, value, _declared(source, name)) for name, value in given.items()}
 
 
-def stand_in_for(source: ModelFile, arrays: Mapping[str, Array]) -> ModelFile:
-    """The model with these initializers replaced if small, or else marked as external.
+def raw_data(array: Array) -> bytes:
+    """An array of numbers, as a model stores it."""
+    per_byte = element(array.dtype).per_byte
+    return (array if per_byte == 1 else pack(array, per_byte)).tobytes()
 
-    The runtime's plain override comes too late: constant folding has used the model's own values.
-    """
-    for name, array in arrays.items():
-        _convert(name, array, _declared(source, name))
-    if all(
-        external_place(source.initializers[name]) and _is_large(arrays[name]) for name in arrays
-    ):
-        return source
 
-    def replace(tensor: Message) -> bytes | memoryview:
-        name = tensor.text(fields.Tensor.NAME)
-        return _stand_in(tensor, arrays[name]) if name in arrays else tensor.data
-
-    return source.edited({fields.Graph.INITIALIZERS: replace})
+def encode_data(array: Array) -> bytes:
+    """An array's elements, as fields of a tensor."""
+    if array.dtype == STRING:
+        return repeated(fields.Tensor.STRINGS, map(as_bytes, array.flat))
+    return field(fields.Tensor.RAW_DATA, raw_data(array))
 
 
 def add_weights(options: Pointer, arrays: Mapping[str, Array], lent: Collection[str]) -> object:
-    """Supply what `stand_in_for` left out. The session copies it, except for what is `lent`."""
-    tensors = {name: _borrowing(array) for name, array in arrays.items() if _is_large(array)}
+    """Supply what was left out of the model. The session copies it, except for what is `lent`."""
+    tensors = {name: _borrowing(array) for name, array in arrays.items() if is_large(array)}
     pointers = [tensor.pointer for tensor in tensors.values()]
     check(
         lib.AddExternalInitializers(options, text_array(tensors), pointers, len(tensors)),
@@ -93,11 +118,9 @@ def add_weights(options: Pointer, arrays: Mapping[str, Array], lent: Collection[
     return tensors
 
 
-def _is_large(array: Array) -> bool:
+def is_large(array: Array) -> bool:
     """Shape inference cannot read an external tensor, and strings cannot be one."""
-    if is_plain(array.dtype):
-        return array.size >= _WORTH_SHARING
-    return bool(array.dtype != STRING)
+    return bool(array.dtype != STRING) and array.size >= _WORTH_SHARING
 
 
 def _borrowing(array: Array) -> Handle:
@@ -135,42 +158,21 @@ def _own(name: str, value: object, declared: TensorType) -> Array:
     return array
 
 
-def _stand_in(tensor: Message, array: Array) -> bytes:
-    numbers = fields.Tensor
-    parts = [field(numbers.DIMS, size) for size in array.shape]
-    parts.append(field(numbers.ELEMENT, tensor.integer(numbers.ELEMENT)))
-    parts.append(field(numbers.NAME, tensor.text(numbers.NAME)))
-    if array.dtype == STRING:
-        parts += [field(numbers.STRINGS, item) for item in array.flat]
-    elif not _is_large(array):
-        parts.append(field(numbers.RAW_DATA, array.tobytes()))
-    else:
-        place = field(fields.Entry.KEY, "location"), field(fields.Entry.VALUE, "replaced")
-        parts += [field(numbers.EXTERNAL_DATA, *place), field(numbers.IS_EXTERNAL, 1)]
-    return b"".join(parts)
-
-
-def _large_weights(source: ModelFile) -> dict[str, Array]:
+def _large_weights(source: ModelFile) -> Iterator[tuple[str, Array]]:
+    """One at a time, so that external data is never all in memory twice."""
     try:
-        return dict(_read_large_weights(source))
-    except (OSError, ValueError, WireError) as error:
-        raise source.error(f"its weights cannot be read: {error}") from None
-
-
-def _read_large_weights(source: ModelFile) -> Iterator[tuple[str, Array]]:
-    if fields.Model.GRAPH not in source.proto:
-        raise ValueError("it is not in ONNX format")
-    for name, tensor in source.initializers.items():
-        declared: Any = _declared(source, name)
-        if is_plain(declared.dtype) and prod(declared.shape) >= _WORTH_SHARING:
-            data = _stored_bytes(source, tensor)
-            if data is not None:
-                flat = np.frombuffer(data, declared.dtype, prod(declared.shape))
-                yield name, flat.reshape(declared.shape)
-
-
-def _stored_bytes(source: ModelFile, tensor: Message) -> Any:
-    place = external_place(tensor)
-    if not place:
-        return next(iter(tensor.blobs(fields.Tensor.RAW_DATA)), None)
-    return source.map_external(place.get("location", ""))[int(place.get("offset", 0)) :]
+        if fields.Model.GRAPH not in source.proto:
+            raise ValueError("it is not in ONNX format")
+        graph = Message(source.contents()).message(fields.Model.GRAPH)
+        for name, tensor in initializers_in(graph).items():
+            dtype = from_onnx_code(tensor.integer(fields.Tensor.ELEMENT))
+            shape = tensor.integers(fields.Tensor.DIMS)
+            if dtype is None or not is_plain(dtype) or prod(shape) < _WORTH_SHARING:
+                continue
+            if location_of(tensor) is not None:
+                [data] = read_extents(source, [extent_of(tensor)]).values()
+                yield name, data.view(dtype).reshape(shape)
+            elif stored := tensor.blobs(fields.Tensor.RAW_DATA):
+                yield name, np.frombuffer(stored[-1], dtype).reshape(shape)
+    except (OSError, ValueError) as error:
+        raise source.error(f"its weights cannot be read: {error}.") from None

@@ -19,6 +19,57 @@ def copies_packed_sequence_items(version: str) -> bool:
     return is_at_least(version, 32)
 
 
+def loop_collects_strings(version: str) -> bool:
+    """An earlier runtime crashes on a Loop that has strings as a scan output."""
+    return is_at_least(version, 28)
+
+
+def records_every_provider(version: str) -> bool:
+    """Runtime 1.24 leaves some providers' nodes out of its record of their placement."""
+    return is_at_least(version, 32)
+
+
+def blames_unknown_operator(detail: str) -> bool:
+    return "not a registered function/op" in detail
+
+
+def can_only_be_read_as_declared(detail: str) -> bool:
+    """Whether a model has an unknown operator or type, or a subgraph with linked external data."""
+    others = "not currently registered or supported", "is a symbolic link"
+    return blames_unknown_operator(detail) or any(words in detail for words in others)
+
+
+def blames_provider(detail: str, short_name: str) -> bool:
+    """Whether a load failed in this provider. The model's path comes before the cause."""
+    return short_name in detail.casefold().rpartition("failed:")[2]
+
+
+def blames_compiled_nodes(detail: str) -> bool:
+    """Whether a graph could not be saved because a provider had compiled part of it."""
+    return "compiled nodes" in detail
+
+
+def blames_writing(detail: str) -> bool:
+    return bool(re.search(r"(?i)serialization failed|failed to (write|save)", detail))
+
+
+def blames_absent_attribute(detail: str) -> bool:
+    """Whether a node lacks an attribute, as against having it with another type."""
+    return "No attribute" in detail
+
+
+def unsupported_ir_version(detail: str) -> tuple[str, ...] | None:
+    """The model's IR version and the runtime's highest, if that is why it was refused."""
+    found = re.search(r"IR version: (\d+), max supported IR version: (\d+)", detail)
+    return found.groups() if found else None
+
+
+def unsupported_opset(detail: str) -> tuple[str, ...] | None:
+    """The model's opset and the runtime's highest, if that is why it was refused."""
+    found = re.search(r"(?s)Opset (\d+) is under development.*? is till opset (\d+)", detail)
+    return found.groups() if found else None
+
+
 def blames_output_shape(detail: str) -> bool:
     """Whether a run failed because an output did not have the shape of its bound buffer."""
     return "shape" in detail and "output" in detail.casefold()

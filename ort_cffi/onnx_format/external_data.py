@@ -1,77 +1,95 @@
-"""The tensors of a model that keep their data in other files, however deep they lie."""
+"""Reading the data that a model keeps in other files."""
 
-import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+import os
+from collections.abc import Iterable
+from itertools import groupby
 
-from ort_cffi.onnx_format import fields
-from ort_cffi.onnx_format.wire import Message, WireError, field
+import numpy as np
 
-# For each kind of message, the fields that lead to tensors.
-_LEADS: dict[type, dict[int, type]] = {
-    fields.Model: {fields.Model.GRAPH: fields.Graph, fields.Model.FUNCTIONS: fields.Function},
-    fields.Function: {fields.Function.NODES: fields.Node},
-    fields.Graph: {
-        fields.Graph.NODES: fields.Node,
-        fields.Graph.INITIALIZERS: fields.Tensor,
-        fields.Graph.SPARSE_INITIALIZERS: fields.SparseTensor,
-    },
-    fields.Node: {fields.Node.ATTRIBUTES: fields.Attribute},
-    fields.Attribute: {
-        fields.Attribute.TENSOR: fields.Tensor,
-        fields.Attribute.TENSORS: fields.Tensor,
-        fields.Attribute.SPARSE_TENSOR: fields.SparseTensor,
-        fields.Attribute.GRAPH: fields.Graph,
-        fields.Attribute.GRAPHS: fields.Graph,
-    },
-    fields.SparseTensor: {
-        fields.SparseTensor.VALUES: fields.Tensor,
-        fields.SparseTensor.INDICES: fields.Tensor,
-    },
-}
-# A quick test of an encoded message, which spares parsing it.
-may_be_external = re.compile(re.escape(field(fields.Entry.KEY, "location"))).search
+from ort_cffi.errors import listing
+from ort_cffi.onnx_format.model_file import ModelFile
+from ort_cffi.onnx_format.tensors import Extent
+from ort_cffi.types.dtypes import Array
+
+_BLOCK_BYTES = 2**18
 
 
-def entries(message: Message, number: int) -> dict[str, str]:
-    pairs = message.messages(number)
-    return {pair.text(fields.Entry.KEY): pair.text(fields.Entry.VALUE) for pair in pairs}
+def read_extents(source: ModelFile, extents: Iterable[Extent]) -> dict[Extent, Array]:
+    """The bytes of each extent, from the data that was supplied in memory or else from disk.
+
+    Raises:
+        OSError, ValueError: A file is missing, too short, or not the model's to read.
+    """
+    found: dict[Extent, Array] = {}
+    for location, group in groupby(sorted(set(extents)), lambda extent: extent.location):
+        wanted = list(group)
+        if location in source.supplied:
+            whole = np.frombuffer(source.supplied[location], np.uint8)
+            _check_size(location, len(whole), wanted)
+            found |= {each: whole[each.offset : each.offset + each.length] for each in wanted}
+        else:
+            found |= _read_file(source, location, wanted)
+    return found
 
 
-def external_place(tensor: Message) -> dict[str, str]:
-    is_external = tensor.integer(fields.Tensor.IS_EXTERNAL)
-    return entries(tensor, fields.Tensor.EXTERNAL_DATA) if is_external else {}
+def copy_extent(source: ModelFile, extent: Extent, target: str) -> None:
+    """Copy an extent on disk to a file of its own. It raises as `read_extents` does."""
+    with open(_path_of(source, extent.location), "rb") as file, open(target, "wb") as copy:
+        file.seek(extent.offset)
+        remaining = extent.length
+        while remaining:
+            block = file.read(min(remaining, _BLOCK_BYTES))
+            if not block:
+                raise ValueError(f"{extent.location!r} is cut short")
+            remaining -= copy.write(block)
 
 
-def locations(message: Message, kind: type) -> Iterator[str]:
-    """The file of each external tensor inside a message."""
-    if kind is not fields.Tensor:
-        for number, inner_kind in _LEADS[kind].items():
-            for inner in message.messages(number):
-                yield from locations(inner, inner_kind)
-    elif location := external_place(message).get("location"):
-        yield location
+def why_missing(source: ModelFile, locations: Iterable[str]) -> str | None:
+    """Say which of these files are not there, if any."""
+    needed = [name for name in locations if name not in source.supplied]
+    if source.folder is None:
+        advice = f"it keeps weights in {listing(needed)}. Name their folder with data_dir=."
+        return advice if needed else None
+    if missing := [
+        name for name in needed if not os.path.exists(os.path.join(source.folder, name))
+    ]:
+        return (
+            f"its external data {listing(missing)} is not in {source.folder!r}. "
+            "Put it there, or name its folder with data_dir=."
+        )
+    return None
 
 
-def inlined(message: Message, kind: type, files: Mapping[str, Any]) -> bytes | memoryview:
-    """The message, with the data of each tensor that is in `files` moved into that tensor."""
-    if files.keys().isdisjoint(locations(message, kind)):
-        return message.data
-    if kind is fields.Tensor:
-        return _with_own_data(message, files)
-    changed = [
-        field(number, inlined(inner, inner_kind, files))
-        for number, inner_kind in _LEADS[kind].items()
-        for inner in message.messages(number)
-    ]
-    return b"".join([message.without(*_LEADS[kind]), *changed])
+def _read_file(source: ModelFile, location: str, extents: list[Extent]) -> dict[Extent, Array]:
+    path = _path_of(source, location)
+    _check_size(location, os.path.getsize(path), extents)
+    # One large block goes back to the system when it is freed, which many small ones may not.
+    unused = np.empty(sum(extent.length for extent in extents), np.uint8)
+    found = {}
+    with open(path, "rb") as file:
+        for extent in extents:
+            found[extent], unused = unused[: extent.length], unused[extent.length :]
+            file.seek(extent.offset)
+            if file.readinto(found[extent].data) != extent.length:
+                raise ValueError(f"{location!r} changed while it was being read")
+    return found
 
 
-def _with_own_data(tensor: Message, files: Mapping[str, Any]) -> bytes:
-    place = external_place(tensor)
-    data = memoryview(files[place["location"]])
-    offset, length = place.get("offset", "0"), place.get("length", str(len(data)))
-    if not (offset.isdecimal() and length.isdecimal()):
-        raise WireError
-    bare = tensor.without(fields.Tensor.EXTERNAL_DATA, fields.Tensor.IS_EXTERNAL)
-    return bare + field(fields.Tensor.RAW_DATA, data[int(offset) :][: int(length)])
+def _check_size(location: str, size: int, extents: list[Extent]) -> None:
+    if any(extent.offset + extent.length > size for extent in extents):
+        raise ValueError(f"{location!r} is cut short")
+
+
+def _path_of(source: ModelFile, location: str) -> str:
+    """An external file must lie beside the model, or beside the file that the model links to."""
+    if source.folder is None:
+        raise ValueError(f"{location!r} is external, so name its folder with data_dir=")
+    path = os.path.realpath(os.path.join(source.folder, location))
+    homes = [os.path.realpath(source.folder)]
+    if source.path:
+        homes.append(os.path.dirname(os.path.realpath(source.path)))
+    if not any(path.startswith(os.path.join(home, "")) for home in homes):
+        raise ValueError(f"{location!r} lies outside the model's folder")
+    if not os.path.isfile(path):
+        raise ValueError(f"{location!r} is not a file")
+    return path

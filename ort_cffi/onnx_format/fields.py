@@ -1,6 +1,6 @@
 """The field numbers of the ONNX messages that we read or write."""
 
-from ort_cffi.onnx_format.wire import field
+from ort_cffi.onnx_format.wire import field, repeated
 
 _IR_VERSION = 10
 
@@ -19,7 +19,7 @@ class Entry:
 
 
 class Function:
-    NODES = 7
+    NODES, OPSETS = 7, 9
 
 
 class Graph:
@@ -33,13 +33,13 @@ class Node:
 
 class Attribute:
     NAME, INTEGER, TENSOR, GRAPH, INTEGERS, TEXTS, TENSORS, GRAPHS = 1, 3, 5, 6, 8, 9, 10, 11
-    KIND, SPARSE_TENSOR = 20, 22
+    FLOAT, TEXT, FLOATS, KIND, SPARSE_TENSOR = 2, 4, 7, 20, 22
 
 
 class Kind:
     """The values of `Attribute.KIND`."""
 
-    INTEGER, TENSOR, INTEGERS, TEXTS = 2, 4, 7, 8
+    FLOAT, INTEGER, TEXT, TENSOR, GRAPH, FLOATS, INTEGERS, TEXTS = range(1, 9)
 
 
 class Tensor:
@@ -67,8 +67,26 @@ class Shape:
     SIZE, NAME = 1, 2
 
 
+# For each kind of message, the fields that lead to tensors, and the kinds of message in them.
+TOWARDS_TENSORS: dict[type, dict[int, type]] = {
+    Model: {Model.GRAPH: Graph, Model.FUNCTIONS: Function},
+    Function: {Function.NODES: Node},
+    Graph: {Graph.NODES: Node, Graph.INITIALIZERS: Tensor, Graph.SPARSE_INITIALIZERS: SparseTensor},
+    Node: {Node.ATTRIBUTES: Attribute},
+    Attribute: {
+        Attribute.TENSOR: Tensor,
+        Attribute.TENSORS: Tensor,
+        Attribute.SPARSE_TENSOR: SparseTensor,
+        Attribute.GRAPH: Graph,
+        Attribute.GRAPHS: Graph,
+    },
+    SparseTensor: {SparseTensor.VALUES: Tensor, SparseTensor.INDICES: Tensor},
+    Tensor: {},
+}
+
+
 def encode_node(operator: str, inputs: list[str], output: str, *more: bytes) -> bytes:
-    ends = [*(field(Node.INPUTS, name) for name in inputs), field(Node.OUTPUTS, output)]
+    ends = repeated(Node.INPUTS, inputs), field(Node.OUTPUTS, output)
     return b"".join([field(Node.OPERATOR, operator), *ends, *more])
 
 
@@ -77,9 +95,13 @@ def encode_attribute(name: str, kind: int, value: bytes) -> bytes:
     return field(Node.ATTRIBUTES, field(Attribute.NAME, name), field(Attribute.KIND, kind), value)
 
 
-def encode_model(opsets: dict[str, int], *graph: bytes) -> bytes:
-    imports = [
+def encode_opsets(opsets: dict[str, int]) -> bytes:
+    """As fields of a model."""
+    return b"".join(
         field(Model.OPSETS, field(Opset.DOMAIN, domain), field(Opset.VERSION, version))
         for domain, version in opsets.items()
-    ]
-    return b"".join([field(Model.IR_VERSION, _IR_VERSION), field(Model.GRAPH, *graph), *imports])
+    )
+
+
+def encode_model(opsets: dict[str, int], *graph: bytes) -> bytes:
+    return field(Model.IR_VERSION, _IR_VERSION) + field(Model.GRAPH, *graph) + encode_opsets(opsets)

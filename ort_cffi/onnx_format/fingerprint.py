@@ -5,38 +5,55 @@ import sys
 import time
 from collections.abc import Collection
 from contextlib import suppress
+from typing import NamedTuple, Self
 
+# How far apart two writes must be, in seconds, to be sure of different times. Some file systems
+# record whole seconds, or every other one.
 _FINE_TICK = 0.02
 _COARSE_TICK = 2.0
 
 
+class FileFingerprint(NamedTuple):
+    """What changes when a file is written. No program can set `changed_ns` back."""
+
+    inode: int
+    size: int
+    modified_ns: int
+    changed_ns: int
+    digest: str = ""
+
+    @classmethod
+    def of(cls, path: str) -> Self:
+        status = os.stat(path)
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+    @classmethod
+    def lasting(cls, path: str) -> Self:
+        """One that is fit to store. On Windows, `changed_ns` is only the time of creation."""
+        return cls(0, 0, 0, 0, digest(path)) if sys.platform == "win32" else cls.of(path)
+
+    def wait_out(self, tick: float = _FINE_TICK) -> None:
+        """Wait until a write can no longer repeat this fingerprint."""
+        remaining = self.changed_ns / 1e9 + tick - time.time()
+        if remaining > 0:
+            time.sleep(min(remaining, tick))
+
+
 def digest(path: str) -> str:
+    """What identifies a file's contents on another machine."""
     import hashlib
 
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def status_stamp(path: str | int) -> str:
-    """Any write changes a file's ctime, which cannot be set back."""
-    status = os.stat(path)
-    return f"{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-
-
-def stamp(path: str) -> str:
-    """A text that changes with a file's contents. On Windows, ctime is the time of creation."""
-    return digest(path) if sys.platform == "win32" else status_stamp(path)
-
-
-def settled_stamps(paths: Collection[str]) -> dict[str, str]:
-    """Stamps that no later write can repeat, as one in the same tick of the clock would."""
+def settled_fingerprints(paths: Collection[str]) -> dict[str, FileFingerprint]:
+    """Lasting fingerprints that no later write can repeat."""
     for path in paths:
         # Writing through a memory map changes the times only if the page has been saved.
         with suppress(OSError), open(path, "rb") as file:
             os.fsync(file.fileno())
-    stamps = {path: stamp(path) for path in paths}
-    for path in stamps:
-        changed = os.stat(path).st_ctime
-        tick = _COARSE_TICK if changed.is_integer() else _FINE_TICK
-        time.sleep(min(max(changed + tick - time.time(), 0), tick))
-    return stamps
+    fingerprints = {path: FileFingerprint.lasting(path) for path in paths}
+    for fingerprint in fingerprints.values():
+        fingerprint.wait_out(_FINE_TICK if fingerprint.changed_ns % 10**9 else _COARSE_TICK)
+    return fingerprints

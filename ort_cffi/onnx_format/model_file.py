@@ -1,45 +1,63 @@
 """A model's file or bytes, and what can be read from them without the runtime."""
 
-import mmap
+import io
 import os
 import stat
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import Any, BinaryIO, TypeAlias
+from typing import BinaryIO, TypeAlias
 
-from ort_cffi.errors import ModelError
+from ort_cffi.errors import ModelError, listing
 from ort_cffi.onnx_format import fields
-from ort_cffi.onnx_format.external_data import inlined, locations, may_be_external
-from ort_cffi.onnx_format.fingerprint import status_stamp
-from ort_cffi.onnx_format.wire import Message, WireError, field, repeated
+from ort_cffi.onnx_format.fingerprint import FileFingerprint
+from ort_cffi.onnx_format.outline import read_outline
+from ort_cffi.onnx_format.tensors import external_tensors, location_of
+from ort_cffi.onnx_format.wire import Blob, Message, Truncated, WireError, field
 from ort_cffi.types.paths import StrPath, absolute
 
 ModelData: TypeAlias = StrPath | bytes | bytearray | memoryview
 ONNX_DOMAIN = "ai.onnx"
 MAX_BYTES = 2**31 - 1
+_HEAD_SIZE = 1024
 
 
 class ModelFile:
-    """A model at `path`, or else in `data`. Its external data is looked for in `folder`."""
+    """A model, on disk or in memory.
 
-    def __init__(self, model: ModelData, data_dir: StrPath | None = None) -> None:
+    Attributes:
+        path: The file that it came from, if any.
+        data: Its bytes. They are empty while it is only on disk.
+        folder: Where its external data is looked for.
+        supplied: External data that is in memory, by the name of its file.
+        fingerprints: Those of its files, from before they were read.
+        head: Its first bytes.
+        proto: Its outline, which lacks the data of large tensors. It is empty unless this is ONNX.
+    """
+
+    def __init__(
+        self,
+        model: ModelData,
+        data_dir: StrPath | None = None,
+        supplied: Mapping[str, bytes] | None = None,
+    ) -> None:
         self.path: str | None = None
         self.data = b""
         self.folder = None if data_dir is None else absolute(data_dir)
+        self.supplied = supplied or {}
+        self.fingerprints: dict[str, FileFingerprint] = {}
         self.label = "the model"
-        self.original: ModelFile | None = None  # If this is a rewritten form of it.
-        self.stamp = ""  # Of the file, as it was opened.
+        self.size = 0
+        self.head = b""
+        self.proto = Message()
+        self.is_truncated = False
         if isinstance(model, bytes | bytearray | memoryview):
-            self.data = bytes(model)
+            self._take(bytes(model))
         elif isinstance(model, str | os.PathLike):
             self._open(os.fsdecode(model))
         else:
             hint = "; call its SerializeToString()" if hasattr(model, "SerializeToString") else ""
             raise ModelError(f"A model is a path or bytes, not a {type(model).__name__}{hint}.")
-        if not self.contents:
-            raise self.error("it is empty.")
-        if len(self.contents) > MAX_BYTES:
-            raise self.error("it is over the format's 2 GB limit. Save it with external data.")
 
     def _open(self, path: str) -> None:
         self.label = repr(path)
@@ -47,150 +65,165 @@ class ModelFile:
             with open(path, "rb") as file:
                 status = os.fstat(file.fileno())
                 if not stat.S_ISREG(status.st_mode) or not status.st_size:
-                    self.data = file.read(MAX_BYTES + 1)  # A pipe can be read only once.
+                    self._take(file.read(MAX_BYTES + 1))  # A pipe can be read only once.
                     return
-                self.stamp = status_stamp(file.fileno())
-                self.contents = _map(file)
+            self.path = absolute(path)
+            self.folder = self.folder or os.path.dirname(self.path)
+            size = self._watch(self.path).size
+            with open(self.path, "rb") as file:
+                self._read_outline(file, size)
         except (OSError, ValueError) as error:
             raise self.error(_why_unreadable(path, error)) from None
-        self.path = absolute(path)
-        self.folder = self.folder or os.path.dirname(self.path)
+        self.check_unchanged()
 
-    @cached_property
-    def contents(self) -> memoryview:
-        return memoryview(self.data)
+    def _take(self, data: bytes) -> None:
+        self.data = data
+        self._read_outline(io.BytesIO(data), len(data))
+
+    def _read_outline(self, file: BinaryIO, size: int) -> None:
+        if not size:
+            raise self.error("it is empty.")
+        if size > MAX_BYTES:
+            raise self.error("it is over the format's 2 GB limit. Save it with external data.")
+        self.size, self.head = size, file.read(_HEAD_SIZE)
+        try:
+            self.proto = Message(read_outline(file, 0, size))
+        except (WireError, RecursionError) as error:
+            self.is_truncated = isinstance(error, Truncated)
+
+    def _watch(self, path: str) -> FileFingerprint:
+        fingerprint = self.fingerprints.setdefault(path, FileFingerprint.of(path))
+        fingerprint.wait_out()
+        return fingerprint
+
+    def watch_external_files(self) -> None:
+        """Have `check_unchanged` cover them too. One that is missing is reported when needed."""
+        for path in self.files():
+            with suppress(OSError):
+                self._watch(path)
+
+    def check_unchanged(self) -> None:
+        """Refuse what was read while another program wrote, as it may mix two models."""
+        if changed := changed_files(self.fingerprints):
+            raise self.error(f"{listing(changed)} changed while it was being read.") from None
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Turn damage to the model, or a change to its files meanwhile, into a `ModelError`."""
+        try:
+            yield
+        except (WireError, RecursionError):
+            self.check_unchanged()
+            raise self.error("it is damaged.") from None
+        except ModelError:
+            self.check_unchanged()
+            raise
+        self.check_unchanged()
+
+    def contents(self) -> bytes:
+        """The whole model. What is read from disk is not kept."""
+        if self.data or self.path is None:
+            return self.data
+        try:
+            with open(self.path, "rb") as file:
+                data = file.read(self.size)
+        except OSError as error:
+            raise self.error(_why_unreadable(self.path, error)) from None
+        self.check_unchanged()
+        return data
 
     @property
     def loads_by_path(self) -> bool:
-        return self.path is not None and self.folder == os.path.dirname(self.path)
+        """Whether the runtime can read the file itself, and find its external data."""
+        return not self.data and self.folder == os.path.dirname(self.path or "")
 
     @property
     def is_ort_format(self) -> bool:
-        return bytes(self.contents[4:8]) == b"ORTM"
-
-    @cached_property
-    def proto(self) -> Message:
-        """The `ModelProto`; empty if this is not one."""
-        try:
-            return Message(b"" if self.is_ort_format else self.contents)
-        except WireError:
-            return Message()
+        # An ONNX model has its producer's name in the place of this mark.
+        return self.head[4:8] == b"ORTM" and fields.Model.GRAPH not in self.proto
 
     @cached_property
     def graph(self) -> Message:
+        """The main graph's outline."""
         return self.proto.message(fields.Model.GRAPH)
 
     @cached_property
     def opsets(self) -> dict[str, int]:
-        return {
-            opset.text(fields.Opset.DOMAIN) or ONNX_DOMAIN: opset.integer(fields.Opset.VERSION)
-            for opset in self.proto.messages(fields.Model.OPSETS)
-        }
+        return opsets_in(self.proto, fields.Model.OPSETS)
 
     @cached_property
     def initializers(self) -> dict[str, Message]:
-        tensors = self.graph.messages(fields.Graph.INITIALIZERS)
-        return {tensor.text(fields.Tensor.NAME): tensor for tensor in tensors}
-
-    @cached_property
-    def external_files(self) -> list[str]:
-        """The names, as the model spells them, of the files that hold its external data."""
-        return sorted(set(locations(self.proto, fields.Model)))
-
-    def files(self, without: Collection[str] = ()) -> list[str]:
-        """Every file that loading reads, when the external data named in `without` is in memory."""
-        names = [name for name in self.external_files if name not in without] if self.folder else []
-        external = [os.path.join(self.folder or "", name) for name in names]
-        return [self.path, *external] if self.path else external
+        return initializers_in(self.graph)
 
     @cached_property
     def output_names(self) -> set[str]:
         outputs = self.graph.messages(fields.Graph.OUTPUTS)
         return {output.text(fields.ValueInfo.NAME) for output in outputs}
 
-    def map_external(self, name: str) -> memoryview:
-        """An external file, which must lie beside the model or beside the file that it links to."""
-        if self.folder is None:
-            raise ValueError(f"{name!r} is external, so name its folder with data_dir=")
-        path = os.path.realpath(os.path.join(self.folder, name))
-        homes = [
-            self.folder,
-            *([os.path.dirname(os.path.realpath(self.path))] if self.path else []),
-        ]
-        if not any(path.startswith(os.path.join(os.path.realpath(home), "")) for home in homes):
-            raise ValueError(f"{name!r} lies outside the model's folder")
-        with open(path, "rb") as file:
-            return _map(file)
+    @cached_property
+    def external_files(self) -> list[str]:
+        """The names, as the model spells them, of the files that hold its external data."""
+        names = sorted({location_of(tensor) or "" for tensor in external_tensors(self.proto.data)})
+        if bad := [name for name in names if "\0" in name]:
+            raise self.error(f"the name of its external data {listing(bad)} holds a NUL character.")
+        return names
 
-    def linked_files(self) -> dict[str, memoryview]:
-        """The runtime follows a snapshot's links only for a model that it loads by path."""
-        original = self.original
-        if not (original and original.path and os.path.islink(original.path)):
-            return {}
-        try:
-            return {name: original.map_external(name) for name in original.external_files}
-        except (OSError, ValueError) as error:
-            raise self.error(f"its external data cannot be read: {error}") from None
-
-    def without_nested_links(self) -> "ModelFile":
-        """The runtime follows a snapshot's links only for the main graph's initializers."""
-        if not (self.path and os.path.islink(self.path)):
-            return self
-        nested = self.graph.blobs(fields.Graph.NODES) + self.proto.blobs(fields.Model.FUNCTIONS)
-        return self._rewritten(bytes(self.contents)) if any(map(may_be_external, nested)) else self
-
-    def with_nested_data(self, files: Mapping[str, Any]) -> "ModelFile":
-        """The runtime looks in `files` for the main graph's initializers alone. Inline the rest."""
-        if not files:
-            return self
-        outer = Message(self.proto.without(fields.Model.GRAPH))
-        graph = Message(self.graph.without(fields.Graph.INITIALIZERS))
-        new_outer = inlined(outer, fields.Model, files)
-        new_graph = inlined(graph, fields.Graph, files)
-        if new_outer is outer.data and new_graph is graph.data:
-            return self
-        number = fields.Graph.INITIALIZERS
-        initializers = repeated(number, self.graph.blobs(number))
-        whole_graph = field(fields.Model.GRAPH, new_graph, initializers)
-        return self._rewritten(b"".join([new_outer, whole_graph]))
-
-    def with_outputs(self, names: Collection[str]) -> "ModelFile":
-        if not names:
-            return self
-        # Protobuf merges a message that is appended to another.
-        outputs = [
-            field(fields.Graph.OUTPUTS, field(fields.ValueInfo.NAME, name)) for name in names
-        ]
-        return self._rewritten(b"".join([self.contents, field(fields.Model.GRAPH, *outputs)]))
+    def files(self) -> list[str]:
+        """Every file that loading reads."""
+        paths = [self.path] if self.path else []
+        for name in self.external_files:
+            if self.folder and name not in self.supplied:
+                paths.append(os.path.join(self.folder, name))
+        return paths
 
     def edited(
-        self, edits: Mapping[int, Callable[[Message], bytes | memoryview]], more: bytes = b""
+        self, edits: Mapping[int, Callable[[Message], Blob]], more: bytes = b""
     ) -> "ModelFile":
-        """With the messages in some of the graph's fields edited, and `more` after it."""
+        """With the messages in some of the graph's fields edited, and `more` fields after it."""
+        model = Message(self.contents())
+        graph = model.message(fields.Model.GRAPH)
         replaced = [
             field(number, edit(old))
             for number, edit in edits.items()
-            for old in self.graph.messages(number)
+            for old in graph.messages(number)
         ]
-        graph = field(fields.Model.GRAPH, self.graph.without(*edits), *replaced)
-        return self._rewritten(b"".join([self.proto.without(fields.Model.GRAPH), graph, more]))
+        rest = model.without(fields.Model.GRAPH)
+        new_graph = field(fields.Model.GRAPH, graph.without(*edits), *replaced)
+        del model, graph, replaced  # Each may be as large as the weights.
+        return self.rewritten(b"".join([rest, new_graph, more]))
 
-    def with_functions(self, functions: list[bytes | memoryview]) -> "ModelFile":
-        number = fields.Model.FUNCTIONS
-        return self._rewritten(self.proto.without(number) + repeated(number, functions))
-
-    def _rewritten(self, data: bytes) -> "ModelFile":
-        source = ModelFile(data, self.folder)
-        source.label, source.original = self.label, self.original or self
-        return source
+    def rewritten(self, data: bytes) -> "ModelFile":
+        """Another form of this model, with the same origin."""
+        twin = ModelFile(data, self.folder, self.supplied)
+        twin.path, twin.label, twin.fingerprints = self.path, self.label, self.fingerprints
+        return twin
 
     def error(self, cause: str, found: ModelError | None = None) -> ModelError:
         code, detail = (found.code, found.detail) if found else (None, None)
         return ModelError(f"Cannot load {self.label}: {cause}", code, detail)
 
 
-def _map(file: BinaryIO) -> memoryview:
-    return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+def opsets_in(message: Message, number: int) -> dict[str, int]:
+    """The version of each domain that a model or a function imports."""
+    return {
+        opset.text(fields.Opset.DOMAIN) or ONNX_DOMAIN: opset.integer(fields.Opset.VERSION)
+        for opset in message.messages(number)
+    }
+
+
+def initializers_in(graph: Message) -> dict[str, Message]:
+    tensors = graph.messages(fields.Graph.INITIALIZERS)
+    return {tensor.text(fields.Tensor.NAME): tensor for tensor in tensors}
+
+
+def changed_files(fingerprints: Mapping[str, FileFingerprint]) -> list[str]:
+    changed = []
+    for path, fingerprint in fingerprints.items():
+        with suppress(OSError):
+            if FileFingerprint.of(path) == fingerprint:
+                continue
+        changed.append(path)
+    return changed
 
 
 def _why_unreadable(path: str, error: Exception) -> str:

@@ -1,9 +1,15 @@
 """Protobuf's wire format: enough to look inside a model file without copying its weights."""
 
+import struct
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TypeAlias
 
-_VARINT, _FIXED_64, _SIZED, _FIXED_32 = 0, 1, 2, 5
+Blob: TypeAlias = bytes | memoryview
+
+_VARINT, _FIXED_64, _SIZED, _START_GROUP, _END_GROUP, _FIXED_32 = range(6)
+_FIXED_SIZES = {_FIXED_64: 8, _FIXED_32: 4, _START_GROUP: 0, _END_GROUP: 0}
+# A tag, and then an integer or a size, take ten bytes each at most.
+LONGEST_HEADER = 20
 
 
 class WireError(Exception):
@@ -17,11 +23,12 @@ class Truncated(WireError):
 class Message:
     """One message, read one level deep. Nested messages stay views of the same memory."""
 
-    def __init__(self, data: memoryview | bytes = b"") -> None:
+    def __init__(self, data: Blob = b"") -> None:
         self.data = memoryview(data)
-        self._fields: dict[int, list[Any]] = {}
+        self._fields: dict[int, list[int | memoryview]] = {}
         for number, value, _ in _scan(self.data):
-            self._fields.setdefault(number, []).append(value)
+            if value is not None:
+                self._fields.setdefault(number, []).append(value)
 
     def __contains__(self, number: int) -> bool:
         return number in self._fields
@@ -41,7 +48,8 @@ class Message:
         return [str(blob, "utf-8", "surrogateescape") for blob in self.blobs(number)]
 
     def text(self, number: int) -> str:
-        return ["", *self.texts(number)][-1]
+        texts = self.texts(number)
+        return texts[-1] if texts else ""
 
     def integers(self, number: int) -> list[int]:
         found: list[int] = []
@@ -50,48 +58,84 @@ class Message:
         return [value - 2**64 if value >= 2**63 else value for value in found]
 
     def integer(self, number: int) -> int:
-        return [0, *self.integers(number)][-1]
+        integers = self.integers(number)
+        return integers[-1] if integers else 0
 
     def without(self, *unwanted: int) -> bytes:
         """The encoded message, less some fields."""
         return b"".join(raw for number, _, raw in _scan(self.data) if number not in unwanted)
 
+    def replacing(self, number: int, values: Iterable[int | str | Blob]) -> bytes:
+        """The encoded message, with other values in one field."""
+        return b"".join([self.without(number), *(field(number, value) for value in values)])
 
-def field(number: int, *parts: int | str | bytes | memoryview) -> bytes:
-    """Encode an integer, or the concatenation of text and encoded fields."""
-    if len(parts) == 1 and isinstance(parts[0], int):
-        return _varint(number << 3 | _VARINT) + _varint(parts[0] % 2**64)
-    blobs: list[Any] = [
-        part.encode(errors="surrogateescape") if isinstance(part, str) else part for part in parts
-    ]
+
+def field(number: int, *parts: int | str | Blob) -> bytes:
+    """Encode one integer, or the concatenation of text and encoded fields."""
+    blobs = []
+    for part in parts:
+        if isinstance(part, int):
+            return _varint(number << 3 | _VARINT) + _varint(part % 2**64)
+        blobs.append(part.encode(errors="surrogateescape") if isinstance(part, str) else part)
     return b"".join([_varint(number << 3 | _SIZED), _varint(sum(map(len, blobs))), *blobs])
 
 
-def repeated(number: int, values: Iterable[int | str | bytes | memoryview]) -> bytes:
+def repeated(number: int, values: Iterable[int | str | Blob]) -> bytes:
     return b"".join(field(number, value) for value in values)
 
 
-def _scan(data: memoryview) -> Iterator[tuple[int, int | memoryview, memoryview]]:
-    """Each field's number, value and whole encoding."""
-    at, end = 0, len(data)
-    while at < end:
-        start = at
-        tag, at = _read_varint(data, at)
-        number, wire = tag >> 3, tag & 7
-        value: int | memoryview
-        if number == 0 or wire not in (_VARINT, _SIZED, _FIXED_64, _FIXED_32):
+def float_fields(number: int, values: Iterable[float]) -> bytes:
+    tag = _varint(number << 3 | _FIXED_32)
+    return b"".join(tag + struct.pack("<f", value) for value in values)
+
+
+def read_header(data: Blob, at: int = 0) -> tuple[int, int, int, int]:
+    """A field's number, its wire type, and where its value starts and ends."""
+    tag, at = _read_varint(data, at)
+    number, wire_type = tag >> 3, tag & 7
+    if number == 0 or wire_type > _FIXED_32:
+        raise WireError
+    if wire_type == _SIZED:
+        size, at = _read_varint(data, at)
+        return number, wire_type, at, at + size
+    if wire_type == _VARINT:
+        return number, wire_type, at, _read_varint(data, at)[1]
+    return number, wire_type, at, at + _FIXED_SIZES[wire_type]
+
+
+def _scan(data: memoryview) -> Iterator[tuple[int, int | memoryview | None, memoryview]]:
+    """Each field's number, value and whole encoding. Floats and groups have no value here."""
+    start = 0
+    while start < len(data):
+        number, wire_type, at, end = read_header(data, start)
+        value: int | memoryview | None = None
+        if wire_type == _SIZED:
+            value = data[at:end]
+        elif wire_type == _VARINT:
+            value = _read_varint(data, at)[0]
+        elif wire_type == _START_GROUP:
+            end = _end_of_group(data, end)
+        elif wire_type == _END_GROUP:
             raise WireError
-        if wire == _VARINT:
-            value, at = _read_varint(data, at)
-        else:
-            size, at = _read_varint(data, at) if wire == _SIZED else (8 if wire == 1 else 4, at)
-            value, at = data[at : at + size], at + size
-            if at > end:
-                raise Truncated
-        yield number, value, data[start:at]
+        if end > len(data):
+            raise Truncated
+        yield number, value, data[start:end]
+        start = end
 
 
-def _read_varint(data: memoryview, at: int) -> tuple[int, int]:
+def _end_of_group(data: memoryview, at: int) -> int:
+    """ONNX has no groups, but a reader must skip those that a writer has added."""
+    depth = 1
+    while depth:
+        _, wire_type, _, at = read_header(data, at)
+        if wire_type == _START_GROUP:
+            depth += 1
+        elif wire_type == _END_GROUP:
+            depth -= 1
+    return at
+
+
+def _read_varint(data: Blob, at: int) -> tuple[int, int]:
     value = shift = 0
     try:
         while (byte := data[at]) & 0x80:

@@ -123,7 +123,6 @@ def test_invalid_graph(mistake, words):
     ("mistake", "words"),
     [
         (lambda graph: graph.initializer(f32(1), "m"), "its own 'm'"),
-        (lambda graph: graph.initializer(f32(1), "x"), "no inputs"),
         (lambda graph: graph.input("x", "f", ["N"]), "cannot become"),
         (lambda graph: graph.output("y", np.int32), "cannot become"),
     ],

@@ -61,9 +61,8 @@ def test_a_save_that_fails_loses_nothing(folder, save):
 def test_what_cannot_be_compiled(tmp_path):
     model = models.relus(1)
     ort.Session(model, save_optimized=tmp_path / "m.ort", optimization="basic")
-    for source, words in (tmp_path / "m.ort", "ORT format"), (ort.Graph(model), "Save it"):
-        with pytest.raises(ort.ModelError, match=words):
-            ort.compile_model(source)
+    with pytest.raises(ort.ModelError, match="ORT format"):
+        ort.compile_model(tmp_path / "m.ort")
     for name in "m.onnx", "../m.bin":
         with pytest.raises(ort.InputError, match="file of their own"):
             ort.compile_model(model, tmp_path / "m.onnx", weights_file=name)

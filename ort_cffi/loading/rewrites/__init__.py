@@ -1,1 +1,1 @@
-"""Changes to a model's bytes that come before the runtime reads them."""
+"""The changes made to a model before the runtime sees it. `ordered` lists them."""

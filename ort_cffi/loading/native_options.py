@@ -1,0 +1,142 @@
+"""Turning `Options` into the runtime's session options."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from ort_cffi.errors import InputError, LibraryError, OrtError
+from ort_cffi.loading import providers
+from ort_cffi.loading.options import DATA_FOLDER, CustomOperator, Options
+from ort_cffi.native import Handle, Pointer, check, create, encode, encode_path, ffi, lib, runtime
+from ort_cffi.native.cores import allowed_cores
+from ort_cffi.native.log import severity
+from ort_cffi.onnx_format.model_file import ModelFile
+from ort_cffi.types.dtypes import Array
+
+OPTIMIZATION_LEVELS = {
+    "none": lib.ORT_DISABLE_ALL,
+    "basic": lib.ORT_ENABLE_BASIC,
+    "extended": lib.ORT_ENABLE_EXTENDED,
+    "layout": lib.ORT_ENABLE_LAYOUT,
+    "all": lib.ORT_ENABLE_ALL,
+}
+# Config entries that only a session's own pool heeds.
+_POOL_SETTINGS = ("session.intra_op", "session.dynamic_block_base", "session.set_denormal_as_zero")
+_ALWAYS = {"session.record_ep_graph_assignment_info": "1"}
+
+
+class NativeOptions(NamedTuple):
+    handle: Handle
+    providers: tuple[str, ...]
+    needs: list[object]  # What a session made with these options borrows.
+
+
+def build(options: Options, source: ModelFile) -> NativeOptions:
+    runtime()
+    needs: list[object] = []
+    handle = create(lib.CreateSessionOptions, needs=needs)
+    native = handle.pointer
+    _set_threads(native, options)
+    _set_switches(native, options)
+    config = _source_config(source, options)
+    if options.arena == "shared":
+        _register_shared_arena()
+        config["session.use_env_allocators"] = "1"
+    for key, value in {**config, **options.config, **_ALWAYS}.items():
+        check(lib.AddSessionConfigEntry(native, encode(key), encode(value)), InputError)
+    needs.append(_add_operators(native, options.operators))
+    return NativeOptions(handle, providers.append_all(native, options.providers), needs)
+
+
+def add_files_in_memory(native: Pointer, files: Mapping[str, Array]) -> None:
+    """The runtime copies from these as it loads, so they must last until then."""
+    names = [ffi.new("ORTCHAR_T[]", encode_path(name)) for name in files]
+    buffers = [ffi.from_buffer(data) for data in files.values()]
+    sizes = [data.nbytes for data in files.values()]
+    add = lib.AddExternalInitializersFromFilesInMemory
+    check(add(native, names, buffers, sizes, len(names)), InputError)
+
+
+def _set_threads(native: Pointer, options: Options) -> None:
+    is_parallel = options.execution_mode == "parallel"
+    mode = lib.ORT_PARALLEL if is_parallel else lib.ORT_SEQUENTIAL
+    check(lib.SetSessionExecutionMode(native, mode))
+    tunes_pool = any(key.startswith(_POOL_SETTINGS) for key in options.config)
+    forked = os.getpid() != runtime().process
+    if not (options.threads or is_parallel or tunes_pool or forked):
+        check(lib.DisablePerSessionThreads(native))
+        return
+    check(lib.SetIntraOpNumThreads(native, options.threads or allowed_cores() or 0))
+    if is_parallel:
+        check(lib.SetInterOpNumThreads(native, options.inter_threads or allowed_cores() or 0))
+
+
+def _set_switches(native: Pointer, options: Options) -> None:
+    level = OPTIMIZATION_LEVELS[options.optimization or "all"]
+    check(lib.SetSessionGraphOptimizationLevel(native, level))
+    check(lib.SetDeterministicCompute(native, options.deterministic))
+    check(lib.SetSessionLogVerbosityLevel(native, options.verbosity))
+    if options.policy:
+        policy = getattr(lib, f"OrtExecutionProviderDevicePolicy_{options.policy.upper()}")
+        check(lib.SessionOptionsSetEpSelectionPolicy(native, policy))
+    if not options.arena:
+        check(lib.DisableCpuMemArena(native))
+    if not options.memory_pattern:
+        check(lib.DisableMemPattern(native))
+    for name, size in options.dims.items():
+        check(lib.AddFreeDimensionOverrideByName(native, encode(name), size))
+    for denotation, size in options.denotations.items():
+        check(lib.AddFreeDimensionOverride(native, encode(denotation), size))
+    if options.save_optimized:
+        check(lib.SetOptimizedModelFilePath(native, encode_path(options.save_optimized)))
+    if options.profile and isinstance(options.profile, str):
+        check(lib.EnableProfiling(native, encode_path(options.profile)))
+    if options.name is not None:
+        check(lib.SetSessionLogId(native, encode(options.name)))
+    if options.log_level:
+        check(lib.SetSessionLogSeverityLevel(native, severity(options.log_level)))
+
+
+def _source_config(source: ModelFile, options: Options) -> dict[str, str]:
+    config = {"session.load_model_format": "ORT" if source.is_ort_format else "ONNX"}
+    if source.loads_by_path:
+        return config
+    # Left unset, the runtime would take external data from the working directory.
+    nowhere = os.path.join(os.path.dirname(__file__), "no data_dir was given")
+    config[DATA_FOLDER] = source.folder or nowhere
+    if source.path:
+        # A provider finds its compiled context by the model's path, and writes a new one beside it.
+        beside = f"{os.path.splitext(source.path)[0]}_ctx.onnx"
+        writes_context = options.config.get("ep.context_enable") == "1"
+        config["ep.context_file_path"] = beside if writes_context else source.path
+    return config
+
+
+def _add_operators(native: Pointer, operators: Sequence[CustomOperator | str]) -> object:
+    domains: dict[str, Handle] = {}
+    needs: list[object] = []
+    for operator in operators:
+        if isinstance(operator, str):
+            _add_operator_library(native, operator)
+            continue
+        if operator.domain not in domains:
+            domain = create(lib.CreateCustomOpDomain, encode(operator.domain), needs=needs)
+            check(lib.AddCustomOpDomain(native, domain.pointer))
+            domains[operator.domain] = domain
+        needs.append(operator.add_to(domains[operator.domain].pointer))
+    return domains
+
+
+def _add_operator_library(native: Pointer, path: str) -> None:
+    try:
+        check(lib.RegisterCustomOpsLibrary_V2(native, encode_path(path)))
+    except OrtError as error:
+        message = f"Cannot load the operator library {path!r}: {error}"
+        raise LibraryError(message, error.code, error.detail) from None
+
+
+@cache
+def _register_shared_arena() -> None:
+    info = create(lib.CreateCpuMemoryInfo, lib.OrtArenaAllocator, lib.OrtMemTypeDefault)
+    check(lib.CreateAndRegisterAllocator(runtime().env, info.pointer, ffi.NULL))
