@@ -114,3 +114,12 @@ def test_defaults(official, name):
     for member in public(theirs):
         if not callable(value := getattr(theirs, member)) and hasattr(ours, member):
             assert getattr(ours, member) == getattr(value, "value", value), member
+
+
+@pytest.mark.parametrize("module", ["onnxruntime_pybind11_state", "_pybind_state"])
+def test_the_extensions_modules_have_the_public_names(module):
+    inner = getattr(compat.capi, module)
+    assert inner.InferenceSession is compat.InferenceSession
+    assert inner.get_available_providers is compat.get_available_providers
+    with pytest.raises(AttributeError, match="does not offer"):
+        _ = inner.quantize_matmul_4bits
