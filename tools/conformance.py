@@ -9,8 +9,8 @@ import os
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -18,8 +18,11 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import numpy_helper
+from onnx.backend.test.case.test_case import TestCase
 
 import ort_cffi as ort
+
+T = TypeVar("T")
 
 # More than it takes for repeating shapes to get the fast path.
 RUNS = 12
@@ -33,13 +36,15 @@ BINDING = "fails because of the binding"
 VERDICTS = PASSES, ONLY_OURS, REFUSED, FAILS, DIFFERS, BINDING
 
 
-def as_python(value: Any) -> Any:
+def as_python(value: object) -> object:
+    """A case's input or output, as a session takes or gives it."""
     if isinstance(value, onnx.TensorProto):
         return numpy_helper.to_array(value)
     return np.asarray(value) if isinstance(value, np.generic) else value
 
 
 def matches(actual: Any, expected: Any, rtol: float, atol: float) -> bool:
+    """Whether the floats are within the tolerances, and everything else is equal."""
     if isinstance(expected, list):
         same_length = isinstance(actual, list) and len(actual) == len(expected)
         return same_length and all(
@@ -58,14 +63,15 @@ def matches(actual: Any, expected: Any, rtol: float, atol: float) -> bool:
     return np.allclose(*wide, rtol=rtol, atol=atol, equal_nan=True)
 
 
-def attempt(action: Callable[..., Any], *arguments: Any) -> Any:
+def attempt(action: Callable[[], T]) -> T | Exception:
+    """The action's result, or the exception that it raised."""
     try:
-        return action(*arguments)
+        return action()
     except Exception as error:
         return error
 
 
-def runtimes_own_bytes(model: onnx.ModelProto, feed: dict[str, Any]) -> list[bytes]:
+def runtimes_own_bytes(model: onnx.ModelProto, feed: Mapping[str, object]) -> list[bytes]:
     """The outputs with no conversion in either binding: inputs as initializers, and raw memory."""
     closed = onnx.ModelProto.FromString(model.SerializeToString())
     closed.ir_version = max(closed.ir_version, 4)
@@ -76,42 +82,52 @@ def runtimes_own_bytes(model: onnx.ModelProto, feed: dict[str, Any]) -> list[byt
     return [ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes()) for value in values]
 
 
-def judge(case: Any) -> str:
-    model = case.model.SerializeToString()
-    ours, theirs = attempt(ort.Session, model), attempt(onnxruntime.InferenceSession, model)
+def repeated(run: Callable[[], Iterable[object]]) -> list[list[object]] | Exception:
+    """The outputs of each of several runs, or the exception that one raised."""
+    return attempt(lambda: [list(run()) for _ in range(RUNS)])
+
+
+def judge(case: TestCase) -> str:
+    """One of `VERDICTS`. The binding is to blame unless the runtime is shown to be."""
+    assert case.model is not None and case.data_sets is not None
+    proto = case.model
+    model = proto.SerializeToString()
+    ours = attempt(lambda: ort.Session(model))
+    theirs = attempt(lambda: onnxruntime.InferenceSession(model))
     if isinstance(ours, Exception):
-        return (
-            REFUSED
-            if isinstance(ours, ort.ModelError) and isinstance(theirs, Exception)
-            else BINDING
-        )
+        both_refuse = isinstance(ours, ort.ModelError) and isinstance(theirs, Exception)
+        return REFUSED if both_refuse else BINDING
+
     [(inputs, outputs)] = case.data_sets
-    feed = dict(
-        zip([value.name for value in case.model.graph.input], map(as_python, inputs), strict=False)
+    names = [value.name for value in proto.graph.input]
+    feed = dict(zip(names, map(as_python, inputs), strict=False))
+    expected = [list(map(as_python, outputs))] * RUNS
+    our_runs = repeated(lambda: ours.run(feed))
+    their_runs = (
+        theirs if isinstance(theirs, Exception) else repeated(lambda: theirs.run(None, feed))
     )
-    expected = list(map(as_python, outputs))
-
-    def all_runs(run: Callable[[], Sequence[Any]]) -> Any:
-        return attempt(lambda: [list(run()) for _ in range(RUNS)])
-
-    def passes(runs: Any) -> bool:
-        return isinstance(runs, list) and matches(runs, [expected] * RUNS, case.rtol, case.atol)
-
-    our_runs, their_runs = (
-        all_runs(lambda: ours.run(feed)),
-        all_runs(lambda: theirs.run(None, feed)),
-    )
-    if passes(our_runs):
-        return PASSES if passes(their_runs) else ONLY_OURS
-    if passes(their_runs):
+    they_pass = matches(their_runs, expected, case.rtol, case.atol)
+    if matches(our_runs, expected, case.rtol, case.atol):
+        return PASSES if they_pass else ONLY_OURS
+    if they_pass:
         return BINDING
-    if isinstance(our_runs, Exception):
-        runtime_fails = isinstance(attempt(runtimes_own_bytes, case.model, feed), Exception)
-        return FAILS if isinstance(our_runs, ort.RunError) and runtime_fails else BINDING
+
+    # Neither passes, so it remains to see whether the runtime does the same with no binding.
     if isinstance(their_runs, list) and matches(our_runs, their_runs, 0, 0):
         return DIFFERS
-    our_bytes = attempt(lambda: [numpy_helper.from_array(array).raw_data for array in our_runs[0]])
-    return DIFFERS if our_bytes == attempt(runtimes_own_bytes, case.model, feed) else BINDING
+    raw_bytes = attempt(lambda: runtimes_own_bytes(proto, feed))
+    if isinstance(our_runs, Exception):
+        both_fail = isinstance(our_runs, ort.RunError) and isinstance(raw_bytes, Exception)
+        return FAILS if both_fail else BINDING
+    our_bytes = attempt(lambda: [as_bytes(output) for output in our_runs[0]])
+    return DIFFERS if our_bytes == raw_bytes else BINDING
+
+
+def as_bytes(output: object) -> bytes:
+    """A tensor's memory, packed as the runtime has it."""
+    if not isinstance(output, np.ndarray):
+        raise TypeError("This output is not a tensor.")
+    return numpy_helper.from_array(output).raw_data
 
 
 def main() -> int:
@@ -124,7 +140,8 @@ def main() -> int:
 
     counts: Counter[str] = Counter()
     for case in collect_testcases(None):
-        counts[verdict := judge(case)] += 1
+        verdict = judge(case)
+        counts[verdict] += 1
         if verbose or verdict == BINDING:
             print(f"{case.name}: {verdict}", flush=True)
     print(
@@ -133,7 +150,7 @@ def main() -> int:
     print("| Verdict | Cases |", "|---|---:|", sep="\n")
     for verdict in VERDICTS:
         print(f"| {verdict} | {counts[verdict]:,} |")
-    return int(counts[BINDING] > 0 or not counts[PASSES])
+    return 0 if counts[PASSES] and not counts[BINDING] else 1
 
 
 if __name__ == "__main__":

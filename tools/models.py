@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx.parser
+from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 OPSETS = {"ai.onnx.contrib": 1, "ai.onnx.ml": 3, "com.microsoft": 1, "test": 1}
 
 
-def proto(graph: str, opset: int = 21, **weights: Any) -> onnx.ModelProto:
+def proto(graph: str, opset: int = 21, **weights: NDArray[Any]) -> onnx.ModelProto:
     """`graph` is like "(float[N] x) => (float[N] y) { y = Relu(x) }"."""
     imports = {"": opset} | {
         domain: version for domain, version in OPSETS.items() if f"{domain}." in graph
@@ -26,11 +27,13 @@ def proto(graph: str, opset: int = 21, **weights: Any) -> onnx.ModelProto:
     return model
 
 
-def build(graph: str, opset: int = 21, **weights: Any) -> bytes:
+def build(graph: str, opset: int = 21, **weights: NDArray[Any]) -> bytes:
+    """The bytes of `proto(...)`."""
     return bytes(proto(graph, opset, **weights).SerializeToString())
 
 
 def save_with_external_data(model: onnx.ModelProto, path: Path) -> Path:
+    """Save a model with all its weights in "weights.bin" beside it."""
     onnx.save(model, path, save_as_external_data=True, location="weights.bin", size_threshold=0)
     return path
 
@@ -49,6 +52,7 @@ def passthrough(kind: onnx.TypeProto) -> bytes:
 
 
 def relus(count: int, dims: str = "N,16") -> bytes:
+    """A Relu from each of the inputs x0, x1, ... to the outputs y0, y1, ..."""
     inputs, outputs = (", ".join(f"float[{dims}] {side}{i}" for i in range(count)) for side in "xy")
     nodes = "\n".join(f"y{i} = Relu(x{i})" for i in range(count))
     return build(f"({inputs}) => ({outputs}) {{ {nodes} }}")
@@ -89,6 +93,7 @@ def decoder() -> bytes:
 
 
 def perceptron(*widths: int) -> onnx.ModelProto:
+    """Layers of MatMul and Tanh with random weights, from the input h0."""
     random = np.random.default_rng(0)
     weights, nodes = {}, ""
     for layer, shape in enumerate(pairwise(widths)):
@@ -99,6 +104,7 @@ def perceptron(*widths: int) -> onnx.ModelProto:
 
 
 def zip_map(labels: str = "classlabels_int64s=[0, 1, 2]", key: str = "int64") -> bytes:
+    """A classifier's last step, which gives a dict of three scores for each row."""
     return build(
         f"""(float[N,3] x) => (seq(map({key}, float)) y) {{
             scores = Relu(x)
@@ -128,7 +134,7 @@ def low_rank_adaptable() -> bytes:
     )
 
 
-def save_adapter(path: Path, **parameters: Any) -> Path:
+def save_adapter(path: Path, **parameters: NDArray[Any]) -> Path:
     """The C API reads adapters, but only the official package writes them."""
     import onnxruntime
 

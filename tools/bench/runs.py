@@ -1,13 +1,14 @@
 """Workloads of plain tensors."""
 
 import asyncio
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import onnxruntime
+from numpy.typing import NDArray
 
 import ort_cffi as ort
 from ort_cffi import compat
@@ -15,14 +16,20 @@ from ort_cffi import compat
 import models
 import pretrained
 from bench.c_loop import c_loop
-from bench.timing import Workload
+from bench.timing import Settings, Workload
 
 Feed = dict[str, Any]
 RANDOM = np.random.default_rng(0)
 
 
-def floats(*shape: int) -> Any:
+def floats(*shape: int) -> NDArray[np.float32]:
+    """Random numbers of this shape."""
     return RANDOM.standard_normal(shape, np.float32)
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 row" or "1,000 rows"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def pair(
@@ -31,10 +38,11 @@ def pair(
     feed: Feed,
     target: float | None = None,
     with_c: bool = True,
-    **settings: Any,
+    **settings: Unpack[Settings],
 ) -> Workload:
     """`run` against the official `run`, both with default settings."""
-    theirs, ours = onnxruntime.InferenceSession(model), ort.Session(model)
+    theirs = onnxruntime.InferenceSession(model)
+    ours = ort.Session(model)
     floor = c_loop(model, feed, [info.name for info in ours.outputs]) if with_c else None
     return Workload(
         name, lambda: theirs.run(None, feed), lambda: ours.run(feed), target, floor, **settings
@@ -42,16 +50,22 @@ def pair(
 
 
 def in_turn(
-    name: str, model: bytes, feeds: Sequence[Feed], target: float | None, **settings: Any
+    name: str,
+    model: bytes,
+    feeds: Sequence[Feed],
+    target: float | None,
+    **settings: Unpack[Settings],
 ) -> Workload:
-    theirs, ours = onnxruntime.InferenceSession(model), ort.Session(model)
+    """Like `pair`, but it goes round several feeds."""
+    theirs = onnxruntime.InferenceSession(model)
+    ours = ort.Session(model)
 
-    def official() -> Any:
+    def official() -> object:
         for feed in feeds:
             outputs = theirs.run(None, feed)
         return outputs
 
-    def own() -> Any:
+    def own() -> object:
         for feed in feeds:
             outputs = ours.run(feed)
         return outputs
@@ -60,29 +74,30 @@ def in_turn(
 
 
 def interfaces(
-    label: str, model: bytes, feed: Feed, small: bool, headline: bool = False, **settings: Any
+    label: str, model: bytes, feed: Feed, small: bool, headline: bool, threaded: bool = False
 ) -> Iterator[Workload]:
-    run = pair(f"`run`, {label}", model, feed, 2 if small else 1, headline=headline, **settings)
-    yield run
-    session, adapter, inputs = (
-        ort.Session(model),
-        compat.InferenceSession(model),
-        tuple(feed.values()),
+    """`run`, the call form and `compat`, each against the official `run`."""
+    run = pair(
+        f"`run`, {label}", model, feed, 2 if small else 1, headline=headline, threaded=threaded
     )
-    yield Workload(f"call form, {label}", run.official, lambda: session(*inputs), **settings)
+    yield run
+    session = ort.Session(model)
+    adapter = compat.InferenceSession(model)
+    inputs = tuple(feed.values())
+    yield Workload(f"call form, {label}", run.official, lambda: session(*inputs), threaded=threaded)
     yield Workload(
         f"`compat`, {label}",
         run.official,
         lambda: adapter.run(None, feed),
         1.5 if small else 1,
-        **settings,
+        threaded=threaded,
     )
 
 
 def small_models(_: Path) -> Iterator[Workload]:
     """Small models: n Relu nodes, each on 16 floats a row"""
     for count in 1, 4, 32:
-        label = f"{count} tensor{'s' * (count > 1)}"
+        label = counted(count, "tensor")
         feeds = [{f"x{i}": floats(rows, 16) for i in range(count)} for rows in range(1, 33)]
         yield from interfaces(
             label, models.relus(count, "1,16"), feeds[0], small=True, headline=count != 4
@@ -111,8 +126,10 @@ def small_models(_: Path) -> Iterator[Workload]:
 
 
 def _bound(label: str, model: bytes, feed: Feed, headline: bool) -> Iterator[Workload]:
-    theirs, binding = onnxruntime.InferenceSession(model), ort.Session(model).bind(feed)
-    views, their_views = list(binding.outputs.values()), [np.empty_like(x) for x in feed.values()]
+    theirs = onnxruntime.InferenceSession(model)
+    binding = ort.Session(model).bind(feed)
+    views = list(binding.outputs.values())
+    their_views = [np.empty_like(x) for x in feed.values()]
     their_binding = theirs.io_binding()
     for (name, array), view in zip(feed.items(), their_views, strict=True):
         their_binding.bind_cpu_input(name, array)
@@ -120,11 +137,11 @@ def _bound(label: str, model: bytes, feed: Feed, headline: bool) -> Iterator[Wor
             f"y{name[1:]}", "cpu", 0, np.float32, view.shape, view.ctypes.data
         )
 
-    def ours() -> Any:
+    def ours() -> object:
         binding.run()
         return views
 
-    def official_bound() -> Any:
+    def official_bound() -> object:
         theirs.run_with_iobinding(their_binding)
         return their_views
 
@@ -151,6 +168,7 @@ def tensor_sizes(_: Path) -> Iterator[Workload]:
 
 
 def minilm_feed(batch: int, length: int) -> Feed:
+    """Random tokens, with no padding."""
     ids = RANDOM.integers(1000, 20000, (batch, length))
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": 0 * ids}
 
@@ -209,9 +227,9 @@ def real_models(_: Path) -> Iterator[Workload]:
 
 
 def _in_two_threads(
-    pool: ThreadPoolExecutor, run: Callable[[], Any], count: int
-) -> Callable[[], Any]:
-    def repeat(_: int) -> Any:
+    pool: ThreadPoolExecutor, run: Callable[[], object], count: int
+) -> Callable[[], object]:
+    def repeat(_: int) -> object:
         for _ in range(count):
             outputs = run()
         return outputs
@@ -221,15 +239,15 @@ def _in_two_threads(
 
 def threads(_: Path) -> Iterator[Workload]:
     """Threads, with default settings"""
-    minilm, feed = pretrained.minilm().read_bytes(), minilm_feed(1, 16)
+    minilm = pretrained.minilm().read_bytes()
+    feed = minilm_feed(1, 16)
     with ThreadPoolExecutor(2) as pool:
         small = pair("small model", models.relus(1, "1,16"), {"x0": floats(1, 16)}, 2, with_c=False)
         for one, count in (small, 5000), (pair("MiniLM", minilm, feed, 1, with_c=False), 10):
-            sides = (_in_two_threads(pool, side, count) for side in (one.official, one.ours))
             yield Workload(
                 f"{one.name}, two threads at once",
-                next(sides),
-                next(sides),
+                _in_two_threads(pool, one.official, count),
+                _in_two_threads(pool, one.ours, count),
                 one.target,
                 calls=2 * count,
                 threaded=True,
@@ -250,13 +268,11 @@ def threads(_: Path) -> Iterator[Workload]:
 
 
 def _asynchronous(label: str, model: bytes, feed: Feed, count: int) -> Workload:
-    theirs, ours, loop = (
-        onnxruntime.InferenceSession(model),
-        ort.Session(model),
-        asyncio.new_event_loop(),
-    )
+    theirs = onnxruntime.InferenceSession(model)
+    ours = ort.Session(model)
+    loop = asyncio.new_event_loop()
 
-    def official() -> "asyncio.Future[Any]":
+    def official() -> "asyncio.Future[object]":
         done = loop.create_future()
         theirs.run_async(
             None,
@@ -266,7 +282,7 @@ def _asynchronous(label: str, model: bytes, feed: Feed, count: int) -> Workload:
         )
         return done
 
-    async def repeat(run: Callable[[], Any]) -> Any:
+    async def repeat(run: Callable[[], Awaitable[object]]) -> object:
         return [await run() for _ in range(count)]
 
     return Workload(

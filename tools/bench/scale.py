@@ -20,17 +20,14 @@ def ten_times_the_size(folder: Path) -> Iterator[Workload]:
         )
     jobs = {}
     for count in 100_000, 1_000_000:
-        jobs[f"{count:,} strings"] = (
-            models.identity("string[N]"),
-            f"np.array([f'word {{i}}' for i in range({count})], object)",
-        )
+        jobs[f"{count:,} strings"] = models.identity("string[N]"), ("strings", count)
     for size in 450_000_000, 4_500_000_000:
-        jobs[f"a tensor of {size / 1e9} GB"] = models.identity("uint8[N]"), f"np.ones({size}, 'u1')"
+        jobs[f"a tensor of {size / 1e9} GB"] = models.identity("uint8[N]"), ("bytes", size)
     for size in 220_000_000, 2_200_000_000:
-        jobs[f"a model of {size / 1e9} GB"] = _with_large_weights(folder, size), "np.array([7, -1])"
-    for name, (model, source) in jobs.items():
+        jobs[f"a model of {size / 1e9} GB"] = _with_large_weights(folder, size), ("indices", 7)
+    for name, (model, feed) in jobs.items():
         (folder / "model.onnx").write_bytes(model)
-        yield from in_new_processes(name, folder / "model.onnx", f"{{'x': {source}}}", rounds=3)
+        yield from in_new_processes(name, folder / "model.onnx", feed, rounds=3)
 
 
 def _with_large_weights(folder: Path, size: int) -> bytes:

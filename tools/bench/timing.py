@@ -6,29 +6,62 @@ import time
 import timeit
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict, cast
 
 import numpy as np
 
 _ROUND_SECONDS = 0.02
+_THREADED_ROUND_SECONDS = 0.1
 # Idle workers spin for a while, and would take a core from the other side's round.
 _SETTLE_SECONDS = 0.1
 
 
 class Workload(NamedTuple):
+    """One job, as each side does it. The two functions must give the same result.
+
+    Attributes:
+        name: The row's label, in Markdown.
+        official: Does the job with the official package.
+        ours: Does it with ort_cffi.
+        target: The ratio of their time to ours that we aim for.
+        c_loop: Makes a given number of runs in a plain C loop.
+        calls: How many calls of the interface each side's function makes.
+        rounds: How many times each side is measured.
+        threaded: Whether the runtime's worker threads take part.
+        unit: If it is given, each side measures itself and gives a `Reading` in this unit.
+        headline: Whether it appears in the chart.
+    """
+
     name: str
-    official: Callable[[], Any]
-    ours: Callable[[], Any]
+    official: Callable[[], object]
+    ours: Callable[[], object]
     target: float | None = None
-    c_loop: Callable[[int], object] | None = None  # Makes that many runs.
-    calls: int = 1  # How many calls of the interface each side's function makes.
+    c_loop: Callable[[int], object] | None = None
+    calls: int = 1
     rounds: int = 21
     threaded: bool = False
-    unit: str | None = None  # If given, each side measures itself, and gives (figure, result).
+    unit: str | None = None
     headline: bool = False
 
 
+class Settings(TypedDict, total=False):
+    """The fields of a `Workload` that the functions which make one pass along."""
+
+    rounds: int
+    threaded: bool
+    headline: bool
+
+
+class Reading(NamedTuple):
+    """What a side that measures itself gives."""
+
+    figure: float
+    result: object
+
+
 class Result(NamedTuple):
+    """The median figures of a workload, for each call."""
+
     name: str
     official: float
     ours: float
@@ -39,67 +72,79 @@ class Result(NamedTuple):
 
     @property
     def ratio(self) -> float:
+        """The official figure over ours, so that more is better."""
         return self.official / self.ours
 
 
-def same(ours: Any, theirs: Any) -> bool:
+def same(ours: object, theirs: object) -> bool:
+    """Whether two results are equal. A list may stand for a tuple, but dtypes must agree."""
     if isinstance(theirs, list | tuple):
-        return len(ours) == len(theirs) and all(
-            same(*pair) for pair in zip(ours, theirs, strict=True)
-        )
+        if not isinstance(ours, list | tuple):
+            return False
+        return len(ours) == len(theirs) and all(map(same, ours, theirs))
     if isinstance(theirs, np.ndarray):
-        return bool(ours.dtype == theirs.dtype) and np.array_equal(ours, theirs)
-    return bool(ours == theirs)
+        if not isinstance(ours, np.ndarray):
+            return False
+        return ours.dtype == theirs.dtype and np.array_equal(ours, theirs)
+    return ours == theirs
 
 
 def measure(workload: Workload) -> Result:
-    sides: list[Callable[[], float]]
-    if workload.unit:
-        _check(workload, workload.ours()[1], workload.official()[1])
-        sides = [lambda: float(workload.official()[0]), lambda: float(workload.ours()[0])]
-    else:
-        sides = _timed_sides(workload)
+    """Measure the sides in turn, each starting a round as often as the others."""
+    sides = _self_measured_sides(workload) if workload.unit else _timed_sides(workload)
     figures: list[list[float]] = [[] for _ in sides]
     for turn in range(workload.rounds):
         for index in np.roll(range(len(sides)), turn):
             if workload.threaded:
                 time.sleep(_SETTLE_SECONDS)
             figures[index].append(sides[index]())
-    # A machine's speed can change between rounds, so the sides are compared within each.
-    ours = statistics.median(figures[1])
-    official, _, *c_loop = (
-        ours * float(np.median(np.divide(each, figures[1]))) for each in figures
-    )
     if not workload.unit:  # Again, now that every fast path is warm.
         _check(workload, workload.ours(), workload.official())
-    floor = c_loop[0] if c_loop else None
+    official, ours, *c_loop = figures
     return Result(
-        workload.name,
-        official,
-        ours,
-        floor,
-        workload.target,
-        workload.unit or "s",
-        workload.headline,
+        name=workload.name,
+        official=_typical(official, beside=ours),
+        ours=statistics.median(ours),
+        c_loop=_typical(c_loop[0], beside=ours) if c_loop else None,
+        target=workload.target,
+        unit=workload.unit or "s",
+        headline=workload.headline,
     )
+
+
+def _typical(figures: list[float], beside: list[float]) -> float:
+    """A machine's speed can change between rounds, so the sides are compared within each."""
+    ratios = [figure / other for figure, other in zip(figures, beside, strict=True)]
+    return statistics.median(ratios) * statistics.median(beside)
+
+
+def _self_measured_sides(workload: Workload) -> list[Callable[[], float]]:
+    official = cast(Callable[[], Reading], workload.official)
+    ours = cast(Callable[[], Reading], workload.ours)
+    _check(workload, ours().result, official().result)
+    return [lambda: official().figure, lambda: ours().figure]
 
 
 def _timed_sides(workload: Workload) -> list[Callable[[], float]]:
     _check(workload, workload.ours(), workload.official())
     once = min(timeit.repeat(workload.official, number=1, repeat=2))
     timeit.repeat(workload.ours, number=1, repeat=2)
-    number = max(1, round(_ROUND_SECONDS * (1 + 4 * workload.threaded) / once))
+    round_seconds = _THREADED_ROUND_SECONDS if workload.threaded else _ROUND_SECONDS
+    number = max(1, round(round_seconds / once))
 
     def seconds(function: Callable[[], object], repeats: int) -> float:
         # With the collector on, as in a real program.
         return timeit.timeit(function, gc.enable, number=repeats) / number / workload.calls
 
-    sides = [partial(seconds, workload.official, number), partial(seconds, workload.ours, number)]
+    sides: list[Callable[[], float]] = [
+        partial(seconds, workload.official, number),
+        partial(seconds, workload.ours, number),
+    ]
     if workload.c_loop:
         sides.append(partial(seconds, partial(workload.c_loop, number * workload.calls), 1))
-    return list(sides)
+    return sides
 
 
-def _check(workload: Workload, ours: Any, theirs: Any) -> None:
+def _check(workload: Workload, ours: object, theirs: object) -> None:
     if not same(ours, theirs):
         raise AssertionError(f"{workload.name}: the results differ")
