@@ -38,6 +38,9 @@ from ort_cffi.running.control import RunOptions as RunOptions
 from ort_cffi.running.outputs import Outputs as Outputs
 from ort_cffi.running.profiling import Profile as Profile
 from ort_cffi.running.stream import Stream as Stream
+from ort_cffi.serving.batcher import Batcher as Batcher
+from ort_cffi.serving.scheduler import Overloaded as Overloaded
+from ort_cffi.serving.stats import BatcherStats as BatcherStats
 from ort_cffi.session import Session as Session
 from ort_cffi.types.metadata import (
     Metadata as Metadata,

@@ -13,6 +13,7 @@ PACKAGE = ROOT / "ort_cffi"
 LAYERS = [
     ["compat", "cli"],
     ["__init__"],
+    ["serving"],
     ["authoring", "capi"],
     ["session"],
     ["running"],

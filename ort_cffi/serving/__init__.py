@@ -1,0 +1,1 @@
+"""`Batcher`, which stands on the public interface alone."""

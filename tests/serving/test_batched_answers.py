@@ -1,0 +1,410 @@
+"""Each request gets what a run of its own would give."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings, strategies as st
+
+import ort_cffi as ort
+
+import models
+from serving.batching import (
+    Doubler,
+    assert_like_single_runs,
+    one_at_a_time,
+    row,
+    runs_saved,
+    together,
+    until,
+)
+from support import assert_same
+
+RANDOM = np.random.default_rng(0)
+AXES = {"zero": np.array([0]), "one": np.array([1])}
+
+
+def numbers(*shape):
+    """Whole numbers, whose sums are exact in any order."""
+    return RANDOM.integers(-50, 50, shape).astype(np.float32)
+
+
+def session_of(graph):
+    weights = {name: axis for name, axis in AXES.items() if f", {name})" in graph}
+    return one_at_a_time(models.build(graph, **weights))
+
+
+def on_x(body, output="float[N,L]"):
+    return f"(float[N,L] x) => ({output} y) {{ {body} }}"
+
+
+ROW_BY_ROW = [
+    on_x("y = Neg(x)"),
+    on_x("y = ReduceSum<keepdims=0>(x, one)", "float[N]"),
+    on_x("y = Transpose(x)", "float[L,N]"),
+    on_x("y = Cast<to=8>(x)", "string[N,L]"),
+]
+MIXING_ROWS = [
+    on_x("m = ReduceMean(x, zero)  y = Sub(x, m)"),
+    on_x("y = ReduceSum(x, zero)", "float[M,L]"),
+    on_x("m = ReduceMax(x)  y = Sub(x, m)"),
+    on_x("q, s, z = DynamicQuantizeLinear(x)  y = DequantizeLinear(q, s, z)"),
+    on_x("n = Shape<end=1>(x)  f = Cast<to=1>(n)  y = Mul(x, f)"),
+    on_x("y = NonZero(x)", "int64[A,B]"),
+]
+HEEDING_PADDING = [
+    on_x("y = ReduceMean(x, one)", "float[N,1]"),
+    on_x("y = Concat<axis=1>(x, x)", "float[N,M]"),
+    on_x("m = ReduceMean(x, one)  y = Sub(x, m)"),
+]
+
+
+@settings(max_examples=150)
+@given(
+    graph=st.sampled_from(ROW_BY_ROW + MIXING_ROWS + HEEDING_PADDING),
+    pad=st.sampled_from([None, 0]),
+    max_rows=st.sampled_from([None, 1, 2, 5]),
+    shapes=st.lists(st.tuples(st.integers(0, 7), st.integers(8, 11)), min_size=1, max_size=24),
+    form=st.sampled_from([np.asarray, np.asfortranarray, np.ndarray.tolist, np.float64]),
+    seed=st.integers(0, 100),
+)
+def test_any_feeds_give_what_single_runs_give(graph, pad, max_rows, shapes, form, seed):
+    random = np.random.default_rng(seed)
+    feeds = [{"x": random.integers(-999, 999, shape).astype("f")} for shape in shapes]
+    feeds[-1] = [form(feeds[-1]["x"])]
+    with ort.Batcher(session_of(graph), pad=pad, max_rows=max_rows, tolerance=0) as batcher:
+        for _ in range(2):
+            assert_like_single_runs(batcher, feeds)
+    assert graph not in ROW_BY_ROW or not batcher.stats.stopped
+
+
+def assert_merges(batcher, make_feeds, outputs=None):
+    """Enough merges happen for some to go unchecked, and each gives the right results."""
+    with batcher:
+        until(
+            lambda: batcher.stats.runs < batcher.stats.requests / 2,
+            lambda: assert_like_single_runs(batcher, make_feeds(), outputs),
+        )
+    assert batcher.stats.stopped == ()
+
+
+@pytest.mark.parametrize("graph", ROW_BY_ROW)
+def test_lengths_are_padded_and_trimmed(graph):
+    assert_merges(
+        ort.Batcher(session_of(graph), pad=0),
+        lambda: [{"x": numbers(1, length)} for length in range(200, 230)],
+    )
+
+
+def test_a_length_axis_is_found_without_its_name():
+    session = session_of("(float[?,?] x) => (float[?,?] y) { y = Neg(x) }")
+    assert_merges(
+        ort.Batcher(session, pad={"x": 7}), lambda: [[numbers(2, n)] for n in range(200, 230)]
+    )
+
+
+def test_two_length_axes():
+    session = session_of("(float[N,H,W] x) => (float[N,W,H] y) { y = Transpose<perm=[0,2,1]>(x) }")
+    sizes = list(itertools.product(range(40, 44), repeat=2))
+    assert_merges(ort.Batcher(session, pad=0), lambda: [[numbers(1, *each)] for each in sizes])
+
+
+def test_lengths_do_not_merge_without_pad():
+    with ort.Batcher(session_of(ROW_BY_ROW[0])) as batcher:
+        for _ in range(5):
+            assert_like_single_runs(batcher, [{"x": numbers(1, n)} for n in range(200, 230)])
+    assert runs_saved(batcher) == 0
+
+
+@pytest.mark.parametrize("graph", MIXING_ROWS)
+@pytest.mark.parametrize("max_rows", [None, 3])
+def test_a_model_that_mixes_rows_is_found_out(graph, max_rows, caplog):
+    with ort.Batcher(session_of(graph), max_rows=max_rows) as batcher:
+        rows = 10 if max_rows else 2
+        until(
+            lambda: batcher.stats.stopped,
+            lambda: assert_like_single_runs(batcher, [[numbers(rows, 8)] for _ in range(8)]),
+        )
+        runs = batcher.stats.runs
+        assert_like_single_runs(batcher, [[numbers(rows, 8)] for _ in range(8)])
+        assert batcher.stats.runs == runs + 8
+    assert caplog.messages == [*batcher.stats.stopped]
+    assert "stopped merging and splitting feeds, because output 'y'" in caplog.text
+
+
+@pytest.mark.parametrize("graph", HEEDING_PADDING)
+def test_a_model_that_heeds_padding_still_merges_equal_lengths(graph):
+    with ort.Batcher(session_of(graph), pad=0, tolerance=0) as batcher:
+        until(
+            lambda: batcher.stats.stopped,
+            lambda: assert_like_single_runs(batcher, [[numbers(1, n)] for n in range(200, 230)]),
+        )
+        saved = runs_saved(batcher)
+        until(
+            lambda: runs_saved(batcher) > saved + 20,
+            lambda: assert_like_single_runs(
+                batcher, [[numbers(1, 200 + n % 2)] for n in range(30)]
+            ),
+        )
+    [reason] = batcher.stats.stopped
+    assert "stopped padding" in reason
+
+
+def test_copies_of_one_feed_are_no_evidence():
+    with ort.Batcher(session_of(MIXING_ROWS[2])) as batcher:
+        same = [[numbers(1, 8)]] * 30
+        until(lambda: runs_saved(batcher) > 500, lambda: assert_like_single_runs(batcher, same))
+        assert not batcher.stats.stopped
+        assert_like_single_runs(batcher, [[numbers(1, 8)] for _ in range(30)])
+
+
+def test_a_length_that_cannot_be_told_is_checked_for_each_new_shortest_feed():
+    """Pooling by 100 gives two columns for lengths 200 to 299, but one for 199."""
+    graph = (
+        "(float[N,1,L] x) => (float[N,1,M] y) { y = MaxPool<kernel_shape=[100], strides=[100]>(x) }"
+    )
+    batcher = ort.Batcher(session_of(graph), pad=-100)
+    until(
+        lambda: batcher.stats.runs < batcher.stats.requests / 4,
+        lambda: assert_like_single_runs(batcher, [[numbers(1, 1, n)] for n in range(200, 210)] * 3),
+    )
+    until(
+        lambda: batcher.stats.stopped,
+        lambda: assert_like_single_runs(batcher, [[numbers(1, 1, n)] for n in range(199, 210)]),
+    )
+
+
+def test_a_later_change_is_found_by_sampling():
+    graph = on_x("m = ReduceMin(x)  y = Max(x, m)  r = Relu(m)").replace(
+        "y = Max(x, m)  r = Relu(m)", "r = Relu(m)  y = Add(x, r)"
+    )
+    batcher = ort.Batcher(session_of(graph))
+    until(
+        lambda: batcher.stats.runs < batcher.stats.requests / 4,
+        lambda: assert_like_single_runs(batcher, [[-abs(numbers(1, 8))] for _ in range(30)]),
+    )
+    until(
+        lambda: batcher.stats.stopped,
+        lambda: together(batcher, [[abs(numbers(1, 8)) + 1] for _ in range(30)]),
+    )
+
+
+def test_a_random_model_is_not_merged():
+    batcher = ort.Batcher(session_of(on_x("y = RandomUniformLike(x)")))
+    until(lambda: batcher.stats.stopped, lambda: together(batcher, [[numbers(1, 8)]] * 8))
+
+
+def test_tolerance_allows_small_differences():
+    graph = on_x(
+        "m = ReduceMean(x)  k = Constant<value_float=0.01>()  d = Mul(m, k)  y = Add(x, d)"
+    )
+    strict, lax = (ort.Batcher(session_of(graph), tolerance=each) for each in (None, 0.1))
+    feeds = [[numbers(1, 8)] for _ in range(30)]
+    until(lambda: strict.stats.stopped, lambda: together(strict, feeds))
+    until(lambda: lax.stats.runs < lax.stats.requests, lambda: together(lax, feeds))
+    assert "with a tolerance of 0.0001" in strict.stats.stopped[0] and not lax.stats.stopped
+
+
+def test_nans_and_infinities_are_no_difference():
+    feeds = [[np.float32([[np.nan, np.inf, 0, n]])] for n in range(30)]
+    assert_merges(ort.Batcher(session_of(ROW_BY_ROW[0])), lambda: feeds)
+
+
+def test_inputs_without_a_batch_axis_must_be_equal():
+    session = one_at_a_time(
+        models.build(
+            "(float[N,2] x, float scale, float[2] bias) => (float[N,2] y)"
+            "{ m = Mul(x, scale)  y = Add(m, bias) }",
+            bias=np.zeros(2, np.float32),
+        )
+    )
+    extras = [{"scale": 2}, {"scale": np.float32([3])}, {"scale": 2, "bias": [1, 5]}]
+    assert_merges(
+        ort.Batcher(session), lambda: [{"x": numbers(1, 2), **each} for each in extras * 15]
+    )
+
+
+def test_each_form_of_feed_merges():
+    session = session_of(
+        "(float[N,2] x, string[N] s) => (float[N,2] y, string[N] t) { y = Neg(x)  t = Identity(s) }"
+    )
+
+    def feeds():
+        x = numbers(2, 2)
+        return 5 * [
+            {"x": x, "s": ["a", "b\0c"]},
+            {"s": np.array(["d", "e"]), "x": x.astype(">f4")},
+            [x.tolist(), np.array([b"f", b"g"])],
+            (ort.Tensor(x), np.array(["h", b"i"], object)),
+            {"x": numbers(2, 4)[:, ::2], "s": ("j", "k")},
+        ]
+
+    assert_merges(ort.Batcher(session), feeds, ["t", "y", "t"])
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float8e4m3fn", "bool"])
+def test_other_element_types(dtype):
+    session = one_at_a_time(models.identity(f"{dtype}[N,3]"), optimization="none")
+    kind = session.inputs[0].dtype
+    assert_merges(
+        ort.Batcher(session), lambda: [[(numbers(1, 3) % 5).astype(kind)] for _ in range(30)]
+    )
+
+
+def test_zip_map_outputs_merge_and_split():
+    assert_merges(
+        ort.Batcher(one_at_a_time(models.zip_map()), max_rows=16),
+        lambda: [[numbers(rows, 3)] for rows in [1, 2] * 20 + [40]],
+    )
+
+
+def test_optional_inputs():
+    graph = """(float[N] x, optional(float[N]) extra) => (float[N] y) {
+        has = OptionalHasElement(extra)  f = Cast<to=1>(has)  y = Add(x, f) }"""
+    extras = [{}, {"extra": None}, {"extra": [1]}]
+    assert_merges(
+        ort.Batcher(session_of(graph)), lambda: [{"x": numbers(1), **each} for each in extras * 15]
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "feed"),
+    [
+        (models.identity("seq(float[N])"), [[np.ones(2, "f"), np.ones(1, "f")]]),
+        (models.identity("float"), [2]),
+        (models.identity("float[N,2]"), [np.ones((0, 2), "f")]),
+        (models.build("(float[N] x) => (float y) { y = ReduceMax<keepdims=0>(x) }"), [[1, 2]]),
+    ],
+    ids=["sequence", "scalar input", "no rows", "scalar output"],
+)
+def test_what_cannot_merge_runs_alone(model, feed):
+    with ort.Batcher(one_at_a_time(model), max_rows=1) as batcher:
+        assert_like_single_runs(batcher, [feed] * 10)
+        assert_same(list(batcher.run(feed)), list(batcher.session.run(feed)))
+    assert batcher.stats.runs == 11 and not batcher.stats.stopped
+
+
+def test_frames():
+    batcher = ort.Batcher(one_at_a_time(models.identity("float[N,1]")))
+    assert_like_single_runs(batcher, [pd.DataFrame({"x": numbers(2)}) for _ in range(30)])
+
+
+def test_each_caller_owns_its_arrays():
+    batcher = ort.Batcher(session_of(ROW_BY_ROW[0]))
+    results = []
+    until(
+        lambda: runs_saved(batcher) > 50,
+        lambda: results.extend(together(batcher, [[numbers(1, 4)]] * 10, ["y", "y"])),
+    )
+    arrays = [array for outputs in results for array in outputs]
+    for number, array in enumerate(arrays):
+        array[...] = number
+    assert [array[0, 0] for array in arrays] == list(range(len(arrays)))
+    assert not any(getattr(array.base, "shape", (1,))[1:] == (4,) for array in arrays)
+
+
+def test_bad_requests_fail_alone():
+    graph = "(int64[N,L] ids, int64[N,L] mask) => (int64[N,L] y) { g = Gather(table, ids)  y = Mul(g, mask) }"
+    session = one_at_a_time(models.build(graph, table=np.arange(10)))
+
+    def feed(length, mask_length=None, top=9):
+        return {"ids": np.full((1, length), top), "mask": np.ones((1, mask_length or length), "i8")}
+
+    bad = [feed(200, top=99), feed(201, 200), feed(200, 201), {"ids": [[1]]}, {"idz": 1}, "text"]
+    bad += [[1, 2, 3], feed(200) | {"mask": np.ones((1, 200))}, feed(200) | {"mask": None}]
+    with ort.Batcher(session, pad=0) as batcher:
+        for turn in range(20):
+            good = [feed(200 + n % 3, top=n % 10) for n in range(30)]
+            assert_like_single_runs(batcher, good + bad[turn % 2 :])
+        assert_like_single_runs(batcher, good, ["z"])
+    assert runs_saved(batcher) > 0 and not batcher.stats.stopped
+    assert batcher.stats.failed == 20 * len(bad) - 10 + 30
+
+
+STATEFUL = """(float[?,2] x, float[1,?,2] state) => (float[?,2] y, float[1,?,2] next) {
+    next = Add(state, x)  y = Neg(x) }"""
+
+
+def test_axes_name_the_batch_axis():
+    batcher = ort.Batcher(session_of(STATEFUL), axes={"state": 1, "next": -2})
+    assert_merges(batcher, lambda: [[numbers(1, 2), numbers(1, 1, 2)] for _ in range(30)])
+
+
+def test_merging_stops_if_it_keeps_failing():
+    graph = (
+        "(float[N,2] x) => (float[N,2] y) { s = Constant<value_ints=[1, 2]>()  y = Reshape(x, s) }"
+    )
+    batcher = ort.Batcher(session_of(graph))
+    until(
+        lambda: batcher.stats.stopped,
+        lambda: assert_like_single_runs(batcher, [[numbers(1, 2)] for _ in range(8)]),
+    )
+    assert "fails where single runs do not" in batcher.stats.stopped[0]
+    x = numbers(5, 2)
+    assert_same(ort.Batcher(batcher.session, max_rows=1).run([x])[0], x)
+
+
+def test_a_large_feed_is_split():
+    model = Doubler()
+    feed = row(*range(1000))
+    assert_same(ort.Batcher(model.session, max_rows=64).run(feed)[0], 2 * feed["x"])
+    assert max(map(len, model.batches)) == 64
+
+
+def test_a_slow_model_gets_a_large_feed_in_pieces_unasked():
+    model = Doubler(seconds=0.03)
+    batcher, feed = ort.Batcher(model.session), row(*range(40))
+    for _ in range(3):
+        batcher.run(row(*range(10)))
+    assert_same(batcher.run(feed)[0], 2 * feed["x"])
+    assert max(map(len, model.batches)) < 40
+
+
+@pytest.mark.parametrize("fixed", [1, 4])
+def test_a_fixed_batch_takes_any_number_of_rows(fixed):
+    model = Doubler(f"{fixed},1")
+    feeds = [row(*range(10 * count, 11 * count)) for count in [1, 2, 3, 4, 5, 9] * 3]
+    with ort.Batcher(model.session) as batcher:
+        for results in together(batcher, feeds), batcher.map(feeds), map(batcher.run, feeds):
+            assert_same([y for (y,) in results], [2 * feed["x"] for feed in feeds])
+        with pytest.raises(ValueError, match="a bad row"):
+            batcher.run(row(1, 2, 3, 4, 5, -2))
+    assert not batcher.stats.stopped
+    assert fixed == 1 or any({10, 20} <= set(batch.flat) for batch in model.batches)
+
+
+def test_a_fixed_batch_that_mixes_rows_is_left_alone():
+    batcher = ort.Batcher(session_of("(float[4] x) => (float[4] y) { y = Softmax(x) }"))
+    with pytest.raises(ort.InputError, match="got shape"):
+        batcher.run([numbers(10) / 50])
+    assert_like_single_runs(batcher, [[numbers(4)], [numbers(3)]])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"pad": {"z": 0}}, "pad names 'z', but .* are .'x'"),
+        ({"pad": "text"}, "Cannot pad input 'x' with 'text'"),
+        ({"pad": [0, 0]}, "one value"),
+        ({"axes": {"yy": 0}}, "axes names 'yy'"),
+        ({"axes": {"x": 2}}, "has no axis 2"),
+        ({"axes": 1}, "must be a dict"),
+        ({"max_rows": 0}, "max_rows is a whole number"),
+        ({"max_pending": 1.5}, "max_pending is a whole number"),
+        ({"tolerance": float("nan")}, "tolerance is a number"),
+    ],
+)
+def test_bad_arguments(options, message):
+    with pytest.raises(ort.InputError, match=message):
+        ort.Batcher(session_of(ROW_BY_ROW[0]), **options)
+
+
+def test_minilm_merges_padded_sentences(minilm):
+    session = ort.Session(minilm, threads=1)
+    ids = [RANDOM.integers(1000, 20000, (1, length)) for length in RANDOM.integers(10, 14, 60)]
+    feeds = [[each, np.ones_like(each), 0 * each] for each in ids]
+    with ort.Batcher(session, pad=0) as batcher:
+        for feed, (states,) in zip(feeds, batcher.map(feeds), strict=True):
+            np.testing.assert_allclose(states, session.run(feed)[0], atol=1e-4)
+    assert runs_saved(batcher) > 0 and not batcher.stats.stopped
