@@ -7,7 +7,6 @@ import inspect
 import multiprocessing
 import os
 import tempfile
-import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -21,11 +20,8 @@ from support import ROOT, in_subprocess, linux_only
 
 
 def has_docstring(thing):
-    """Whether one is written out. Dataclasses and named tuples make up one of their own."""
-    if inspect.isclass(thing):
-        [definition] = ast.parse(textwrap.dedent(inspect.getsource(thing))).body
-        return bool(ast.get_docstring(definition))
-    return bool(thing.__doc__)
+    """Whether one is written out. A dataclass or a named tuple falls back on its signature."""
+    return bool(thing.__doc__) and not thing.__doc__.startswith(f"{thing.__name__}(")
 
 
 def members(kind):
