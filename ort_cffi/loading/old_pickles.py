@@ -16,7 +16,11 @@ _MOVED = {
     "profiling": "OperatorCost Profile",
     "types": "MapType OpaqueType OptionalType SequenceType SparseType TensorType ValueInfo",
 }
-_NEW_HOMES = {"metadata": "ort_cffi.types.metadata", "types": "ort_cffi.types.value_types"}
+_NEW_HOMES = {
+    "metadata": "ort_cffi.types.metadata",
+    "profiling": "ort_cffi.running.profiling",
+    "types": "ort_cffi.types.value_types",
+}
 
 
 def resolve_moved_names() -> None:

@@ -16,7 +16,7 @@ from ort_cffi.onnx_format.declarations import decode_value, encode_value
 from ort_cffi.onnx_format.model_file import ONNX_DOMAIN, opsets_in
 from ort_cffi.onnx_format.wire import Blob, Message, field, repeated
 from ort_cffi.types.dtypes import BOOL, STRING
-from ort_cffi.types.value_types import OpaqueType, TensorType, Type
+from ort_cffi.types.value_types import ANY_TENSOR, OpaqueType, TensorType, Type
 
 _OWNERS = ("If", "Loop", "Scan", "SequenceMap")
 # A quick test of an encoded message, which spares parsing it.
@@ -25,6 +25,8 @@ _may_have_subgraphs = re.compile(
 ).search
 # Subgraphs can give sequences from this opset, but Identity takes them only from the next.
 _OPSET_WITHOUT_SEQUENCE_IDENTITY = 13
+# Every other operator of ONNX's gives only tensors. The empty name stands for other domains.
+_may_give_containers = re.compile("|If|Loop|Identity|.*Sequence.*|Optional.*").fullmatch
 
 
 class _Scope(NamedTuple):
@@ -92,6 +94,8 @@ class OutputCopier:
             twin = f"{name} (copy {self.copies})"
             if self._is_emptied(owner, index, len(inputs), name, scope) and may_be_shared:
                 nodes.append(_deep_copy(name, twin, inputs[1], scope))
+            elif producer is None and _operator(owner) == "Scan":  # It has only tensors.
+                nodes += _copy(name, twin, scope.opset, ANY_TENSOR)
             elif producer is None:
                 nodes += _copy(name, twin, scope.opset, scope.types.get(name))
             else:
@@ -112,13 +116,14 @@ class OutputCopier:
         """
         if _operator(owner) != "Loop" or index == 0 or input_count < 2:
             return False
-        result = owner.texts(fields.Node.OUTPUTS)[index - 1 : index]
-        known = scope.types.get(name) or scope.types.get("".join(result))
         if index < input_count - 1:
-            return not isinstance(known, TensorType)
-        holds_strings = isinstance(known, TensorType) and known.dtype is STRING
-        self.collects_strings |= holds_strings
-        return holds_strings or known is None
+            return not isinstance(scope.types.get(name), TensorType)
+        stacked = "".join(owner.texts(fields.Node.OUTPUTS)[index - 1 : index])
+        for known in scope.types.get(name), scope.types.get(stacked):
+            if isinstance(known, TensorType) and known.dtype is not None:
+                self.collects_strings |= known.dtype is STRING
+                return known.dtype is STRING
+        return True
 
 
 def _operator(node: Message) -> str:
@@ -138,8 +143,13 @@ def _enter(graph: Message, outer: _Scope) -> _Scope:
             if not isinstance(info.type, OpaqueType):
                 types[info.name] = info.type
     for node in graph.messages(fields.Graph.NODES):
-        if _operator(node) == "Identity" and (known := types.get(node.text(fields.Node.INPUTS))):
-            types.setdefault(node.text(fields.Node.OUTPUTS), known)
+        operator = _operator(node)
+        known = None if _may_give_containers(operator) else ANY_TENSOR
+        if operator == "Identity":
+            known = types.get(node.text(fields.Node.INPUTS))
+        for name in node.texts(fields.Node.OUTPUTS):
+            if known and name not in types.maps[0]:
+                types[name] = known
     return _Scope(outer.opset, types)
 
 

@@ -1,15 +1,20 @@
 """Building and extending models."""
 
+import contextlib
+import copy
 import pickle
+import tempfile
 
 import numpy as np
 import onnx
 import pytest
+from hypothesis import given, settings, strategies as st
 
 import ort_cffi as ort
+from ort_cffi.authoring import graph_builder
 
 import models
-from support import assert_same, f32, isolated
+from support import assert_same, f32, in_subprocess, run_scenario
 
 
 def test_build_save_and_pickle(tmp_path):
@@ -30,19 +35,7 @@ def test_build_save_and_pickle(tmp_path):
 
 
 def test_text_and_tensor_attributes_without_the_onnx_package():
-    code = """
-        import sys; sys.modules["onnx"] = None
-        import numpy as np, ort_cffi as ort
-        graph = ort.Graph(domains={"ai.onnx.ml": 2})
-        text = graph.node("StringConcat", graph.input("x", str, [1]), np.array([["!", "?"]]))
-        codes = graph.node("LabelEncoder", text, domain="ai.onnx.ml",
-                           keys_strings=["a?"], values_floats=[2.5], default_float=1.0)
-        sevens = graph.node("ConstantOfShape", graph.node("Shape", codes), value=np.float32([7]))
-        total = graph.node("Sum", codes, sevens, graph.node("Constant", value=np.float32(10)))
-        graph.output(total, np.float32)
-        assert ort.Session(graph)(["a"])[0].tolist() == [[18, 19.5]]
-    """
-    isolated(code, prelude="")
+    assert run_scenario("graph_without_onnx").stdout == "[[18.0, 19.5]]\n"
 
 
 def test_around_a_model(tmp_path):
@@ -90,33 +83,110 @@ def test_before_a_model_whose_outputs_are_not_tensors():
     assert ort.Session(graph)([[-1, -2, -3]])[0] == [{0: 1, 1: 2, 2: 3}]
 
 
-@pytest.mark.parametrize(
-    ("mistake", "words"),
-    [
-        ("graph.output(graph.node('Relu', 'z'), 'f')", "nothing defines 'z'"),
-        ("graph.output('z', 'f')", "nothing defines 'z'"),
-        ("graph.node('Relu', x)", "no output"),
-        ("graph.node('Relu', x, outputs='x')", "name of its own"),
-        ("graph.output(graph.node('Nope', x), 'f')", "Nope"),
-        ("graph.output(graph.node('Relu', x, x), 'f')", "input size"),
-        ("graph.output(graph.node('Relu', x, k=1), 'f')", "attribute"),
-        ("graph.output(graph.node('Relu', x), 'i')", "does not match"),
-        ("graph.output(graph.node('Add', x, np.int64(1)), 'f')", "different types"),
-        ("graph.output(graph.node('Add', x, 1.0), 'f')", "a dtype"),
-        (
-            "graph.node('Relu', 'b', outputs='a'); graph.output(graph.node('Relu', 'a', outputs='b'), 'f')",
-            "acyclic",
+MISTAKES = [
+    (lambda graph: graph.output(graph.node("Relu", "z"), "f"), "nothing defines 'z'"),
+    (lambda graph: graph.output("z", "f"), "nothing defines 'z'"),
+    (lambda graph: graph.node("Relu", "x"), "no output"),
+    (lambda graph: graph.node("Relu", "x", outputs="x"), "name of its own"),
+    (lambda graph: graph.output(graph.node("Nope", "x"), "f"), "Nope"),
+    (lambda graph: graph.output(graph.node("Relu", "x", "x"), "f"), "input size"),
+    (lambda graph: graph.output(graph.node("Relu", "x", k=1), "f"), "attribute"),
+    (lambda graph: graph.output(graph.node("Relu", "x"), "i"), "does not match"),
+    (lambda graph: graph.output(graph.node("Add", "x", np.int64(1)), "f"), "different types"),
+    (lambda graph: graph.output(graph.node("Add", "x", 1.0), "f"), "a dtype"),
+    (
+        lambda graph: graph.output(
+            graph.node("Relu", graph.node("Relu", "b", outputs="a"), outputs="b"), "f"
         ),
-    ],
-)
-def test_invalid_graph(mistake, words):
-    isolated(f"""
+        "acyclic",
+    ),
+]
+
+
+@in_subprocess
+def test_invalid_graph():
+    for mistake, words in MISTAKES:
         graph = ort.Graph()
-        x = graph.input("x", "f", [2])
-        with pytest.raises(ort.OrtError, match={words!r}):
-            {mistake}
+        graph.input("x", "f", [2])
+        with pytest.raises(ort.OrtError, match=words):
+            mistake(graph)
             ort.Session(graph)
-    """)
+
+
+ODD_CALLS = [
+    lambda graph, odd: ort.Session(ort.Graph(odd)),
+    lambda graph, odd: ort.Session(ort.Graph(opset=odd)),
+    lambda graph, odd: ort.Session(ort.Graph(domains=odd)),
+    lambda graph, odd: graph.input(odd, "f"),
+    lambda graph, odd: graph.input("a", odd),
+    lambda graph, odd: graph.input("a", "f", odd),
+    lambda graph, odd: graph.input("a", "f", [odd]),
+    lambda graph, odd: graph.output(odd, "f"),
+    lambda graph, odd: graph.initializer(odd),
+    lambda graph, odd: graph.initializer([1], odd),
+    lambda graph, odd: graph.initializer([1], dtype=odd),
+    lambda graph, odd: graph.node(odd, "x0"),
+    lambda graph, odd: graph.node("Neg", odd),
+    lambda graph, odd: graph.node("Neg", "x0", outputs=odd),
+    lambda graph, odd: graph.node("Neg", "x0", domain=odd),
+    lambda graph, odd: graph.node("Neg", "x0", name=odd),
+    lambda graph, odd: graph.node("Neg", "x0", k=odd),
+    lambda graph, odd: graph.save(odd),
+]
+
+
+@in_subprocess
+def test_an_odd_argument_works_or_gets_our_own_error(tmp_path):
+    with contextlib.chdir(tmp_path):
+        for odd in None, "a\0", "\ud800", -1, 2**70, 1e99, object(), np.ones(2), [[]], {1: 1}:
+            for call in ODD_CALLS:
+                graph = ort.Graph(models.relus(1))
+                with contextlib.suppress(ort.OrtError):
+                    call(graph, odd)
+                    assert ort.Session(graph).outputs
+
+
+@settings(max_examples=40)
+@given(st.lists(st.sampled_from(["batch", "seq", "é ?", None, 0, 2]), max_size=4), st.booleans())
+def test_declared_shapes_come_back(dims, has_base):
+    graph = ort.Graph(models.relus(1, "1") if has_base else None)
+    graph.output(graph.node("Neg", graph.input("x", "f", dims), outputs="y"), "f", dims)
+    sizes = {"batch": 3, "seq": 5, "é ?": 1}
+    with tempfile.TemporaryDirectory() as folder:
+        graph.save(f"{folder}/m.onnx")
+        sessions = ort.Session(graph), ort.Session(f"{folder}/m.onnx")
+    for session in sessions:
+        for info in session.inputs[0], session.outputs[0]:
+            pairs = zip(info.dim_names, info.shape, strict=True)
+            assert [name or size for name, size in pairs] == dims
+        if None not in dims:
+            binding = session.bind(dims=sizes)
+            binding.run()
+            expected = tuple(sizes.get(dim, dim) for dim in dims)
+            assert binding.inputs["x"].shape == binding.outputs["y"].shape == expected
+
+
+def test_a_copy_is_independent():
+    graph = ort.Graph(models.relus(1))
+    twin = copy.copy(graph)
+    twin.output(twin.node("Neg", "y0", outputs="z"), "f")
+    assert [ort.Session(each).outputs[0].name for each in (graph, twin)] == ["y0", "z"]
+
+
+def test_constants_beyond_the_formats_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(graph_builder, "_MOST_EMBEDDED_BYTES", 100)
+    graph, weights = ort.Graph(), np.arange(999, dtype="f")
+    graph.output(graph.node("Add", graph.input("x", "f"), weights), "f")
+    graph.save(tmp_path / "m.onnx")
+    assert (tmp_path / "m.onnx.data").exists()
+    for model in graph, tmp_path / "m.onnx":
+        assert_same(ort.Session(model)([1])[0], weights + 1)
+
+
+def test_replacing_every_input_of_a_base():
+    graph = ort.Graph(models.relus(1, "2"))
+    graph.initializer(f32(-1, 2), "x0")
+    assert ort.Session(graph)()[0].tolist() == [0, 2]
 
 
 @pytest.mark.parametrize(

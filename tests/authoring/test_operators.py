@@ -10,7 +10,7 @@ import pytest
 import ort_cffi as ort
 
 import models
-from support import WARM, f32, isolated, need
+from support import WARM, f32, in_subprocess, need, run_scenario
 
 ONE_NODE = "(float[N] x) => (float[M] y) { y = test.Op(x) }"
 
@@ -150,27 +150,26 @@ def test_operator_may_run_its_own_session_and_is_still_collected():
 
 
 def test_at_exit():
-    code = """
-        import atexit
-        atexit.register(lambda: print(session([2])[0]))
-        import models, ort_cffi as ort
-        double = ort.operator(domain="test", name="Op", inputs=["f"], outputs=["f"])(lambda x: 2 * x)
-        session = ort.Session(models.build("(float[N] x) => (float[N] y) { y = test.Op(x) }"), operators=[double])
-    """
-    done = isolated(code, prelude="")
+    done = run_scenario("operator_at_exit")
     assert (done.stdout, done.stderr) == ("[4.]\n", "")
 
 
-def test_operator_library():
+@pytest.fixture
+def extensions():
     need("onnxruntime_extensions")
-    isolated("""
-        import onnxruntime_extensions
-        graph = ort.Graph()
-        graph.output(graph.node("StringUpper", graph.input("x", str, [None]), domain="ai.onnx.contrib"), str, [None])
-        for _ in range(2):
-            with ort.Session(graph, operators=[onnxruntime_extensions.get_library_path()]) as session:
-                assert session(["abc"])[0].tolist() == ["ABC"]
-    """)
+
+
+@pytest.mark.usefixtures("extensions")
+@in_subprocess
+def test_operator_library():
+    import onnxruntime_extensions
+
+    graph = ort.Graph()
+    upper = graph.node("StringUpper", graph.input("x", str, [None]), domain="ai.onnx.contrib")
+    graph.output(upper, str, [None])
+    for _ in range(2):
+        with ort.Session(graph, operators=[onnxruntime_extensions.get_library_path()]) as session:
+            assert session(["abc"])[0].tolist() == ["ABC"]
 
 
 def test_a_key_error_from_the_function_is_not_taken_for_a_missing_input():
@@ -197,10 +196,4 @@ def test_a_list_attribute_of_another_type(given):
 
 
 def test_pickling_an_operator_of_the_main_program():
-    isolated("""
-        import pickle
-        @ort.operator(domain="test", inputs=["f"], outputs=["f"])
-        def Twice(x):
-            return x * 2
-        assert pickle.loads(pickle.dumps(Twice))(4) == 8
-    """)
+    assert run_scenario("operator_in_main").stdout == "8\n"

@@ -10,10 +10,11 @@ import onnx
 import pytest
 
 import ort_cffi as ort
-from ort_cffi.loading import cache
+from ort_cffi.loading import cache, load
+from ort_cffi.loading.rewrites import ordered
 
 import models
-from support import assert_same, f32, isolated, linux_only, run_process
+from support import TESTS, assert_same, f32, linux_only, run_process, run_scenario
 
 GRAPH = "(float[N] x) => (float[N] y) { v = Neg(w)  y = Add(x, v) }"
 
@@ -41,7 +42,38 @@ def folder(tmp_path):
     return tmp_path / "cache"
 
 
-def test_second_load_uses_the_entry(model, folder, caplog):
+@pytest.fixture
+def opened(monkeypatch):
+    """The path of each model that the runtime is given, or None for one in memory."""
+    paths, open_session = [], load.open_session
+
+    def record(source, *arguments):
+        paths.append(Path(source.path) if source.loads_by_path else None)
+        return open_session(source, *arguments)
+
+    monkeypatch.setattr(load, "open_session", record)
+    return paths
+
+
+@pytest.mark.parametrize("form", [Path, Path.read_bytes, ort.Graph])
+def test_a_hit_loads_the_entry_and_nothing_else(model, folder, opened, form):
+    answer(form(model), folder)
+    [entry] = entries(folder)
+    opened.clear()
+    assert answer(form(model), folder) == 1
+    assert opened == [entry / "model.onnx"]
+
+
+def test_key_covers_the_rewrites(model, folder, monkeypatch):
+    answer(model, folder)
+    before = entries(folder)
+    *others, last = ordered.REWRITES
+    monkeypatch.setattr(ordered, "REWRITES", (*others, last._replace(revision=99)))
+    assert answer(model, folder) == 1
+    assert entries(folder) != before
+
+
+def test_second_load_keeps_the_entry(model, folder, caplog):
     assert answer(model, folder) == 1
     [entry] = entries(folder)
     assert answer(model, folder, name="another") == 1
@@ -53,7 +85,7 @@ def test_second_load_uses_the_entry(model, folder, caplog):
 @pytest.mark.parametrize(
     "form", ["path", "bytes", "external", "bytes and external", "in memory", "config"]
 )
-def test_changes_are_noticed_and_old_entries_go(tmp_path, folder, form):
+def test_changes_are_noticed_and_old_entries_go(tmp_path, folder, opened, form):
     path, data = tmp_path / "m.onnx", tmp_path / "weights.bin"
     models.save_with_external_data(weighted(0), path)
     sessions = []
@@ -73,7 +105,9 @@ def test_changes_are_noticed_and_old_entries_go(tmp_path, folder, form):
         }.get(form, {})
         source = path if form in ("path", "external") else path.read_bytes()
         assert answer(source, folder, **options) == value
+        opened.clear()
         sessions.append(ort.Session(source, cache_dir=folder, **options))
+        assert opened == [entries(folder)[-1] / "model.onnx"]
     assert len(entries(folder)) <= (1 if isinstance(source, Path) else 3)
     assert [-session([0])[0][-1] for session in sessions] == list(range(8))
 
@@ -142,14 +176,11 @@ def test_entry_of_a_deleted_model_goes(model, folder):
 
 @linux_only
 def test_racing_and_killed_processes(model, folder):
-    load = f"ort.Session({str(model)!r}, cache_dir={str(folder)!r})([0])[0][-1]"
-    killed = isolated(f"os.rename = lambda *_: os.kill(os.getpid(), 9)\n{load}", check=False)
+    killed = run_scenario("cache_racer", model, folder, "die", input="\n", check=False)
     assert killed.returncode == -9 and len(entries(folder)) == 1
-    code = f"import sys, ort_cffi as ort; ort.devices(); print(flush=True); input(); print({load})"
+    command = [sys.executable, TESTS / "scenarios/cache_racer.py", model, folder]
     racers = [
-        subprocess.Popen(
-            [sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
-        )
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         for _ in range(6)
     ]
     for racer in racers:
