@@ -144,7 +144,7 @@ def _enter(graph: Message, outer: _Scope) -> _Scope:
                 types[info.name] = info.type
     for node in graph.messages(fields.Graph.NODES):
         operator = _operator(node)
-        known = None if _may_give_containers(operator) else ANY_TENSOR
+        known: Type | None = None if _may_give_containers(operator) else ANY_TENSOR
         if operator == "Identity":
             known = types.get(node.text(fields.Node.INPUTS))
         for name in node.texts(fields.Node.OUTPUTS):

@@ -1,6 +1,5 @@
 """Faults of the runtime's If, Loop and Scan that must not reach the caller."""
 
-import os
 import random
 
 import numpy as np
