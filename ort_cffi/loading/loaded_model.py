@@ -10,11 +10,11 @@ from ort_cffi.hardware.devices import CPU_PROVIDER, Device, Memory, host, memory
 from ort_cffi.loading import describe, traits
 from ort_cffi.loading.options import Options
 from ort_cffi.loading.providers import OptionValue, option_text
-from ort_cffi.loading.temporary_folder import TemporaryFolder
 from ort_cffi.loading.zip_map import ZipMap
 from ort_cffi.native import Handle, check, fetch, ffi, lib, quirks, runtime, text_array
 from ort_cffi.native.cores import usable_cores
 from ort_cffi.native.environment import settings
+from ort_cffi.onnx_format.temporary_folder import TemporaryFolder
 from ort_cffi.types.metadata import FrozenDict, PlacedNode
 from ort_cffi.types.value_types import OptionalType, Type, ValueInfo
 

@@ -12,10 +12,10 @@ from ort_cffi.loading import old_pickles
 from ort_cffi.loading.load import load
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.loading.options import Options
-from ort_cffi.loading.temporary_folder import TemporaryFolder
 from ort_cffi.loading.weights import own_overrides
 from ort_cffi.onnx_format.fingerprint import FileFingerprint, digest
 from ort_cffi.onnx_format.model_file import ModelData, ModelFile, changed_files
+from ort_cffi.onnx_format.temporary_folder import TemporaryFolder
 
 old_pickles.resolve_moved_names()
 

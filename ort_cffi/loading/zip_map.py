@@ -3,29 +3,22 @@
 A rewrite replaces the node with Identity, and the dicts are made from the tensor of scores.
 """
 
-import re
 from collections import deque
 from itertools import repeat
 from operator import setitem
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ort_cffi.errors import RunError
-from ort_cffi.onnx_format import fields
-from ort_cffi.onnx_format.model_file import ModelFile
-from ort_cffi.onnx_format.wire import Message, field
+from ort_cffi.onnx_format.zip_maps import Label
 from ort_cffi.types.dtypes import STRING, Array
 from ort_cffi.types.value_types import MapType, SequenceType, tensor_type
 from ort_cffi.values import dense
 from ort_cffi.values.helper_models import row_zipper
 from ort_cffi.values.value import Value
 
-Label: TypeAlias = str | int
-
 _BLOCK = 128
-_ML_DOMAIN = "ai.onnx.ml"
 _FLOAT = np.dtype(np.float32)
 
 
@@ -68,32 +61,3 @@ class ZipMap:
                 f"ZipMap has {len(self._labels)} labels, but got scores of shape {scores.shape}."
             )
         return scores.reshape(-1, len(self._labels))
-
-
-def find_zip_maps(source: ModelFile) -> dict[str, ZipMap]:
-    """The ZipMaps that make an output, which nothing else reads."""
-    if _ML_DOMAIN not in source.opsets:
-        return {}
-    nodes, found = list(source.graph.messages(fields.Graph.NODES)), {}
-    for node in filter(_is_zip_map, nodes):
-        output, labels = node.text(fields.Node.OUTPUTS), _labels(node)
-        mention = re.compile(re.escape(field(fields.Node.INPUTS, output)))  # In subgraphs too.
-        is_read = any(mention.search(other.data) for other in nodes if other is not node)
-        if output in source.output_names and not is_read and 0 < len(set(labels)) == len(labels):
-            found[output] = ZipMap(labels)
-    return found
-
-
-def _is_zip_map(node: Message) -> bool:
-    return (
-        node.text(fields.Node.OPERATOR) == "ZipMap" and node.text(fields.Node.DOMAIN) == _ML_DOMAIN
-    )
-
-
-def _labels(node: Message) -> list[Label]:
-    """Empty unless there is just one list of them, as the runtime demands."""
-    attributes = list(node.messages(fields.Node.ATTRIBUTES))
-    if len(attributes) != 1:
-        return []
-    labels = attributes[0]
-    return [*labels.texts(fields.Attribute.TEXTS)] or [*labels.integers(fields.Attribute.INTEGERS)]

@@ -9,6 +9,8 @@ from ort_cffi.onnx_format import fields
 from ort_cffi.onnx_format.wire import Blob, Message, field, repeated
 from ort_cffi.types.dtypes import DType, element, from_onnx_code
 
+# The file that a replaced initializer names. The runtime gets the array instead of opening it.
+REPLACED = "(replaced)"
 # A quick test of an encoded message, which spares parsing it.
 _may_be_external = re.compile(re.escape(field(fields.Entry.KEY, "location"))).search
 

@@ -1,9 +1,10 @@
 """What the rewrites work on."""
 
 from ort_cffi.loading.options import Options
-from ort_cffi.loading.temporary_folder import TemporaryFolder
-from ort_cffi.loading.zip_map import ZipMap, find_zip_maps
+from ort_cffi.loading.zip_map import ZipMap
 from ort_cffi.onnx_format.model_file import ModelFile
+from ort_cffi.onnx_format.temporary_folder import TemporaryFolder
+from ort_cffi.onnx_format.zip_maps import find_zip_maps
 from ort_cffi.types.dtypes import Array
 
 
@@ -26,7 +27,8 @@ class Draft:
         """A model that `is_written` out again must keep its outputs as they are."""
         self.source = source
         self.options = options
-        self.zip_maps: dict[str, ZipMap] = {} if is_written else find_zip_maps(source)
+        found = {} if is_written else find_zip_maps(source)
+        self.zip_maps = {output: ZipMap(labels) for output, labels in found.items()}
         self.lent: set[str] = set()
         self.hidden: set[str] = set()
         if options.weights and not is_written:

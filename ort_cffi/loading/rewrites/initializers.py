@@ -3,11 +3,8 @@
 from ort_cffi.loading import weights
 from ort_cffi.loading.rewrites.draft import Draft
 from ort_cffi.onnx_format import fields
-from ort_cffi.onnx_format.tensors import encode_header, encode_reference
+from ort_cffi.onnx_format.tensors import REPLACED, encode_header, encode_reference
 from ort_cffi.onnx_format.wire import Blob, Message, field, repeated
-
-# The file that a replaced initializer names. The runtime gets the array instead of opening it.
-REPLACED = "(replaced)"
 
 
 def replace_initializers(draft: Draft) -> None:

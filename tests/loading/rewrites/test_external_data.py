@@ -18,7 +18,7 @@ from onnx import helper
 
 import ort_cffi as ort
 from ort_cffi import compat
-from ort_cffi.loading.rewrites import external_data
+from ort_cffi.onnx_format import private_copy
 
 import models
 from support import f32, in_subprocess, linux_only, runtime_is_at_least
@@ -134,7 +134,7 @@ def answers(session):
 
 
 def copy_through(medium):
-    external_data._WORTH_FILES_BYTES = 0 if medium == "files" else 2**60
+    private_copy._WORTH_FILES_BYTES = 0 if medium == "files" else 2**60
 
 
 def every_load(path):
