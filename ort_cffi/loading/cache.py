@@ -23,7 +23,15 @@ from ort_cffi.onnx_format.fingerprint import FileFingerprint, settled_fingerprin
 from ort_cffi.onnx_format.model_file import ModelFile
 
 # Every other option is part of the key.
-_LEAVE_THE_GRAPH_ALONE = {"cache_dir", "profile", "name", "log_level", "verbosity", "arena"}
+_LEAVE_THE_GRAPH_ALONE = {
+    "cache_dir",
+    "profile",
+    "name",
+    "log_level",
+    "verbosity",
+    "arena",
+    "map_weights",
+}
 # Bytes have no path that says which earlier model they supersede.
 _VERSIONS_OF_BYTES = 3
 

@@ -32,11 +32,13 @@ class FileFingerprint(NamedTuple):
         """One that is fit to store. On Windows, `changed_ns` is only the time of creation."""
         return cls(0, 0, 0, 0, digest(path)) if sys.platform == "win32" else cls.of(path)
 
-    def wait_out(self, tick: float = _FINE_TICK) -> None:
-        """Wait until a write can no longer repeat this fingerprint."""
-        remaining = self.changed_ns / 1e9 + tick - time.time()
-        if remaining > 0:
-            time.sleep(min(remaining, tick))
+
+def wait_out(fingerprints: Collection[FileFingerprint], tick: float = _FINE_TICK) -> None:
+    """Wait until no write can repeat one of these. Files that are not brand new need no wait."""
+    newest = max((fingerprint.changed_ns for fingerprint in fingerprints), default=0)
+    remaining = newest / 1e9 + tick - time.time()
+    if remaining > 0:
+        time.sleep(min(remaining, tick))
 
 
 def digest(path: str) -> str:
@@ -54,6 +56,6 @@ def settled_fingerprints(paths: Collection[str]) -> dict[str, FileFingerprint]:
         with suppress(OSError), open(path, "rb") as file:
             os.fsync(file.fileno())
     fingerprints = {path: FileFingerprint.lasting(path) for path in paths}
-    for fingerprint in fingerprints.values():
-        fingerprint.wait_out(_FINE_TICK if fingerprint.changed_ns % 10**9 else _COARSE_TICK)
+    wait_out(fingerprints.values())
+    wait_out([each for each in fingerprints.values() if each.changed_ns % 10**9 == 0], _COARSE_TICK)
     return fingerprints

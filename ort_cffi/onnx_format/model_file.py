@@ -10,7 +10,7 @@ from typing import BinaryIO, TypeAlias
 
 from ort_cffi.errors import ModelError, listing
 from ort_cffi.onnx_format import fields
-from ort_cffi.onnx_format.fingerprint import FileFingerprint
+from ort_cffi.onnx_format.fingerprint import FileFingerprint, wait_out
 from ort_cffi.onnx_format.outline import read_outline
 from ort_cffi.onnx_format.tensors import external_tensors, location_of
 from ort_cffi.onnx_format.wire import Blob, Message, Truncated, WireError, field
@@ -44,7 +44,9 @@ class ModelFile:
         self.path: str | None = None
         self.data = b""
         self.folder = None if data_dir is None else absolute(data_dir)
-        self.supplied = supplied or {}
+        self.supplied = dict(supplied or {})
+        for name, data in list(self.supplied.items()):
+            self.supplied.setdefault(name.removeprefix("./"), data)
         self.fingerprints: dict[str, FileFingerprint] = {}
         self.label = "the model"
         self.size = 0
@@ -69,9 +71,10 @@ class ModelFile:
                     return
             self.path = absolute(path)
             self.folder = self.folder or os.path.dirname(self.path)
-            size = self._watch(self.path).size
+            fingerprint = self.fingerprints[self.path] = FileFingerprint.of(self.path)
+            wait_out([fingerprint])
             with open(self.path, "rb") as file:
-                self._read_outline(file, size)
+                self._read_outline(file, fingerprint.size)
         except (OSError, ValueError) as error:
             raise self.error(_why_unreadable(path, error)) from None
         self.check_unchanged()
@@ -91,16 +94,12 @@ class ModelFile:
         except (WireError, RecursionError) as error:
             self.is_truncated = isinstance(error, Truncated)
 
-    def _watch(self, path: str) -> FileFingerprint:
-        fingerprint = self.fingerprints.setdefault(path, FileFingerprint.of(path))
-        fingerprint.wait_out()
-        return fingerprint
-
     def watch_external_files(self) -> None:
         """Have `check_unchanged` cover them too. One that is missing is reported when needed."""
         for path in self.files():
             with suppress(OSError):
-                self._watch(path)
+                self.fingerprints.setdefault(path, FileFingerprint.of(path))
+        wait_out(self.fingerprints.values())
 
     def check_unchanged(self) -> None:
         """Refuse what was read while another program wrote, as it may mix two models."""

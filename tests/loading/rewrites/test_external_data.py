@@ -47,7 +47,12 @@ def test_external_data_is_never_taken_from_the_working_directory(external, monke
     with pytest.raises(ort.ModelError, match=r"weights\.bin.*data_dir="):
         ort.Session(external.read_bytes())
     weights = {"weights.bin": (external.parent / "weights.bin").read_bytes()}
-    for options in {"data_dir": external.parent}, {"external_data": weights}:
+    dotted = {"./weights.bin": weights["weights.bin"]}
+    for options in (
+        {"data_dir": external.parent},
+        {"external_data": weights},
+        {"external_data": dotted},
+    ):
         assert ort.Session(external.read_bytes(), **options)([0, 0])[0].tolist() == [-1, -2]
 
 
