@@ -1,22 +1,23 @@
 """`Session`: a loaded model, ready to run."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cache
-from typing import Any, Self, Unpack
-from weakref import WeakSet, WeakValueDictionary
+from typing import Self, Unpack, cast
+from weakref import WeakSet
 
 from ort_cffi.hardware.devices import Device
+from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.loading.options import SessionOptions
 from ort_cffi.loading.providers import OptionValue
 from ort_cffi.loading.recipe import Builder, Recipe
-from ort_cffi.native.environment import runtime
-from ort_cffi.native.handle import after_fork
+from ort_cffi.native import lifecycle, runtime
 from ort_cffi.onnx_format.model_file import ModelData
-from ort_cffi.running.binding import Binding
+from ort_cffi.running.binding import Binding, Targets
 from ort_cffi.running.closed import CLOSED
 from ort_cffi.running.control import RunOptions
-from ort_cffi.running.feeds import Feed, OutputNames
+from ort_cffi.running.feeds import Feed, OutputNames, by_position
 from ort_cffi.running.outputs import Outputs
+from ort_cffi.running.plan import Plan
 from ort_cffi.running.profiling import Profile, end_profiling
 from ort_cffi.running.runner import Runner
 from ort_cffi.running.stream import Stream
@@ -26,9 +27,33 @@ from ort_cffi.types.value_types import ValueInfo
 
 
 class Session:
-    """A model, from a path, bytes or a `Graph`. Any number of threads may run it at once.
+    """A loaded model, which any number of threads may run at once.
 
-    `SessionOptions` lists the keywords.
+    It is a context manager that closes it. It pickles as its options, and its bytes or its path.
+
+    Args:
+        model: A path or bytes, in ONNX or ORT format, or a `Graph`.
+        **options: The keywords that `SessionOptions` lists.
+
+    Attributes:
+        inputs: The name and type of each input that has to be fed.
+        outputs: The name and type of each output.
+        overridable_initializers: The inputs that have a default, and may be fed by name.
+        metadata: What the model says about itself.
+        providers: The names of its execution providers, in order of priority.
+        threads: How many threads one run may use.
+
+    Raises:
+        ModelError: The model cannot be read or loaded.
+        InputError: An option's value is not valid.
+        ProviderError: A provider that is not optional cannot be used.
+        TypeError: There is no such option.
+
+    Examples:
+        >>> with ort.Session("relu.onnx") as session:
+        ...     outputs = session.run({"x0": [[-1, 2] * 8]})
+        >>> outputs["y0"][0, :4]
+        array([0., 2., 0., 2.], dtype=float32)
     """
 
     inputs: tuple[ValueInfo, ...]
@@ -37,6 +62,9 @@ class Session:
     metadata: Metadata
     providers: tuple[str, ...]
     threads: int
+    _recipe: Recipe
+    _runner: Runner
+    _idle: list[Plan]
 
     def __init__(self, model: ModelData | Builder, **options: Unpack[SessionOptions]) -> None:
         runtime()
@@ -50,28 +78,47 @@ class Session:
         timeout: float | None = None,
         options: RunOptions | None = None,
     ) -> Outputs:
-        """Run on inputs given by name or by position, for the named outputs or all of them."""
+        """Run the model.
+
+        Args:
+            feed: The inputs, as a dict by name, a list by position, or a data frame. Arrays are
+                never cast, but lists and numbers take the input's type if they fit. Leave them
+                alone until the run has ended.
+            outputs: The names of the outputs to give; all of them by default.
+            timeout: The seconds, counted from this call, after which the run is stopped.
+            options: Settings for the run, and a way to cancel it.
+
+        Returns:
+            The outputs, by position and by name. No later run overwrites them.
+
+        Raises:
+            InputError: The feed or a name is wrong.
+            RunTimeout: The timeout has passed.
+            RunCancelled: The options have been cancelled.
+            RunError: The run fails, or the session is closed.
+        """
         if timeout is not None or options is not None:
-            return self._pool.run(feed, outputs, timeout, options)
-        # Most calls are like the last, so try its plan here, where that costs no further call.
+            return self._runner.run(feed, outputs, timeout, options)
+        # Most calls are like the last, so its plan is tried here, where that costs no further call.
         idle = self._idle
         try:
             plan = idle.pop()
-        except IndexError:
-            return self._pool.run(feed, outputs)
+            is_alike = outputs is plan.wanted or (type(outputs) is list and outputs == plan.wanted)
+        except (IndexError, ValueError):  # No plan is idle, or an array was given for a name.
+            return self._runner.run(feed, outputs)
         results = None
-        if outputs is plan.wanted or (type(outputs) is list and outputs == plan.wanted):
+        if is_alike:
             if plan.shortcut is not None:
                 results = plan.shortcut.run(feed)
             if results is None:
                 results = plan.run_if_it_fits(feed)
         idle.append(plan)
-        return self._pool.run(feed, outputs) if results is None else results
+        return self._runner.run(feed, outputs) if results is None else results
 
-    def __call__(self, /, *inputs: Any, **named_inputs: Any) -> Outputs:
-        """Run on inputs given as arguments, for all outputs."""
+    def __call__(self, /, *inputs: object, **named_inputs: object) -> Outputs:
+        """Run on inputs given as arguments, for all outputs. It is otherwise like `run`."""
         if inputs and named_inputs:
-            return self._pool.call(inputs, named_inputs)
+            return self.run(by_position(inputs, named_inputs, self._runner.model.input_names))
         return self.run(inputs or named_inputs)
 
     def run_values(
@@ -82,8 +129,11 @@ class Session:
         timeout: float | None = None,
         options: RunOptions | None = None,
     ) -> Outputs:
-        """Like `run`, but the outputs stay `Value`s, which any session can be fed."""
-        return self._pool.run_values(feed, outputs, timeout, options)
+        """Run the model, and leave the outputs as `Value`s, which any session can be fed.
+
+        Its arguments and errors are those of `run`. An empty optional is given as None.
+        """
+        return self._runner.run_values(feed, outputs, timeout, options)
 
     async def run_async(
         self,
@@ -93,70 +143,111 @@ class Session:
         timeout: float | None = None,
         options: RunOptions | None = None,
     ) -> Outputs:
-        """Like `run`, in another thread. Cancelling the task stops it at the next operator."""
-        return await self._pool.run_async(feed, outputs, timeout, options)
+        """Run the model in another thread, while the event loop goes on.
+
+        Its arguments, result and errors are those of `run`. The timeout includes any wait for a
+        thread. Cancelling the task stops the run at its next operator.
+        """
+        return await self._runner.run_async(feed, outputs, timeout, options)
 
     def bind(
         self,
-        inputs: Mapping[str, Any] | Iterable[str] | None = None,
-        outputs: Mapping[str, Any] | Iterable[str] | None = None,
+        inputs: Targets | None = None,
+        outputs: Targets | None = None,
         *,
         dims: Mapping[str, int] | None = None,
     ) -> Binding:
-        """Fix where inputs and outputs live, for runs that copy nothing. See `Binding`."""
-        binding = Binding(self._pool.model, inputs, outputs, dims or {})
-        self._dependents[id(binding)] = binding
+        """Fix where inputs and outputs live, for runs that convert and copy nothing.
+
+        Args:
+            inputs: Arrays, tensors or devices by name, or names alone, each of which gets a buffer
+                of zeros. The default is the name of each input whose shape is fixed.
+            outputs: The same for the outputs; all of their names by default. One whose shape is not
+                fixed gets no buffer, and is a new array after each run.
+            dims: Sizes for named dynamic dimensions, which fix the shapes that have them.
+
+        Raises:
+            InputError: A name is wrong, or what it is given does not fit or cannot be used in place.
+        """
+        runner = self._runner
+        binding = Binding(runner.model, inputs, outputs, dims)
+        runner.dependents[id(binding)] = binding
         return binding
 
     def stream(
         self,
         state: Mapping[str, str],
-        initial: Mapping[str, Any] | None = None,
+        initial: Mapping[str, object] | None = None,
         *,
         dims: Mapping[str, int] | None = None,
     ) -> Stream:
-        """Runs that feed the outputs named in `state` to its inputs, next time. See `Stream`."""
-        stream = Stream(self._pool.model, state, initial or {}, dims or {})
-        self._dependents[id(stream)] = stream
-        return stream
+        """Start a series of runs in which some outputs are fed to some inputs of the next.
+
+        Args:
+            state: For each output that is carried, the input that it feeds.
+            initial: First values, by input name. The rest start as zeros, or empty.
+            dims: Sizes for the named dynamic dimensions of those zeros.
+
+        Raises:
+            InputError: A name is wrong, an output does not suit its input, or a first value does
+                not fit or cannot be made.
+        """
+        return Stream(self._runner, state, initial, dims)
 
     @property
     def placement(self) -> Mapping[str, tuple[PlacedNode, ...]]:
-        """The nodes that each provider got."""
-        return self._pool.model.whole_placement()
+        """The nodes that each provider got, after basic optimisation and before fusions."""
+        return self._runner.model.whole_placement()
 
     @property
     def input_devices(self) -> dict[str, Device]:
         """Where each input is used. One that is there already needs no copy."""
-        return self._pool.model.devices("Inputs")
+        return self._runner.model.devices("Inputs")
 
     @property
     def output_devices(self) -> dict[str, Device]:
         """Where each output is made."""
-        devices = self._pool.model.devices("Outputs")
+        devices = self._runner.model.devices("Outputs")
         return {info.name: devices[info.name] for info in self.outputs}
 
     def set_provider_options(self, options: Mapping[str, OptionValue]) -> None:
-        """Change an option of the loaded providers, such as "ep.dynamic.workload_type"."""
-        self._pool.model.set_provider_options(options)
+        """Change options of the loaded providers. Each acts on the keys that it knows.
+
+        Args:
+            options: Values by key, such as "ep.dynamic.workload_type".
+
+        Raises:
+            ProviderError: A provider refuses one.
+        """
+        self._runner.model.set_provider_options(options)
 
     @property
     def profiling_start_ns(self) -> int:
         """The moment that the profile's times count from, in nanoseconds of the runtime's clock."""
-        return self._pool.model.profiling_start_ns()
+        return self._runner.model.profiling_start_ns()
 
     def end_profiling(self) -> Profile:
-        """Stop the profiling that `profile=` started, and give what it recorded."""
-        return end_profiling(self._pool.model)
+        """Stop the profiling that `profile=` started, and give what it recorded.
+
+        Raises:
+            OrtError: The session is not profiling, or the trace could not be written.
+        """
+        return end_profiling(self._runner.model)
 
     @property
     def closed(self) -> bool:
-        return self._pool is CLOSED
+        """Whether `close()` has been called."""
+        return self._runner is CLOSED
 
     def close(self) -> None:
-        """Free the model, once the runs under way have ended. Earlier results stay valid."""
-        self._recipe: Recipe = CLOSED
-        self._replace_pool(CLOSED)
+        """Free the model once the runs under way have ended, and close its bindings and streams.
+
+        Earlier results stay valid.
+        """
+        runner, self._runner, self._idle = self._runner, CLOSED, []
+        self._recipe = CLOSED
+        if runner is not CLOSED:
+            runner.close_dependents()
 
     def __enter__(self) -> Self:
         return self
@@ -171,7 +262,7 @@ class Session:
         self._open(Recipe.from_state(state))
 
     def __repr__(self) -> str:
-        return f"<Session {signature(self)}{' (closed)' * self.closed}>"
+        return f"<Session {signature(self)}{' (closed)' if self.closed else ''}>"
 
     def _repr_html_(self) -> str:
         return as_html(self)
@@ -180,39 +271,36 @@ class Session:
         model = recipe.load()
         self.inputs, self.outputs = model.inputs, model.outputs
         self.overridable_initializers = model.overridable_initializers
-        self.metadata, self.providers = model.metadata, model.providers
-        self.threads = model.threads
+        self.metadata, self.providers, self.threads = model.metadata, model.providers, model.threads
         self._recipe = recipe
-        self._dependents: WeakValueDictionary[int, Binding | Stream] = WeakValueDictionary()
-        self._replace_pool(Runner(model))
+        self._use(model)
         if model.is_parallel:
             _parallel_sessions.add(self)
 
-    def _replace_pool(self, pool: Runner) -> None:
-        self._pool = pool
-        self._idle = [] if pool is CLOSED else pool.idle
-        for reference in self._dependents.valuerefs():
-            if dependent := reference():
-                dependent.close()
+    def _use(self, model: LoadedModel) -> None:
+        self._runner = Runner(model)
+        self._idle = self._runner.idle
 
 
-class _Reloaded:
-    """Stands for a model, which it loads when first asked about it."""
+class _LoadedOnDemand:
+    """Stands for a model, which it loads when it is first asked about it."""
 
     def __init__(self, recipe: Recipe) -> None:
         self._load = cache(lambda: Recipe.from_state(recipe.to_state()).load())
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         return getattr(self._load(), name)
 
 
 _parallel_sessions: WeakSet[Session] = WeakSet()
 
 
-@after_fork
 def _reload_parallel_sessions() -> None:
     """They hand all their work to threads that a forked child lacks, and would wait for ever."""
     for session in _parallel_sessions:
         if not session.closed:
-            model: Any = _Reloaded(session._recipe)
-            session._replace_pool(type(session._pool)(model))
+            session._runner.close_dependents()
+            session._use(cast(LoadedModel, _LoadedOnDemand(session._recipe)))
+
+
+lifecycle.also_after_fork(_reload_parallel_sessions)

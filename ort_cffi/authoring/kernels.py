@@ -203,7 +203,7 @@ def _first_optional(signature: Signature) -> int:
 
 
 def _as_status(_: object, exception: BaseException, traceback: TracebackType | None) -> Pointer:
-    ticket = callbacks.deposit(exception.with_traceback(traceback))
+    ticket = callbacks.store_exception(exception.with_traceback(traceback))
     return lib.CreateStatus(lib.ORT_FAIL, ticket.encode())
 
 

@@ -1,7 +1,6 @@
 """`InferenceSession`."""
 
 import os
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -133,20 +132,16 @@ class InferenceSession:
 
         The official method needs a session with two threads, but this one always works.
         """
-        from ort_cffi.running.workers import workers
 
-        def work(feed: Any) -> None:
+        def work(feed: Feed) -> None:
             try:
                 results, problem = InferenceSession.run(self, output_names, feed, run_options), ""
             except Exception as error:
                 results, problem = [], str(error)
-            try:
-                callback(results, user_data, problem)
-            except Exception as error:
-                sys.excepthook(type(error), error, error.__traceback__)
+            callback(results, user_data, problem)
 
         self._check_complete(input_feed)
-        workers().submit(partial(work, dict(input_feed)))
+        self._native._runner.jobs.submit(partial(work, dict(input_feed)))
 
     def io_binding(self) -> IOBinding:
         """A new, empty binding for this session."""

@@ -1,22 +1,19 @@
-"""The devices that providers can run on, and their memory."""
+"""The devices that providers can run on, and the plugins that bring more of them."""
 
 import os
-import sys
-import threading
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache
-from typing import NamedTuple
 
 from ort_cffi.errors import ProviderError
-from ort_cffi.hardware.nvidia import missing_library_hint, preload_nvidia_wheels
+from ort_cffi.hardware.nvidia import missing_library_hint
 from ort_cffi.native import (
-    Pointer,
+    c,
     check,
     decode,
     encode,
     encode_path,
-    fetch,
+    environment,
     fetch_array,
     ffi,
     lib,
@@ -29,16 +26,42 @@ CPU_PROVIDER = "CPUExecutionProvider"
 
 
 class DeviceType(StrEnum):
+    """The kind of a device. Each member equals its text: "cpu", "gpu" or "npu".
+
+    Examples:
+        >>> ort.DeviceType.GPU == "gpu"
+        True
+    """
+
     CPU = "cpu"
     GPU = "gpu"
     NPU = "npu"
 
 
+_DEVICE_TYPES = {
+    lib.OrtHardwareDeviceType_CPU: DeviceType.CPU,
+    lib.OrtHardwareDeviceType_GPU: DeviceType.GPU,
+    lib.OrtHardwareDeviceType_NPU: DeviceType.NPU,
+}
+
+
 @dataclass(frozen=True)
 class Device:
-    """A piece of hardware, as one provider sees it.
+    """A piece of hardware, as one provider sees it. It can be given wherever a provider can.
 
-    `id` is the vendor's number for the product, and `index` tells the provider's devices apart.
+    Attributes:
+        provider: The provider's full name, such as "CUDAExecutionProvider".
+        provider_vendor: Who makes the provider.
+        type: Whether this is a CPU, a GPU or an NPU.
+        id: The vendor's number for the product.
+        vendor: Who makes the hardware.
+        metadata: What else the system and the provider say about it.
+        vendor_id: The vendor's PCI number.
+        index: Its place among its provider's devices, as in "cuda:1".
+
+    Examples:
+        >>> ort.Tensor([1.0]).device.provider
+        'CPUExecutionProvider'
     """
 
     provider: str
@@ -51,63 +74,73 @@ class Device:
     index: int = 0
 
 
-class Memory(NamedTuple):
-    """Where tensors on a device live."""
-
-    device: Device
-    info: Pointer
-    allocator: Pointer
-    on_host: bool
-
-
-# The path of each registered plugin, by name. None is unregistered: its tensors would dangle.
+# The path of each registered plugin, by name. No plugin is ever unregistered, since its tensors
+# would be left dangling.
 plugins: dict[str, str] = {}
-_lock = threading.RLock()
 
 
 def devices() -> list[Device]:
-    """Every device of every built-in or registered provider that lists its devices."""
-    return list(device_pointers())
+    """List the devices of every built-in or registered provider that lists its own.
+
+    Examples:
+        >>> "cpu" in [device.type for device in ort.devices()]
+        True
+    """
+    return list(_device_pointers())
 
 
 def register_provider(name: str, path: StrPath) -> None:
-    """Load a plugin provider, whose devices then appear in `devices()`. Repeating is harmless."""
+    """Load a plugin provider, whose devices then appear in `devices()`. Repeating is harmless.
+
+    Args:
+        name: A name of your choice for the plugin.
+        path: Its shared library.
+
+    Raises:
+        ProviderError: The library cannot be loaded, or the name stands for another one.
+
+    Examples:
+        >>> ort.register_provider("mine", "mine.so")
+        Traceback (most recent call last):
+        ort_cffi.errors.ProviderError: Cannot register provider 'mine': there is no file 'mine.so'.
+    """
+    encoded_name = encode(name)
+    if not isinstance(path, str | os.PathLike) or not os.path.isfile(path):
+        raise ProviderError(f"Cannot register provider {name!r}: there is no file {path!r}.")
     path = os.path.abspath(path)
-    with _lock:
+    with environment.lock:
         # After a second registration, the runtime crashes on the next session.
         if any(os.path.realpath(path) == os.path.realpath(known) for known in plugins.values()):
             return
         if name in plugins:
             raise ProviderError(f"The name {name!r} already stands for {plugins[name]!r}.")
-        if not os.path.isfile(path):
-            raise ProviderError(f"Cannot register provider {name!r}: there is no file {path!r}.")
         try:
-            arguments = runtime().env, encode(name), encode_path(path)
+            arguments = runtime().env, encoded_name, encode_path(path)
             check(lib.RegisterExecutionProviderLibrary(*arguments), ProviderError)
         except ProviderError as error:
             cause = missing_library_hint(error.detail) or error
             message = f"Cannot register provider {name!r}: {cause}"
             raise ProviderError(message, error.code, error.detail) from None
         plugins[name] = path
-        device_pointers.cache_clear()
+        _device_pointers.cache_clear()
 
 
 @cache
-def device_pointers() -> dict[Device, Pointer]:
-    with _lock:
+def _device_pointers() -> dict[Device, c.OrtEpDevice]:
+    with environment.lock:
         pointers, count = fetch_array(lib.GetEpDevices, runtime().env)
-        found: dict[Device, Pointer] = {}
+        found: dict[Device, c.OrtEpDevice] = {}
         for pointer in ffi.unpack(pointers, count):
             hardware, provider = lib.EpDevice_Device(pointer), decode(lib.EpDevice_EpName(pointer))
             device = Device(
                 provider=provider,
                 provider_vendor=decode(lib.EpDevice_EpVendor(pointer)),
-                type=list(DeviceType)[lib.HardwareDevice_Type(hardware)],
+                type=_DEVICE_TYPES[lib.HardwareDevice_Type(hardware)],
                 id=lib.HardwareDevice_DeviceId(hardware),
                 vendor=decode(lib.HardwareDevice_Vendor(hardware)),
                 metadata=FrozenDict(
-                    _pairs(lib.HardwareDevice_Metadata(hardware))
-                    | _pairs(lib.EpDevice_EpMetadata(pointer))
+                    _as_dict(lib.HardwareDevice_Metadata(hardware))
+                    | _as_dict(lib.EpDevice_EpMetadata(pointer))
                 ),
                 vendor_id=lib.HardwareDevice_VendorId(hardware),
                 index=sum(other.provider == provider for other in found),
@@ -116,10 +149,10 @@ def device_pointers() -> dict[Device, Pointer]:
         return found
 
 
-def device_pointer(device: Device) -> Pointer:
-    if device not in device_pointers():
+def device_pointer(device: Device) -> c.OrtEpDevice:
+    if device not in _device_pointers():
         raise ProviderError(f"This process has no such device; see devices(). Got {device}.")
-    return device_pointers()[device]
+    return _device_pointers()[device]
 
 
 def short_name(provider: str) -> str:
@@ -131,72 +164,7 @@ def devices_of(provider: str) -> list[Device]:
     return [device for device in devices() if short_name(device.provider) == short_name(provider)]
 
 
-def memory_of(device: Device | str) -> Memory:
-    """The memory of a device, or of one named like "cpu", "webgpu" or "cuda:1"."""
-    if isinstance(device, Device):
-        return _memory(device)
-    provider, _, index = str(device).partition(":")
-    _offer_devices(provider)
-    for candidate in devices_of(provider):
-        if str(candidate.index) == (index or "0"):
-            return _memory(candidate)
-    names = ", ".join(f"{short_name(known.provider)}:{known.index}" for known in devices())
-    raise ProviderError(f"There is no device {device!r}. The devices are: {names}.")
-
-
-@cache
-def host() -> Memory:
-    return memory_of("cpu")
-
-
-def memory_at(info: Pointer) -> Memory:
-    """The memory that one of the runtime's memory infos describes."""
-    if _is_on_host(info):
-        return host()
-    name = decode(fetch(lib.MemoryInfoGetName, info))
-    _offer_devices(name)
-    for memory in map(_memory, devices()):
-        if not memory.on_host and _identity(memory.info) == _identity(info):
-            return memory
-    raise ProviderError(f"No device in devices() owns the memory named {name!r}.")
-
-
-@cache
-def _memory(device: Device) -> Memory:
-    info = lib.EpDevice_MemoryInfo(device_pointer(device), lib.OrtDeviceMemoryType_DEFAULT)
-    if not info or _is_on_host(info):
-        return Memory(device, runtime().cpu, runtime().allocator, on_host=True)
-    allocator = fetch(lib.GetSharedAllocator, runtime().env, info, error=ProviderError)
-    if not allocator:
-        raise ProviderError(f"{device.provider} does not let us allocate its memory.")
-    return Memory(device, info, allocator, on_host=False)
-
-
-def _is_on_host(info: Pointer) -> bool:
-    return bool(
-        fetch(lib.MemoryInfoGetDeviceType, info) == lib.OrtMemoryInfoDeviceType_CPU
-        or lib.MemoryInfoGetDeviceMemType(info) == lib.OrtDeviceMemoryType_HOST_ACCESSIBLE
-    )
-
-
-def _identity(info: Pointer) -> tuple[int, int, int]:
-    kind, number = fetch(lib.MemoryInfoGetDeviceType, info), fetch(lib.MemoryInfoGetId, info)
-    return kind, lib.MemoryInfoGetVendorId(info), number
-
-
-def _offer_devices(provider: str) -> None:
-    """CUDA lists its devices, and offers its allocator, only once loaded as a plugin."""
-    if short_name(provider) != "cuda" or devices_of("cuda"):
-        return
-    name = "onnxruntime_providers_cuda"
-    file = f"{name}.dll" if sys.platform == "win32" else f"lib{name}.so"
-    path = os.path.join(os.path.dirname(runtime().library), file)
-    if os.path.exists(path):
-        preload_nvidia_wheels()
-        register_provider("CUDAExecutionProvider", path)
-
-
-def _pairs(pairs: Pointer) -> dict[str, str]:
-    keys = ffi.new("char ***")
-    values, count = fetch_array(lib.GetKeyValuePairs, pairs, keys)
-    return {decode(keys[0][index]): decode(values[index]) for index in range(count)}
+def _as_dict(pairs: c.OrtKeyValuePairs) -> dict[str, str]:
+    keys, values, count = ffi.new("char ***"), ffi.new("char ***"), ffi.new("size_t *")
+    lib.GetKeyValuePairs(pairs, keys, values, count)
+    return {decode(keys[0][index]): decode(values[0][index]) for index in range(count[0])}

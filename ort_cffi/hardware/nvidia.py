@@ -1,4 +1,4 @@
-"""The other shared libraries that providers need."""
+"""NVIDIA's shared libraries: finding them in their wheels, and naming one that is missing."""
 
 import ctypes
 import os
@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
+from glob import escape, glob
 
 # How each system's loader says that a library needs another that it cannot find.
 _MISSING = (
@@ -35,8 +36,6 @@ def missing_library_hint(detail: str) -> str | None:
 @cache
 def preload_nvidia_wheels() -> list[str]:
     """Load CUDA, cuDNN and TensorRT from their wheels, where the system's loader does not look."""
-    from glob import escape, glob
-
     layouts = ("nvidia/*/lib", "nvidia/*/bin", "nvidia/*/bin/*", "tensorrt_libs")
     patterns = [os.path.join(escape(root), layout) for root in sys.path for layout in layouts]
     return preload_nvidia(folder for pattern in patterns for folder in glob(pattern))

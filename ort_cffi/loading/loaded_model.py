@@ -6,7 +6,8 @@ from functools import cached_property
 from typing import Literal
 
 from ort_cffi.errors import ProviderError
-from ort_cffi.hardware.devices import CPU_PROVIDER, Device, Memory, host, memory_at
+from ort_cffi.hardware.devices import CPU_PROVIDER, Device
+from ort_cffi.hardware.memory import Memory, host, memory_at
 from ort_cffi.loading import describe, traits
 from ort_cffi.loading.options import Options
 from ort_cffi.loading.providers import OptionValue, option_text

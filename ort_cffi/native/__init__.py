@@ -1,41 +1,24 @@
-"""The only importer of the extension: the library, the environment, checked calls and handles.
+"""The C boundary: the library, its environment, checked calls, handles, and stopping a call.
 
 `lib` calls through tables that `runtime()` fills, so every entry point reaches that first.
 """
 
-from ort_cffi.native._ffi import ffi, lib
-from ort_cffi.native.calls import (
-    Pointer,
-    check,
-    choose,
-    decode,
-    encode,
-    encode_path,
-    failure,
-    fetch,
-    fetch_array,
-    int64s,
-    text_array,
-)
-from ort_cffi.native.environment import fetch_text, runtime
-from ort_cffi.native.handle import Handle, create
+from typing import Any, TypeAlias
 
-__all__ = [
-    "Handle",
-    "Pointer",
-    "check",
-    "choose",
-    "create",
-    "decode",
-    "encode",
-    "encode_path",
-    "failure",
-    "fetch",
-    "fetch_array",
-    "fetch_text",
-    "ffi",
-    "int64s",
-    "lib",
-    "runtime",
-    "text_array",
-]
+from ort_cffi.native import c as c, lifecycle as lifecycle
+from ort_cffi.native._ffi import ffi as ffi, lib as lib
+from ort_cffi.native.calls import (
+    check as check,
+    choose as choose,
+    decode as decode,
+    encode as encode,
+    encode_path as encode_path,
+    failure as failure,
+    fetch as fetch,
+    fetch_array as fetch_array,
+    text_array as text_array,
+)
+from ort_cffi.native.environment import fetch_text as fetch_text, runtime as runtime
+from ort_cffi.native.handle import Handle as Handle, create as create
+
+Pointer: TypeAlias = Any

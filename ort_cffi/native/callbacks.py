@@ -2,49 +2,48 @@
 
 import itertools
 import re
-import threading
 from collections.abc import Callable
 
-_TICKET = "A Python callback raised exception #"
+from ort_cffi.native.threads import main_thread
+
+_MARKER = "A Python callback raised exception #"
+# A caller takes its exception at once. One is left behind only if another failure hides it.
+_MOST_LEFT_BEHIND = 256
+
 _numbers = itertools.count()
-_deposited: dict[int, BaseException] = {}
-# A caller redeems at once; only a failure that another failure hides is left behind.
-_MOST_UNCLAIMED = 256
+_exceptions: dict[int, BaseException] = {}
 
 # What the main thread must do as soon as it is back from the runtime.
-chores: list[Callable[[], None]] = []
+pending: list[Callable[[], None]] = []
 
 
-def deposit(exception: BaseException) -> str:
-    """Keep an exception, and give the text that lets a failed status claim it."""
+def store_exception(exception: BaseException) -> str:
+    """Keep an exception, and give the text by which a failed status refers to it."""
     number = next(_numbers)
-    _deposited[number] = exception
-    _deposited.pop(number - _MOST_UNCLAIMED, None)
-    return f"{_TICKET}{number}."
+    _exceptions[number] = exception
+    _exceptions.pop(number - _MOST_LEFT_BEHIND, None)
+    return f"{_MARKER}{number}."
 
 
-def redeem(detail: str) -> BaseException | None:
-    ticket = re.search(rf"{_TICKET}(\d+)\.", detail)
-    return _deposited.pop(int(ticket[1]), None) if ticket else None
+def take_exception(detail: str) -> BaseException | None:
+    """The stored exception that a status's text refers to, if there is one."""
+    found = re.search(rf"{_MARKER}(\d+)\.", detail)
+    return _exceptions.pop(int(found[1]), None) if found else None
 
 
-def postpone(_: object, exception: BaseException, __: object) -> None:
+def raise_later(_: object, exception: BaseException, __: object) -> None:
     """For a callback that cannot fail: keep what a signal handler raised inside it."""
 
-    def reraise() -> None:
+    def raise_it() -> None:
         raise exception
 
-    if on_main_thread():
-        chores.append(reraise)
+    if main_thread.is_current():
+        pending.append(raise_it)
 
 
-def do_chores() -> None:
-    if chores and on_main_thread():
+def run_pending() -> None:
+    if pending and main_thread.is_current():
         try:
-            chores.pop(0)()
+            pending.pop(0)()
         finally:
-            do_chores()
-
-
-def on_main_thread() -> bool:
-    return threading.get_ident() == threading.main_thread().ident
+            run_pending()

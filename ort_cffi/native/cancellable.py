@@ -1,132 +1,133 @@
 """Long calls into the runtime, which a timeout, a cancellation, Ctrl-C or exit can stop."""
 
-import atexit
 import time
-from collections.abc import Callable
-from threading import get_ident
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 from weakref import WeakValueDictionary
 
 from ort_cffi.errors import ModelError, OrtError, RunError
+from ort_cffi.native import c
 from ort_cffi.native._ffi import ffi, lib
-from ort_cffi.native.callbacks import chores, do_chores
-from ort_cffi.native.calls import Function, check, failure
-from ort_cffi.native.handle import Handle, after_fork
+from ort_cffi.native.callbacks import pending, run_pending
+from ort_cffi.native.calls import check, failure
+from ort_cffi.native.handle import Handle, create
 from ort_cffi.native.interrupts import InterruptWatch
+from ort_cffi.native.threads import real
+
+# Makes the exception for a call that was stopped, from the runtime's status code and text.
+StopReason: TypeAlias = Callable[[int | None, str], BaseException]
 
 _EXIT_PATIENCE = 10.0
-
-_flights: "WeakValueDictionary[int, CancellableCall]" = WeakValueDictionary()
-
-
-def _under_way() -> "list[CancellableCall]":
-    flights = [reference() for reference in _flights.valuerefs()]
-    return [flight for flight in flights if flight and flight.thread]
-
-
-_watch = InterruptWatch(_under_way)
+_get_ident = real.get_ident
 
 
 class CancellableCall:
-    """Makes one call at a time, with run options through which other threads can stop it.
+    """Makes one call at a time, in a way that lets other threads stop it."""
 
-    A call that is `repeatable` can be started again with no visible effect.
-    """
+    __slots__ = ("__weakref__", "_reason", "thread")
+    error: type[OrtError]
 
-    __slots__ = (
-        "__weakref__",
-        "_interrupted",
-        "_options",
-        "_reason",
-        "pointer",
-        "repeatable",
-        "thread",
-    )
-    error: type[OrtError] = RunError
+    def __init__(self) -> None:
+        self._reason: StopReason | None = None
+        self.thread: int | None = None  # It is set while a call is under way.
+        _every_call[id(self)] = self
 
-    def __init__(self, options: Handle, repeatable: Callable[[], bool]) -> None:
-        self._options = options
-        self._reason: Callable[..., BaseException] | None = None
-        self._interrupted = False
-        self.pointer = options.pointer
-        self.repeatable = repeatable
-        self.thread: int | None = None  # While a call is under way.
-        _flights[id(self)] = self
-
-    def launch(self, function: Function, arguments: tuple[object, ...]) -> None:
-        self.thread = get_ident()
+    def launch(
+        self, function: Callable[..., c.OrtStatus | int], arguments: Sequence[object]
+    ) -> None:
+        """Call a function of the C API, whose arguments include this object's options."""
+        self.thread = _get_ident()
         try:
-            if _watch.asleep:
-                _watch.wake()
+            if watch.is_asleep:
+                watch.wake()
             status = function(*arguments)
         finally:
             self.thread = None
-            if chores:
-                do_chores()
+            if pending:
+                run_pending()
         if status:
-            self._raise_unless_interrupted(failure(ffi.cast("OrtStatus *", status), self.error))
-            self.launch(function, arguments)
+            raise self._failure(ffi.cast("OrtStatus *", status))
 
-    def stop(self, reason: Callable[..., BaseException]) -> None:
-        """End this call and all later ones. `reason` makes their error from the runtime's."""
+    def stop(self, reason: StopReason) -> None:
+        """End this call at its next operator, and all later ones."""
         self._reason = self._reason or reason
-        self._set_stop_flag(True)
+        self.set_stop_flag(True)
 
-    def interrupt(self) -> None:
-        """End this call, so that Python can run its signal handler."""
-        self._interrupted = True
-        self._set_stop_flag(True)
+    def set_stop_flag(self, stop: bool) -> None:
+        raise NotImplementedError
 
-    def _raise_unless_interrupted(self, error: BaseException) -> None:
-        try:
-            if self._reason and isinstance(error, OrtError):
-                raise self._reason(error.code, error.detail)
-            if not (self._interrupted and isinstance(error, OrtError)):
-                raise error
-        finally:
-            del error  # Its traceback holds this frame, and a cycle would keep the model alive.
-        # The signal handler has run and did not raise, so the caller still wants a result.
-        self._interrupted = False
-        self._set_stop_flag(False)
-        if self._reason:
-            self._set_stop_flag(True)
+    def _failure(self, status: c.OrtStatus) -> BaseException:
+        error = failure(status, self.error)
+        if self._reason and isinstance(error, OrtError):
+            return self._reason(error.code, error.detail)
+        return error
 
-    def _set_stop_flag(self, stop: bool) -> None:
-        check((lib.RunOptionsSetTerminate if stop else lib.RunOptionsUnsetTerminate)(self.pointer))
+
+class CancellableRun(CancellableCall):
+    """Runs a model, and is stopped through its run options.
+
+    Unless the `given` options are the user's, it has `quiet_options` too, with which a run that
+    fails logs nothing.
+    """
+
+    __slots__ = ("_handles", "options", "quiet_options")
+    error = RunError
+
+    def __init__(self, given: Handle[c.OrtRunOptions] | None = None) -> None:
+        self._handles = [given or create(lib.CreateRunOptions)]
+        self.options = self._handles[0].pointer
+        self.quiet_options: c.OrtRunOptions | None = None
+        if given is None:
+            self._handles.append(create(lib.CreateRunOptions))
+            self.quiet_options = quiet = self._handles[1].pointer
+            check(lib.RunOptionsSetRunLogSeverityLevel(quiet, lib.ORT_LOGGING_LEVEL_FATAL))
+        super().__init__()
+
+    def set_stop_flag(self, stop: bool) -> None:
+        setter = (
+            lib.RunOptionsSetTerminate if stop or self._reason else lib.RunOptionsUnsetTerminate
+        )
+        for options in self._handles:
+            check(setter(options.pointer))
 
 
 class CancellableLoad(CancellableCall):
     """Loads a model, and is stopped through its session options."""
 
-    __slots__ = ()
+    __slots__ = ("_options",)
     error = ModelError
 
-    def __init__(self, options: Handle) -> None:
-        super().__init__(options, repeatable=lambda: False)
+    def __init__(self, options: Handle[c.OrtSessionOptions]) -> None:
+        self._options = options
+        super().__init__()
 
-    def _set_stop_flag(self, stop: bool) -> None:
-        check(lib.SessionOptionsSetLoadCancellationFlag(self.pointer, stop))
+    def set_stop_flag(self, stop: bool) -> None:
+        check(lib.SessionOptionsSetLoadCancellationFlag(self._options.pointer, stop))
+
+
+def under_way() -> list[CancellableCall]:
+    calls = [reference() for reference in _every_call.valuerefs()]
+    return [call for call in calls if call and call.thread]
 
 
 def _in_other_threads() -> list[CancellableCall]:
-    return [flight for flight in _under_way() if flight.thread != get_ident()]
+    return [call for call in under_way() if call.thread != _get_ident()]
 
 
-@atexit.register
-def _land_other_threads() -> None:
-    """A daemon thread still in the runtime would meet its destructors, or call a dead Python."""
-    _watch.close()
+def stop_other_threads() -> None:
+    """End the calls of every other thread with SystemExit, and refuse their later ones."""
+    watch.close()
     give_up = time.monotonic() + _EXIT_PATIENCE
-    while time.monotonic() < give_up:
-        others = _in_other_threads()
-        if not others:
-            break
-        for flight in others:
-            flight.stop(lambda *_: SystemExit())  # Which ends a thread quietly.
+    while (calls := _in_other_threads()) and time.monotonic() < give_up:
+        for call in calls:
+            call.stop(lambda code, detail: SystemExit())
         time.sleep(0.001)
 
 
-@after_fork
-def _forget_other_threads() -> None:
-    for flight in _in_other_threads():
-        flight.thread = None
-    _watch.reset()
+def forget_other_threads() -> None:
+    for call in _in_other_threads():
+        call.thread = None
+
+
+_every_call: WeakValueDictionary[int, CancellableCall] = WeakValueDictionary()
+watch = InterruptWatch(under_way)

@@ -1,38 +1,50 @@
-"""The process's one runtime environment, started at first use and never released."""
+"""The process's one runtime environment, which starts at first use and is never released."""
 
 import os
-import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict, TypeVarTuple
 
 from ort_cffi.errors import InputError, LibraryError
+from ort_cffi.native import c, log
 from ort_cffi.native._ffi import lib
-from ort_cffi.native.calls import Function, Pointer, check, decode, encode, fetch
+from ort_cffi.native.calls import check, decode, encode, fetch
 from ort_cffi.native.cores import allowed_cores
-from ort_cffi.native.handle import after_fork, create
-from ort_cffi.native.library import default_library, open_library, version_numbers
-from ort_cffi.native.log import LogLevel, log_function, severity
+from ort_cffi.native.handle import create
+from ort_cffi.native.library import default_library, open_library
+from ort_cffi.native.log import LogLevel, severity
+from ort_cffi.native.threads import real
 from ort_cffi.types.paths import StrPath
 
-_DEFAULTS = {"name": "ort_cffi", "log_level": "warning", "telemetry": False}
+Arguments = TypeVarTuple("Arguments")
+
 _MOST_THREADS = 4096
+_TELEMETRY_SWITCH = "ORT_DISABLE_TELEMETRY"
 
 
 class Runtime(NamedTuple):
-    base: Pointer
-    env: Pointer
-    allocator: Pointer
-    cpu: Pointer  # The memory info of ordinary host memory.
+    base: c.OrtApiBase
+    env: c.OrtEnv
+    allocator: c.OrtAllocator
+    cpu: c.OrtMemoryInfo  # It describes ordinary host memory.
     library: str
     version: str
-    # The process in which the shared thread pool has workers.
-    process: int
+    process: int  # The one in which the shared thread pool has workers.
 
 
-settings: dict[str, Any] = {}
+class Settings(TypedDict, total=False):
+    library: str
+    name: str
+    log_level: LogLevel
+    threads: int
+    telemetry: bool
+
+
+# What `configure` was given. Starting the runtime fills in the rest.
+settings: Settings = {}
+# It guards whatever is set up once for the process. A forked child gets a new one.
+lock = real.RLock()
 _runtime: Runtime | None = None
-_lock = threading.RLock()
 
 
 def configure(
@@ -43,37 +55,64 @@ def configure(
     threads: int | None = None,
     telemetry: bool | None = None,
 ) -> None:
-    """Set up the process's runtime, before first use. A later call that conflicts raises.
+    """Set up the process's runtime. This is optional, and has to come before its first use.
 
-    `library` is the runtime's shared library, `name` tags its log, and `threads` sizes the pool
-    that sessions share. The runtime's telemetry stays off unless `telemetry` is true.
+    Args:
+        library: The runtime's shared library. The default is the one that the variable
+            `ORT_CFFI_LIBRARY` names, and then the one in the installed `onnxruntime` wheel.
+        name: A tag for the runtime's log.
+        log_level: The least severe message that the runtime logs; "warning" by default.
+        threads: The size of the pool of workers that sessions share.
+        telemetry: Whether the runtime may collect and upload telemetry. By default it may not.
+
+    Raises:
+        InputError: A value is not valid.
+        LibraryError: A value conflicts with an earlier call, or with a runtime that has started.
+
+    Examples:
+        >>> ort.configure(telemetry=False)
     """
-    if log_level is not None:
-        severity(log_level)
+    given: Settings = {}
+    if library is not None:
+        if not isinstance(library, str | os.PathLike):
+            raise InputError(f"library= takes a path, but got {library!r:.40}.")
+        given["library"] = os.fspath(library)
     if name is not None:
         encode(name)
-    given = {
-        "library": None if library is None else os.fspath(library),
-        "name": name,
-        "log_level": log_level,
-        "threads": None if threads is None else thread_count(threads),
-        "telemetry": telemetry,
-    }
-    given = {key: value for key, value in given.items() if value is not None}
-    with _lock:
+        given["name"] = name
+    if log_level is not None:
+        severity(log_level)
+        given["log_level"] = log_level
+    if threads is not None:
+        given["threads"] = thread_count(threads)
+    if telemetry is not None:
+        if telemetry not in (True, False):
+            raise InputError(f"telemetry= takes True or False, but got {telemetry!r:.40}.")
+        given["telemetry"] = telemetry
+    with lock:
         for key, value in given.items():
             if settings.get(key, value) != value:
                 raise LibraryError(
-                    f"Cannot configure {key}={value!r}: it is already {settings[key]!r}. "
+                    f"Cannot configure {key}={value!r}: it is already {settings.get(key)!r}. "
                     "Call configure() once, before anything else uses the runtime."
                 )
         settings.update(given)
 
 
 def set_log_level(level: LogLevel) -> None:
-    """Change the least severe message that the runtime logs, for sessions made from now on."""
+    """Change the least severe message that the runtime logs, for sessions made from now on.
+
+    Args:
+        level: One of "verbose", "info", "warning", "error" and "fatal".
+
+    Raises:
+        InputError: There is no such level.
+
+    Examples:
+        >>> ort.set_log_level("warning")
+    """
     number = severity(level)
-    with _lock:
+    with lock:
         settings["log_level"] = level
         if _runtime:
             check(lib.UpdateEnvWithCustomLogLevel(_runtime.env, number))
@@ -82,18 +121,22 @@ def set_log_level(level: LogLevel) -> None:
 def runtime() -> Runtime:
     global _runtime
     if _runtime is None:
-        with _lock:
+        with lock:
             _runtime = _runtime or _start()
     return _runtime
 
 
 def runtime_version() -> str:
-    """The version of the ONNX Runtime library in use, such as "1.24.4"."""
+    """Give the version of the ONNX Runtime library in use, such as "1.24.4".
+
+    Raises:
+        LibraryError: The library is missing or unusable.
+
+    Examples:
+        >>> ort.runtime_version().startswith("1.")
+        True
+    """
     return runtime().version
-
-
-def runtime_is_at_least(minor: int) -> bool:
-    return version_numbers(runtime().version) >= [1, minor]
 
 
 def build_info() -> str:
@@ -107,68 +150,59 @@ def thread_count(threads: int) -> int:
     return int(threads)
 
 
-def fetch_text(function: Function, *arguments: object) -> str:
+def fetch_text(
+    function: Callable[[*Arguments, c.OrtAllocator, c.Pointer[c.Pointer[bytes]]], c.OrtStatus],
+    *arguments: *Arguments,
+) -> str:
     """Call a function that allocates a string for us."""
     return take_text(fetch(function, *arguments, runtime().allocator))
 
 
-def take_text(text: Pointer) -> str:
+def take_text(text: c.Pointer[bytes]) -> str:
     try:
         return decode(text)
     finally:
         free(text)
 
 
-def free(memory: Pointer) -> None:
+def free(memory: c.CData) -> None:
     check(lib.AllocatorFree(runtime().allocator, memory))
 
 
 def _start() -> Runtime:
-    # Taken out first, so that another can be configured if this one fails to open.
+    # The name is taken out first, so that another can be configured if this one fails to open.
     library = settings.pop("library", None) or default_library()
     base = open_library(library)
-    settings.update(_DEFAULTS | {"library": library, "threads": allowed_cores() or 0} | settings)
+    settings["library"] = library
+    name = encode(settings.setdefault("name", "ort_cffi"))
+    level = severity(settings.setdefault("log_level", "warning"))
+    wants_telemetry = settings.setdefault("telemetry", False)
 
     pool = create(lib.CreateThreadingOptions)
-    check(lib.SetGlobalIntraOpNumThreads(pool.pointer, settings["threads"]))
+    threads = settings.setdefault("threads", allowed_cores() or 0)
+    check(lib.SetGlobalIntraOpNumThreads(pool.pointer, threads))
     check(lib.SetGlobalInterOpNumThreads(pool.pointer, 1))
-    logging = log_function(), base, severity(settings["log_level"]), encode(settings["name"])
-    with _telemetry(settings["telemetry"]):
-        if not settings["telemetry"]:  # Which would report two starts.
-            # The first environment registers every operator. A pool would spin all that while,
-            # on cores that have other work, so that one has none, and is released at once.
-            create(lib.CreateEnvWithCustomLogger, *logging, error=LibraryError)
+    with _telemetry(wants_telemetry):
         creator = lib.CreateEnvWithCustomLoggerAndGlobalThreadPools
-        env = fetch(creator, *logging, pool.pointer, error=LibraryError)
-    if not settings["telemetry"]:
+        env = fetch(creator, log.connect(), base, level, name, pool.pointer, error=LibraryError)
+    if not wants_telemetry:
         check(lib.DisableTelemetryEvents(env))  # Windows' event tracing heeds only this.
-    return Runtime(
-        base=base,
-        env=env,
-        allocator=fetch(lib.GetAllocatorWithDefaultOptions),
-        cpu=fetch(lib.CreateCpuMemoryInfo, lib.OrtDeviceAllocator, lib.OrtMemTypeDefault),
-        library=library,
-        version=decode(base.GetVersionString()),
-        process=os.getpid(),
-    )
+
+    lib.host_allocator = fetch(lib.GetAllocatorWithDefaultOptions)
+    lib.host_memory = fetch(lib.CreateCpuMemoryInfo, lib.OrtDeviceAllocator, lib.OrtMemTypeDefault)
+    version = decode(base.GetVersionString())
+    return Runtime(base, env, lib.host_allocator, lib.host_memory, library, version, os.getpid())
 
 
 @contextmanager
 def _telemetry(wanted: bool) -> Iterator[None]:
     """The runtime's only switch is a variable, which it reads once, as it starts."""
-    switch = "ORT_DISABLE_TELEMETRY"
-    before = os.environ.get(switch)
+    before = os.environ.get(_TELEMETRY_SWITCH)
     if not wanted:
-        os.environ[switch] = "1"
+        os.environ[_TELEMETRY_SWITCH] = "1"
     try:
         yield
     finally:
-        os.environ.pop(switch, None)
+        os.environ.pop(_TELEMETRY_SWITCH, None)
         if before is not None:
-            os.environ[switch] = before
-
-
-@after_fork
-def _replace_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
+            os.environ[_TELEMETRY_SWITCH] = before

@@ -1,98 +1,94 @@
 """The one owner of the runtime's objects."""
 
-import atexit
-import os
+from collections.abc import Callable
 from functools import cache
+from typing import Generic, NoReturn, TypeVar, TypeVarTuple
 
 import numpy as np
 
 from ort_cffi.errors import OrtError
+from ort_cffi.native import c
 from ort_cffi.native._ffi import lib
-from ort_cffi.native.calls import Function, Pointer, fetch, result_type
+from ort_cffi.native.calls import fetch, parameter_type
+
+P = TypeVar("P", bound=c.CData)
+Arguments = TypeVarTuple("Arguments")
 
 
-class _Era:
-    """A process, until it forks or exits. Releasing a handle after that can hang or crash."""
+class _Generation:
+    """The objects made since the process started or last forked."""
 
-    over = False
-
-
-_era = _Era()
+    is_abandoned = False
 
 
-class _Lease:
-    __slots__ = ("era", "needs", "pointer", "release")
+_generation = _Generation()
 
-    def __init__(self, pointer: Pointer, release: Function, needs: tuple[object, ...]) -> None:
+
+def abandon_existing() -> None:
+    """Never release the objects that exist now."""
+    global _generation
+    _generation.is_abandoned = True
+    _generation = _Generation()
+
+
+class _Releaser(Generic[P]):
+    __slots__ = ("generation", "needs", "pointer", "release")
+
+    def __init__(self, pointer: P, release: Callable[[P], object], needs: object) -> None:
         self.pointer = pointer
-        self.release = release
+        self.release: Callable[[P], object] | None = release
         self.needs = needs
-        self.era = _era
+        self.generation = _generation
 
     def __del__(self) -> None:
         try:
-            if not self.era.over:
+            if self.release and not self.generation.is_abandoned:
                 self.release(self.pointer)
         except AttributeError:  # Ctrl-C interrupted the constructor.
             pass
 
 
-class Handle:
+class Handle(Generic[P]):
     """Releases `pointer` when the last reference goes, and before anything that it `needs`.
 
     There is no other way to release it, so whoever holds a handle can use it.
+
+    The cycle collector finalises garbage in any order, while other finalisers can still reach it.
+    So the release and its needs are hidden in `claim`, an array, which the collector does not look
+    into. A cycle through `needs` would never be freed. What may refer back to the handle, and is not
+    touched by the release, goes in `owner`, which the collector does see.
     """
 
-    __slots__ = ("_box", "pointer")
+    __slots__ = ("claim", "owner", "pointer")
 
-    def __init__(self, pointer: Pointer, release: Function, *needs: object) -> None:
+    def __init__(self, pointer: P, release: Callable[[P], object], *needs: object) -> None:
         self.pointer = pointer
-        # The cycle collector finalises garbage in any order, while other finalisers can still
-        # reach it. It does not look inside arrays, so only reference counts end this lease.
-        self._box = np.empty(1, object)
-        self._box[0] = _Lease(pointer, release, needs)
+        self.owner: object = None
+        self.claim = np.empty(1, object)
+        self.claim[0] = _Releaser(pointer, release, needs)
 
     def surrender(self) -> None:
         """Note that the runtime has taken ownership."""
-        self._box[0].release = id
+        self.claim[0].release = None
 
-    def __reduce__(self) -> str:
+    def __reduce__(self) -> NoReturn:
         raise TypeError("An object of the runtime cannot be pickled or copied.")
 
 
 def create(
-    function: Function,
-    *arguments: object,
+    function: Callable[[*Arguments, c.Pointer[P]], c.OrtStatus],
+    *arguments: *Arguments,
     needs: object = None,
     error: type[OrtError] = OrtError,
-) -> Handle:
+) -> Handle[P]:
     """Call a function whose last parameter receives a new object, and own that object."""
     return Handle(fetch(function, *arguments, error=error), _release_function(function), needs)
 
 
 @cache
-def _release_function(creator: Function) -> Function:
-    kind = result_type(creator).item.item.cname.removeprefix("struct ").removeprefix("Ort")
-    release: Function = getattr(lib, f"Release{kind.removesuffix('V2')}")
+def _release_function(creator: object) -> Callable[[c.CData], None]:
+    """ReleaseThing, for a function whose last parameter is an `OrtThing **` or `OrtThingV2 **`."""
+    struct = parameter_type(creator, -1).item.item.cname
+    thing = struct.removeprefix("struct ").removeprefix("Ort").removesuffix("V2")
+    release: Callable[[c.CData], None] = getattr(lib, f"Release{thing}")
     return release
-
-
-@atexit.register
-def _end_era() -> None:
-    _era.over = True
-
-
-def _begin_era() -> None:
-    global _era
-    _end_era()
-    _era = _Era()
-
-
-def after_fork(reset: Function) -> Function:
-    """GeneralRun `reset` in each forked child."""
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=reset)
-    return reset
-
-
-after_fork(_begin_era)

@@ -3,13 +3,13 @@
 import ctypes
 import fnmatch
 import os
-import re
 import sys
 from importlib.machinery import PathFinder
 
 from ort_cffi.errors import LibraryError
+from ort_cffi.native import c, quirks
 from ort_cffi.native._ffi import ffi, lib
-from ort_cffi.native.calls import Pointer, decode
+from ort_cffi.native.calls import decode
 
 _FILE_PATTERNS = {"win32": "onnxruntime.dll", "darwin": "libonnxruntime.*dylib"}
 _FIX = (
@@ -39,11 +39,7 @@ def default_library() -> str:
     raise LibraryError(f"No installed onnxruntime wheel holds the runtime's library. {_FIX}")
 
 
-def version_numbers(version: str) -> list[int]:
-    return [int(part) for part in re.findall(r"\d+", version)]
-
-
-def open_library(path: str) -> Pointer:
+def open_library(path: str) -> c.OrtApiBase:
     """Point the forwarders at the library's tables, and give its `OrtApiBase`."""
     # The system's loader looks for a bare name only in its own folders.
     path = os.path.abspath(path) if os.path.isfile(path) else path
@@ -58,7 +54,7 @@ def open_library(path: str) -> Pointer:
 
     # Asked for a newer API than it has, a library prints to stderr.
     version = decode(base.GetVersionString())
-    if version_numbers(version) < [1, lib.ORT_API_VERSION]:
+    if not quirks.is_at_least(version, lib.ORT_API_VERSION):
         raise LibraryError(f"{path!r} is ONNX Runtime {version}, which is too old. {_FIX}")
     lib.main_table = base.GetApi(lib.ORT_API_VERSION)
     lib.editor_table = lib.GetModelEditorApi()

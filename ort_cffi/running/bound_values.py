@@ -7,90 +7,82 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ort_cffi.errors import InputError
-from ort_cffi.hardware.devices import Device, Memory, host, memory_of
-from ort_cffi.native import Handle, ffi
-from ort_cffi.running.feeds import check_shape
-from ort_cffi.types.dtypes import BOOL, STRING, Array, canonical, dtype_name, is_plain
+from ort_cffi.hardware.devices import Device
+from ort_cffi.hardware.memory import Memory, host, memory_of
+from ort_cffi.running.feeds import check_shape, zeros
+from ort_cffi.types.dtypes import STRING, Array, canonical, dtype_name
 from ort_cffi.types.value_types import TensorType, Type, present
 from ort_cffi.values import dense
-from ort_cffi.values.arrays import as_array, foreign_array, why_not_borrowable
+from ort_cffi.values.arrays import (
+    address_of,
+    as_array,
+    can_stay_bound,
+    foreign_array,
+    why_not_borrowable,
+)
+from ort_cffi.values.dense import ValueHandle
 from ort_cffi.values.scalars import SCALARS
-from ort_cffi.values.tensor import Tensor
+from ort_cffi.values.tensor import Tensor, is_viewable
 from ort_cffi.values.value import Value, is_on_foreign_device, to_native
-
-_MISSED = "a refill would be missed"
 
 
 class BoundValue(NamedTuple):
-    shown: Any = None  # What the caller sees in `binding.inputs` or `binding.outputs`.
-    value: Handle | None = None  # None for an input that is the array shown.
-    memory: Memory | None = None  # Where the runtime is to allocate an output that has no value.
-    # For memory that the runtime cannot use in place: copies it in before a run, or out after.
+    """One input or output. An input that has only a `target` is an array that is used in place."""
+
+    # What the caller sees. It is None for an output that is a new value after each run.
+    target: Array | Value | None = None
+    # What the runtime is given, if that is not the array itself.
+    value: ValueHandle | None = None
+    # Where the runtime is to allocate an output that has no value.
+    memory: Memory | None = None
+    # For a target that the runtime cannot use in place, these copy it in before a run, or out after.
     refresh: Callable[[], None] | None = None
     deliver: Callable[[Any], None] | None = None
-    # An array of strings gets a new tensor for each run, since old ones never give memory back.
-    is_text: bool = False
 
     def location(self) -> Memory:
-        is_elsewhere = isinstance(self.shown, Tensor) and self.value
-        return dense.locate(self.value.pointer) if is_elsewhere else self.memory or host()  # type: ignore[union-attr]
+        return self.target._memory if isinstance(self.target, Tensor) else self.memory or host()
 
 
-def fixed_shape(declared: Type, dims: Mapping[str, int]) -> tuple[int, ...] | None:
-    """The shape of a dense tensor, if it is all known."""
-    if type(declared) is not TensorType or declared.dtype is None:
-        return None
-    shape: Any = declared.resolve(dims)
-    return None if shape is None or None in shape else shape
-
-
-def zeros(declared: Any, shape: tuple[int, ...]) -> Array:
-    return (
-        np.full(shape, "", STRING) if declared.dtype == STRING else np.zeros(shape, declared.dtype)
-    )
-
-
-def input_slot(source: Any, declared: Type, dims: Mapping[str, int]) -> BoundValue:
+def bound_input(source: object, declared: Type, dims: Mapping[str, int]) -> BoundValue:
     declared = present(declared)
-    if type(source) is np.ndarray and type(declared) is TensorType:
-        return _array_slot(_borrowed(source, _MISSED), declared)
     if isinstance(source, Device):
-        if (shape := fixed_shape(declared, dims)) is None:
+        if (blank := zeros(declared, dims)) is None:
             raise InputError("its shape is not fixed; give dims=, or bind an array")
-        source = Tensor(zeros(declared, shape)).to(source)
+        source = Tensor(blank).to(source)
     elif is_on_foreign_device(source):
         source = Tensor(source)
     if type(declared) is not TensorType:
         value = to_native(source, declared)
-        return BoundValue(
-            source if isinstance(source, Value) else Value.around(value, declared), value
-        )
-    if isinstance(source, Value):
-        value = to_native(source, declared)
-        shape = dense.describe(value.pointer)[1]
-        check_shape(declared, shape)
-        if shape != getattr(source, "shape", shape):  # It was copied, to make it a scalar.
+        target = source if isinstance(source, Value) else Value.around(value, declared)
+        return BoundValue(target, value)
+    if not isinstance(source, Value):
+        is_literal = isinstance(source, (list, tuple, range, bytes, SCALARS))
+        source = as_array(source, declared) if is_literal else source
+        return _array_input(_borrowed(source, "a refill would be missed"), declared)
+
+    value = to_native(source, declared)
+    _, shape, _ = dense.describe(value.pointer)
+    check_shape(declared, shape)
+    if isinstance(source, Tensor):
+        if shape != source.shape:  # It was copied, to make it a scalar.
             raise InputError(f"got {source}; bind a tensor with no dimensions")
-        return BoundValue(_shown(source), value)
-
-    is_literal = isinstance(source, (list, tuple, range, bytes, SCALARS))
-    return _array_slot(
-        as_array(source, declared) if is_literal else _borrowed(source, _MISSED), declared
-    )
+        if is_viewable(source) and not can_stay_bound(source.numpy()):
+            return _staged_input(source, declared)
+    return BoundValue(source, value)
 
 
-def _array_slot(array: Array, declared: TensorType) -> BoundValue:
-    clean = as_array(array, declared)
-    check_shape(declared, clean.shape)
-    if is_plain(clean.dtype) and clean.dtype is not BOOL:
-        return BoundValue(clean)
-    staged = dense.copy_of(clean)
-    if clean.dtype is STRING:
-        return BoundValue(array, staged, is_text=True)
-    return BoundValue(array, staged, refresh=partial(_refresh, staged, array, declared))
+def _array_input(array: Array, declared: TensorType) -> BoundValue:
+    ready = as_array(array, declared)
+    check_shape(declared, ready.shape)
+    return BoundValue(ready) if can_stay_bound(ready) else _staged_input(array, declared)
 
 
-def output_slot(target: Any, declared: Type, is_an_input: bool) -> BoundValue:
+def _staged_input(source: Array | Tensor[Any], declared: TensorType) -> BoundValue:
+    staged = dense.copy_of(as_array(source, declared))
+    return BoundValue(source, staged, refresh=partial(_refresh, staged, source, declared))
+
+
+def bound_output(target: object, declared: Type, is_an_input: bool) -> BoundValue:
     declared = present(declared)
     if isinstance(target, Device | str):
         memory = memory_of(target)
@@ -99,66 +91,77 @@ def output_slot(target: Any, declared: Type, is_an_input: bool) -> BoundValue:
     if type(declared) is not TensorType or isinstance(target, list | tuple):
         raise InputError(f"got a {type(target).__name__}; bind it to an array or a device")
 
+    buffer: Array | Tensor[Any]
+    deliver: Callable[[Array], None]
     if isinstance(target, Tensor) or is_on_foreign_device(target):
-        target = Tensor(target)
-        writable, deliver = target.writable, target.fill
+        buffer = Tensor(target)
+        is_writable, deliver = buffer.writable, buffer.fill
+        is_usable = not is_viewable(buffer) or can_stay_bound(buffer.numpy())
     else:
-        target = _borrowed(target, "the result would not reach it")
-        writable, deliver = target.flags.writeable, partial(_deliver, target)
-    if not writable:
+        buffer = _borrowed(target, "the result would not reach it")
+        is_writable, deliver = buffer.flags.writeable, partial(_deliver, buffer)
+        is_usable = can_stay_bound(buffer)
+    if not is_writable:
         raise InputError("it is read-only")
-    if canonical(target.dtype) != declared.dtype or target.dtype.kind in "SU":
-        fixed_width = "; its strings would be cut short" * (target.dtype.kind in "SU")
-        raise InputError(f"got {dtype_name(target.dtype)}{fixed_width}")
-    check_shape(declared, target.shape)
+    if buffer.dtype.kind in "SU":
+        raise InputError(f"got {dtype_name(buffer.dtype)}; its strings would be cut short")
+    if canonical(buffer.dtype) != declared.dtype:
+        raise InputError(f"got {dtype_name(buffer.dtype)}")
+    check_shape(declared, buffer.shape)
     # The runtime would leave the buffer of an output that is also an input unwritten.
-    if is_an_input or not (isinstance(target, Tensor) or is_plain(target.dtype)):
-        return BoundValue(_shown(target), memory=host(), deliver=deliver)
-    return BoundValue(_shown(target), to_native(target, TensorType(declared.dtype)))
+    if is_an_input or not is_usable:
+        return BoundValue(buffer, memory=host(), deliver=deliver)
+    return BoundValue(buffer, to_native(buffer, TensorType(declared.dtype)))
+
+
+class _Span(NamedTuple):
+    device: str
+    start: int
+    end: int
+    name: str
+    is_output: bool
 
 
 def check_overlap(inputs: Mapping[str, BoundValue], outputs: Mapping[str, BoundValue]) -> None:
     """Kernels assume that no output shares memory with anything else."""
-    spans = sorted(
-        (*span, is_output, name)
-        for is_output, slots in enumerate([inputs, outputs])
-        for name, slot in slots.items()
-        if (span := _span(slot.shown))
-    )
-    # For inputs and for outputs: the device, end and name of the one that reaches furthest.
-    furthest = [("", 0, ""), ("", 0, "")]
-    for device, start, end, is_output, name in spans:
-        for other_device, other_end, other in furthest if is_output else furthest[1:]:
-            if other_device == device and start < other_end:
-                raise InputError(f"Cannot bind {name!r} and {other!r} to overlapping memory.")
-        furthest[is_output] = max(furthest[is_output], (device, end, name))
+    spans = [_span(name, bound.target, False) for name, bound in inputs.items()]
+    spans += [_span(name, bound.target, True) for name, bound in outputs.items()]
+    # In order of their starts, each span need only be compared with the input and the output that
+    # reach furthest.
+    furthest: dict[tuple[str, bool], _Span] = {}
+    for span in sorted(filter(None, spans)):
+        for is_output in False, True:
+            other = furthest.get((span.device, is_output))
+            if other and span.start < other.end and (is_output or span.is_output):
+                raise InputError(
+                    f"Cannot bind {span.name!r} and {other.name!r} to overlapping memory."
+                )
+        key = span.device, span.is_output
+        if key not in furthest or furthest[key].end < span.end:
+            furthest[key] = span
 
 
-def _span(shown: Any) -> tuple[str, int, int] | None:
-    if isinstance(shown, np.ndarray) and shown.size:
-        start = int(ffi.cast("uintptr_t", ffi.from_buffer(shown)))
-        return "host", start, start + shown.nbytes
-    if isinstance(shown, Tensor) and all(shown.shape):
+def _span(name: str, target: object, is_output: bool) -> _Span | None:
+    if isinstance(target, np.ndarray) and target.size:
+        start = address_of(target)
+        return _Span("host", start, start + target.nbytes, name, is_output)
+    if isinstance(target, Tensor) and all(target.shape):
         # A WebGPU address names a buffer, not a range of bytes.
-        size = 1 if shown.device.provider.startswith("WebGpu") else shown.nbytes
-        return repr(shown.device), shown.address, shown.address + size
+        size = 1 if target.device.provider.startswith("WebGpu") else target.nbytes
+        device = "host" if target.on_host else repr(target.device)
+        return _Span(device, target.address, target.address + size, name, is_output)
     return None
-
-
-def _shown(bound: Any) -> Any:
-    viewable = isinstance(bound, Tensor) and bound.on_host and is_plain(bound.dtype)
-    return bound.numpy() if viewable else bound
 
 
 def _borrowed(source: object, consequence: str) -> Array:
     array = foreign_array(source)
     if reason := why_not_borrowable(array):
         raise InputError(f"{reason}, so {consequence}; bind a .copy() in native byte order")
-    return array.view()  # Our own, which the caller cannot reshape or resize.
+    return array.view()  # This view is ours, so the caller cannot reshape or resize it.
 
 
-def _refresh(staged: Handle, array: Array, declared: TensorType) -> None:
-    dense.write(staged.pointer, as_array(array, declared))
+def _refresh(staged: ValueHandle, source: object, declared: TensorType) -> None:
+    dense.write(staged.pointer, as_array(source, declared))
 
 
 def _deliver(target: Array, result: Array) -> None:

@@ -1,30 +1,51 @@
 """Run options, cancellation and timeouts."""
 
 import math
-import threading
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Self, TypeVar, TypeVarTuple
+
+import numpy as np
 
 from ort_cffi.errors import InputError, RunCancelled, RunTimeout
 from ort_cffi.loading.providers import OptionValue, option_text
-from ort_cffi.native import Handle, check, create, encode, lib, runtime
-from ort_cffi.native.cancellable import CancellableCall
-from ort_cffi.native.handle import after_fork
+from ort_cffi.native import check, create, encode, lib, runtime
+from ort_cffi.native.cancellable import CancellableRun, StopReason
+from ort_cffi.native.deadlines import clock
 from ort_cffi.native.log import LogLevel, severity
+from ort_cffi.running.adapters import Adapter
 
-if TYPE_CHECKING:
-    from ort_cffi.running.adapters import Adapter
+T = TypeVar("T")
+Arguments = TypeVarTuple("Arguments")
 
-_IDLE_LOOK = 0.01
 _CANCELLED = partial(RunCancelled, "The run was cancelled.")
+_MOST_VERBOSITY = 2**31 - 1
+
+# The calls with default settings that no run is using.
+_idle_calls: list[CancellableRun] = []
 
 
 class RunOptions:
-    """Settings for any number of runs, in any number of threads."""
+    """Settings for any number of runs, in any number of threads, and a way to cancel them all.
+
+    Args:
+        tag: A name for these runs in the log.
+        config: The runtime's run config entries. It ignores keys that it does not know.
+        log_level: The least severe message that these runs log.
+        verbosity: How much a debug build of the runtime logs at the "verbose" level.
+        adapters: LoRA adapters to apply.
+
+    Raises:
+        InputError: A setting is not valid.
+
+    Examples:
+        >>> options = ort.RunOptions(tag="request 7")
+        >>> options.cancel()
+        >>> ort.Session("relu.onnx").run([[[0] * 16]], options=options)
+        Traceback (most recent call last):
+        ort_cffi.errors.RunCancelled: The run was cancelled.
+    """
 
     def __init__(
         self,
@@ -33,111 +54,125 @@ class RunOptions:
         config: Mapping[str, OptionValue] | None = None,
         log_level: LogLevel | None = None,
         verbosity: int | None = None,
-        adapters: "Iterable[Adapter]" = (),
+        adapters: Iterable[Adapter] = (),
     ) -> None:
         runtime()
-        self.tag = tag
-        self._adapters = [adapter.handle for adapter in adapters]
-        self._settings: list[tuple[Any, ...]] = [
-            (lib.AddRunConfigEntry, encode(key), encode(option_text(value)))
-            for key, value in (config or {}).items()
-        ]
-        if tag is not None:
-            self._settings.append((lib.RunOptionsSetRunTag, encode(tag)))
-        if log_level is not None:
-            self._settings.append((lib.RunOptionsSetRunLogSeverityLevel, severity(log_level)))
-        if verbosity is not None:
-            self._settings.append((lib.RunOptionsSetRunLogVerbosityLevel, verbosity))
+        if not isinstance(config, Mapping | None):
+            raise InputError(f"config= takes a dict, but got {config!r:.40}.")
+        if verbosity is not None and not (
+            isinstance(verbosity, int | np.integer) and abs(verbosity) <= _MOST_VERBOSITY
+        ):
+            raise InputError(f"verbosity= takes a small whole number, but got {verbosity!r:.40}.")
+        self._adapters = list(adapters) if isinstance(adapters, Iterable) else [adapters]
+        if not all(isinstance(adapter, Adapter) for adapter in self._adapters):
+            raise InputError(f"adapters= takes a list of Adapters, but got {adapters!r:.40}.")
+        self.tag = self._tag = tag
+        self._config, self._log_level, self._verbosity = dict(config or {}), log_level, verbosity
         self._cancelled = False
         self._running: set[RunControl] = set()
-        self._idle = [
-            CancellableCall(self._native(), bool)
-        ]  # Making one now reports bad settings now.
+        self._idle_calls = _idle_calls
+        if (
+            config
+            or self._adapters
+            or any(each is not None for each in (tag, log_level, verbosity))
+        ):
+            self._idle_calls = [self._new_call()]  # Making one now reports bad settings now.
 
     @property
     def cancelled(self) -> bool:
+        """Whether `cancel()` has been called since the last `reset()`."""
         return self._cancelled
 
     def cancel(self) -> None:
-        """Stop the runs that use these options at their next operator, and refuse new ones."""
+        """Stop the runs that use these options at their next operator, and refuse new ones.
+
+        It may be called from any thread. Each of those runs raises `RunCancelled`.
+        """
         self._cancelled = True
-        for supervision in self._running.copy():
-            supervision.cancel()
+        for control in self._running.copy():
+            control.cancel()
 
     def reset(self) -> None:
         """Undo `cancel()` for later runs."""
         self._cancelled = False
 
-    def _native(self) -> Handle:
-        options = create(lib.CreateRunOptions, needs=self._adapters)
-        for setter, *arguments in self._settings:
-            check(setter(options.pointer, *arguments), InputError)
+    def __copy__(self) -> Self:
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self), _running=set())
+        return twin
+
+    def _new_call(self) -> CancellableRun:
+        handle = create(lib.CreateRunOptions, needs=self._adapters)
+        options = handle.pointer
+        for key, value in self._config.items():
+            status = lib.AddRunConfigEntry(options, encode(key), encode(option_text(value)))
+            check(status, InputError)
+        if self._tag is not None:
+            check(lib.RunOptionsSetRunTag(options, encode(self._tag)))
+        if self._log_level is not None:
+            check(lib.RunOptionsSetRunLogSeverityLevel(options, severity(self._log_level)))
+        if self._verbosity is not None:
+            check(lib.RunOptionsSetRunLogVerbosityLevel(options, self._verbosity))
         for adapter in self._adapters:
-            check(lib.RunOptionsAddActiveLoraAdapter(options.pointer, adapter.pointer))
-        return options
-
-
-def new_flight(repeatable: Callable[[], bool]) -> CancellableCall:
-    return CancellableCall(create(lib.CreateRunOptions), repeatable)
-
-
-def supervision_for(options: RunOptions | None, timeout: float | None) -> "RunControl | None":
-    return None if options is None and timeout is None else RunControl(options, timeout)
+            check(lib.RunOptionsAddActiveLoraAdapter(options, adapter._handle.pointer))
+        return CancellableRun(handle)
 
 
 class RunControl:
-    """Stops one run when it is cancelled or runs out of time, which counts from now."""
+    """Stops one run when it is cancelled or out of time, which counts from this object's making."""
 
-    __slots__ = ("_borrowed", "_deadline", "_flights", "_options", "_timeout", "reason")
+    __slots__ = ("_call", "_deadline", "_options", "_reason", "_timeout", "on_stop")
 
     def __init__(self, options: RunOptions | None, timeout: float | None) -> None:
         if options is not None and not isinstance(options, RunOptions):
             raise InputError(f"options must be a RunOptions, but got {options!r:.40}.")
-        if timeout is not None and not (isinstance(timeout, (float, int, Real)) and timeout >= 0):
-            raise InputError(f"A timeout is a number of seconds from 0 up, but got {timeout!r}.")
         self._options = options
-        self._timeout = timeout
-        self._deadline = None if timeout is None else time.monotonic() + timeout
-        self._flights: Sequence[CancellableCall] = ()
-        self._borrowed: CancellableCall | None = None
-        # Once this is set, the flights stay stopped, and are of no more use.
-        self.reason: Callable[..., BaseException] | None = None
+        self._timeout = math.inf if timeout is None else _seconds(timeout)
+        self._deadline = time.monotonic() + self._timeout
+        self._call: CancellableRun | None = None
+        self._reason: StopReason | None = None
+        # It is called, in whichever thread stops the run, for the sake of one that has not started.
+        self.on_stop: Callable[[], None] | None = None
 
     @property
     def has_adapters(self) -> bool:
         return bool(self._options and self._options._adapters)
 
-    def own_flight(self, repeatable: Callable[[], bool]) -> CancellableCall | None:
-        """A flight with the caller's settings, if there are any. Each run can be stopped alone."""
+    def run(self, action: Callable[[*Arguments, CancellableRun], T], *arguments: *Arguments) -> T:
+        """The one supervised call: `action` is lent a call to run the model with."""
         options = self._options
-        if not (options and (options._settings or options._adapters)):
-            return None
+        idle = options._idle_calls if options else _idle_calls
         try:
-            flight = options._idle.pop()
-            flight.repeatable = repeatable
+            call = idle.pop()
         except IndexError:
-            flight = CancellableCall(options._native(), repeatable)
-        self._borrowed = flight
-        return flight
+            call = options._new_call() if options and idle is not _idle_calls else CancellableRun()
+        try:
+            self._call = call
+            self.watch()
+            if self._reason:
+                raise self._reason(None, "The run had not started.")
+            return action(*arguments, call)
+        finally:
+            # `_stop` gives its reason before it looks for the call, so no stopped call is kept.
+            self._call = None
+            self.unwatch()
+            if not self._reason:
+                idle.append(call)
 
-    def begin(self, flights: Sequence[CancellableCall]) -> None:
-        self._flights = flights
+    def watch(self) -> None:
         if self._options:
             self._options._running.add(self)
-        if self.reason or (self._options and self._options._cancelled):
-            self.cancel()
-        if self._deadline is not None:
-            _clock.watch(self, self._deadline)
+            if self._options._cancelled:
+                self.cancel()
+        if self._deadline <= time.monotonic():
+            self.expire()
+        elif self._deadline < math.inf:
+            clock.watch(self, self._deadline)
 
-    def end(self) -> None:
-        # After this, a late cancellation finds nothing to stop.
-        self._flights = ()
-        _clock.deadlines.pop(self, None)
+    def unwatch(self) -> None:
+        clock.deadlines.pop(self, None)
         if self._options:
             self._options._running.discard(self)
-            if self._borrowed and not self.reason:
-                self._borrowed.repeatable = bool  # So that it does not keep the model alive.
-                self._options._idle.append(self._borrowed)
 
     def cancel(self) -> None:
         self._stop(_CANCELLED)
@@ -145,59 +180,21 @@ class RunControl:
     def expire(self) -> None:
         self._stop(partial(RunTimeout, f"The run was stopped after {self._timeout:g} s."))
 
-    def _stop(self, reason: Callable[..., BaseException]) -> None:
-        self.reason = reason = self.reason or reason
-        for flight in self._flights:
-            flight.stop(reason)
+    def _stop(self, reason: StopReason) -> None:
+        self._reason = reason = self._reason or reason
+        if call := self._call:
+            call.stop(reason)
+        elif on_stop := self.on_stop:
+            on_stop()
 
 
-class _Clock:
-    """One thread that stops runs at their deadlines."""
-
-    def __init__(self) -> None:
-        self.deadlines: dict[RunControl, float] = {}
-        self._changed = threading.Event()
-        self._next_look = math.inf
-        self._was_used = False
-        self._unstarted = [
-            threading.Thread(target=self._keep_time, name="ort_cffi timeouts", daemon=True)
-        ]
-
-    def watch(self, supervision: RunControl, deadline: float) -> None:
-        self.deadlines[supervision] = deadline
-        self._was_used = True
-        if deadline < self._next_look:
-            if deadline <= time.monotonic():
-                supervision.expire()
-            self._changed.set()
-            with suppress(IndexError):
-                self._unstarted.pop().start()
-
-    def _keep_time(self) -> None:
-        while True:
-            # Until the next look is chosen, every new deadline counts as a change.
-            self._next_look = math.inf
-            self._changed.clear()
-            self._next_look = self._expire_overdue()
-            wait = self._next_look - time.monotonic()
-            self._changed.wait(wait if wait < threading.TIMEOUT_MAX else None)
-
-    def _expire_overdue(self) -> float:
-        """Give the next deadline."""
-        now, deadlines = time.monotonic(), self.deadlines.copy()
-        for supervision, deadline in deadlines.items():
-            if deadline <= now:
-                supervision.expire()
-        # With none left, look again soon anyway: else each short run would have to wake us.
-        idle = now + _IDLE_LOOK if self._was_used else math.inf
-        self._was_used = False
-        return min((each for each in deadlines.values() if each > now), default=idle)
-
-
-_clock = _Clock()
-
-
-@after_fork
-def _replace_clock() -> None:
-    global _clock
-    _clock = _Clock()
+def _seconds(timeout: float) -> float:
+    """Any real number will do, such as numpy's or a `Fraction`. Text and durations will not."""
+    try:
+        if not isinstance(timeout, np.timedelta64) and timeout >= 0:
+            return float(timeout)
+    except OverflowError:
+        return math.inf
+    except (TypeError, ValueError, ArithmeticError):
+        pass
+    raise InputError(f"A timeout is a number of seconds from 0 up, but got {timeout!r:.40}.")

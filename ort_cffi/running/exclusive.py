@@ -1,4 +1,4 @@
-"""Objects that serve one call at a time."""
+"""What bindings and streams share: each serves one call at a time."""
 
 from ort_cffi.errors import RunError
 
@@ -11,6 +11,9 @@ class Exclusive:
 
     __slots__ = ("_is_free",)
     _is_free: bool
+
+    def close(self) -> None:
+        raise NotImplementedError
 
     def _acquire(self) -> None:
         try:

@@ -1,50 +1,104 @@
 """What the caller feeds and asks for: the forms it may take, and what is wrong with it."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias, cast
+
+import numpy as np
 
 from ort_cffi.errors import InputError, OrtError, RunCancelled, RunTimeout, listing, unknown
-from ort_cffi.hardware.devices import host
+from ort_cffi.hardware.memory import host
 from ort_cffi.loading.loaded_model import LoadedModel
-from ort_cffi.native import Handle
+from ort_cffi.types.dtypes import STRING, Array
 from ort_cffi.types.value_types import TensorType, Type, present
 from ort_cffi.values import dense
 from ort_cffi.values.arrays import foreign_array
-from ort_cffi.values.containers import KeptSequence
+from ort_cffi.values.containers import SequenceMaker
+from ort_cffi.values.dense import ValueHandle
 from ort_cffi.values.value import Value, is_on_foreign_device, to_native
 
-# A mapping by name, a list or tuple by position, or a data frame.
-Feed: TypeAlias = Mapping[str, Any] | Sequence[Any] | Any
+
+class Frame(Protocol):
+    """A data frame or a table, of any library."""
+
+    @property
+    def columns(self) -> object: ...
+
+
+# Inputs by name, inputs by position, or a data frame.
+Feed: TypeAlias = Mapping[str, object] | Sequence[object] | Frame
 OutputNames: TypeAlias = Iterable[str] | str | None
 
+_MOST_PROBLEMS = 10
 
-def as_dict(feed: Feed, model: LoadedModel, positions: Sequence[str]) -> dict[str, Any]:
-    """The feed by name, without the optionals that are None: the runtime wants those left out."""
-    if isinstance(feed, list | tuple) and not hasattr(feed, "keys"):
-        feed = by_position(feed, {}, positions)
+
+def as_dict(feed: Feed, model: LoadedModel, positions: Sequence[str]) -> dict[str, object]:
+    """A new dict of the inputs, less the optionals that are None: the runtime wants those left out."""
+    if isinstance(feed, (list, tuple)) and not hasattr(feed, "keys"):
+        named = by_position(feed, {}, positions)
     elif hasattr(feed, "columns"):
-        feed = _from_columns(feed, model)
-    elif not hasattr(feed, "keys"):
+        named = _from_columns(feed, model)
+    elif hasattr(feed, "keys"):
+        named = dict(cast(Mapping[str, object], feed))
+    else:
         raise InputError(
             f"A feed is a dict by name or a list by position, but got a {type(feed).__name__}. "
             f"Use session(x), or name the inputs: {listing(positions)}."
         )
-    return {
-        name: value
-        for name, value in dict(feed).items()
-        if value is not None or name not in model.optional
-    }
+    for name in model.optional:
+        if named.get(name) is None:
+            named.pop(name, None)
+    return named
 
 
 def name_list(names: OutputNames) -> list[str] | None:
-    if type(names) is dict and not all(isinstance(value, str) for value in names.values()):
+    if names is None:
+        return None
+    if isinstance(names, dict) and not all(isinstance(value, str) for value in names.values()):
         raise InputError("The feed comes first, and the outputs' names second: run(feed, names).")
-    return None if names is None else [names] if isinstance(names, str) else list(names)
+    try:
+        listed = [names] if isinstance(names, (str, bytes)) else list(names)
+    except TypeError:
+        raise InputError(f"Expected a name or a list of names, but got {names!r:.40}.") from None
+    for name in listed:
+        check_name(name)
+    return listed
+
+
+def check_name(name: object) -> None:
+    if not isinstance(name, str):
+        raise InputError(f"The name of an input or output is a str, but got {name!r:.40}.")
+
+
+def checked_dims(dims: Mapping[str, int] | None) -> dict[str, int]:
+    if dims is None:
+        return {}
+    if not isinstance(dims, Mapping):
+        raise InputError(f"dims= takes a dict, but got {dims!r:.40}.")
+    for name, size in dims.items():
+        if not isinstance(size, int | np.integer) or size < 0:
+            raise InputError(f"Dimension {name!r} needs a size from 0 up, but got {size!r:.40}.")
+    return {name: int(size) for name, size in dims.items()}
+
+
+def zeros(declared: Type, dims: Mapping[str, int]) -> Array | None:
+    """Zeros or empty strings for a dense tensor, if its whole shape is known."""
+    if type(declared) is not TensorType or declared.dtype is None:
+        return None
+    shape = declared.resolve(dims)
+    sizes = [size for size in shape or () if size is not None]
+    if shape is None or len(sizes) < len(shape):
+        return None
+    try:
+        if declared.dtype == STRING:
+            return np.full(sizes, "", STRING)
+        return np.zeros(sizes, declared.dtype)
+    except (MemoryError, OverflowError, ValueError):
+        raise InputError(f"There is no room for a tensor of shape {sizes}.") from None
 
 
 def by_position(
-    values: Sequence[Any], named: dict[str, Any], names: Sequence[str]
-) -> dict[str, Any]:
+    values: Sequence[object], named: dict[str, object], names: Sequence[str]
+) -> dict[str, object]:
     feed = dict(zip(names, values, strict=False), **named)
     if len(feed) != len(values) + len(named):
         if len(values) > len(names):
@@ -57,7 +111,7 @@ def by_position(
 def name_problems(model: LoadedModel, fed: Collection[str]) -> list[str]:
     problems = [
         unknown("input", name, model.input_types) for name in fed if name not in model.input_types
-    ][:10]
+    ][:_MOST_PROBLEMS]
     present_names = set(fed)
     if missing := [name for name in model.required if name not in present_names]:
         problems.append(f"Missing input{'s' * (len(missing) > 1)}: {listing(missing)}.")
@@ -72,18 +126,18 @@ def check_output_names(model: LoadedModel, names: Collection[str]) -> None:
         for name in names
         if name not in model.output_types
     ]:
-        raise InputError("\n".join(problems[:10]))
+        raise InputError("\n".join(problems[:_MOST_PROBLEMS]))
 
 
 def to_input(
-    model: LoadedModel, name: str, source: object, kept: KeptSequence | None = None
-) -> Handle:
+    model: LoadedModel, name: str, source: object, maker: SequenceMaker | None = None
+) -> ValueHandle:
     """`to_native`, with a copy of a value that the session could not reach, or might empty."""
     declared = present(model.input_types[name])
     if model.may_empty(name):
         value = to_native(source, declared)
         return to_native(source.to_python(), declared) if isinstance(source, Value) else value
-    value = to_native(source, declared, kept)
+    value = to_native(source, declared, maker)
     may_be_elsewhere = type(declared) is TensorType and (
         isinstance(source, Value) or is_on_foreign_device(source)
     )
@@ -97,7 +151,7 @@ def input_problem(name: str, declared: Type, cause: object) -> str:
 
 
 def explain(
-    model: LoadedModel, feed: Mapping[str, Any], error: OrtError, given: Iterable[str] = ()
+    model: LoadedModel, feed: Mapping[str, object], error: OrtError, given: Iterable[str] = ()
 ) -> OrtError:
     """The error to raise for a run that failed. Runs check little, so this looks at everything.
 
@@ -106,6 +160,7 @@ def explain(
     if isinstance(error, RunCancelled | RunTimeout):
         return error
     problems = name_problems(model, [*feed, *given])
+    # For each named dimension, the first input in which it has each size.
     sizes: dict[str, dict[int, str]] = {}
     for name, source in feed.items():
         if declared := model.input_types.get(name):
@@ -115,15 +170,13 @@ def explain(
                 problems.append(input_problem(name, declared, cause))
     if problems:
         return InputError("\n".join(problems), error.code, error.detail if error.code else None)
-    # Real models reuse names such as "?", so this is no error in itself.
-    notes = [
-        f" Dimension {dim!r} is "
-        + " but ".join(f"{size} in {name!r}" for size, name in seen.items())
-        + "."
-        for dim, seen in sizes.items()
-        if len(seen) > 1
-    ]
-    error.args = (f"{error}{''.join(notes)}",)
+    # Real models reuse names such as "?", so sizes that differ are no error in themselves.
+    message = str(error)
+    for dim, seen in sizes.items():
+        if len(seen) > 1:
+            places = " but ".join(f"{size} in {name!r}" for size, name in seen.items())
+            message += f" Dimension {dim!r} is {places}."
+    error.args = (message,)
     return error
 
 
@@ -145,8 +198,8 @@ def check_shape(declared: TensorType, shape: tuple[int, ...]) -> None:
         raise InputError(f"got shape {list(shape)}{hint}")
 
 
-def _from_columns(frame: Any, model: LoadedModel) -> dict[str, Any]:
-    feed = {}
+def _from_columns(frame: Any, model: LoadedModel) -> dict[str, object]:
+    feed: dict[str, Any] = {}
     for name in set(getattr(frame, "column_names", frame.columns)) & model.input_types.keys():
         feed[name], declared = foreign_array(frame[name]), present(model.input_types[name])
         if feed[name].ndim == 1 and len(getattr(declared, "shape", None) or ()) == 2:

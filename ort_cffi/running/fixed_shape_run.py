@@ -1,37 +1,83 @@
 """The fastest way to run: when shapes recur, keep the runtime's values between runs."""
 
-import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from mmap import mmap
-from typing import Any
+from mmap import ACCESS_COPY, mmap
+from typing import Any, TypeAlias
 
+import numpy as np
 from numpy import ndarray
 
-from ort_cffi.errors import RunError
+from ort_cffi.errors import RunCancelled, RunError, RunTimeout
 from ort_cffi.loading.loaded_model import LoadedModel
-from ort_cffi.native import create, lib
-from ort_cffi.native.calls import holding_the_gil
-from ort_cffi.native.cancellable import CancellableCall
-from ort_cffi.running.arrangement import Arrange
-from ort_cffi.running.bindables import Large, bound_run
+from ort_cffi.native import lib
+from ort_cffi.native.cancellable import CancellableRun
 from ort_cffi.running.bound_strings import BoundStrings, StringBudget
-from ort_cffi.running.outputs import Outputs
-from ort_cffi.types.dtypes import BOOL, STRING, Array
+from ort_cffi.running.io_binding import ArrayBinder, IoBinding, encode_shape
+from ort_cffi.running.outputs import Arrange, Outputs
+from ort_cffi.types.dtypes import BOOL, STRING, Array, DType
+from ort_cffi.values.arrays import is_ready
 
+_SCRATCH_SIZE = 1024 * 1024
 # Past this many bytes, binding a tensor anew for each run costs less than copying it.
 _WORTH_COPYING = 16 * 1024
-_ALIGNMENT = 64
-_BRIEF_SECONDS, _TRIALS = 30e-6, 5
+_CACHE_LINE = 64
 _TRUE_IS_ONE = bytes([0] + [1] * 255)
 _run_bound = lib.run_bound
 
 
-class FixedShapeRun:
-    """A binding shaped like one run. Small tensors are copied in and out of places in a slab.
+class Workspace:
+    """What the fixed-shape runs of one plan share, since only one of them runs at a time."""
 
-    That is a bet that the same input shapes give the same output shapes. If they do not, the run
-    fails in silence and is made again the ordinary way, so the model must be repeatable.
+    def __init__(self, arrange: Arrange, call: CancellableRun) -> None:
+        self.arrange, self.call = arrange, call
+        # An mmap takes arrays faster than a numpy view does. A forked child gets its own copy.
+        self.scratch = mmap(-1, _SCRATCH_SIZE, access=ACCESS_COPY)
+        self.strings = StringBudget()
+
+
+class _LargeTensor(ArrayBinder):
+    """It is bound for each run: to the caller's array for an input, or a new one for an output."""
+
+    def __init__(self, binding: IoBinding, name: str, like: Array, is_output: bool) -> None:
+        super().__init__(binding, name, like.dtype, is_output)
+        self._dtype, self._shape, self._encoded_shape = like.dtype, like.shape, encode_shape(like)
+        self.allocated: list[Array] = []
+
+    def put(self, array: Array) -> None:
+        if not is_ready(array, self._dtype):
+            raise ValueError("The array needs converting.")
+        self.bind(array, self._encoded_shape)
+
+    def allocate(self) -> None:
+        array = np.empty(self._shape, self._dtype)
+        self.allocated[:] = (array,)
+        self.bind(array, self._encoded_shape)
+
+
+_Place: TypeAlias = slice | _LargeTensor | BoundStrings
+# An input's name or position, the dtype and the shape that it must have, and where it goes.
+_Input: TypeAlias = tuple[str | int, DType, tuple[int, ...], _Place]
+
+
+class _MixedPlaces:
+    """Takes inputs as the scratch memory does, for a run in which not all of them go there."""
+
+    def __init__(self, scratch: mmap) -> None:
+        self._scratch = scratch
+
+    def __setitem__(self, place: _Place, array: Array) -> None:
+        if isinstance(place, slice):
+            self._scratch[place] = array  # type: ignore[call-overload]
+        else:
+            place.put(array)
+
+
+class FixedShapeRun:
+    """A binding shaped like one earlier run. Small tensors are copied through scratch memory.
+
+    It guesses that the same input shapes give the same output shapes. If they do not, the run fails
+    in silence and the caller makes it again as a `GeneralRun`, so the model must be repeatable.
     """
 
     def __init__(
@@ -39,70 +85,66 @@ class FixedShapeRun:
         model: LoadedModel,
         inputs: Mapping[str, Array],
         outputs: Mapping[str, Array],
-        arrange: Arrange,
-        slab: mmap,
-        flight: CancellableCall,
-        text_budget: StringBudget,
+        workspace: Workspace,
     ) -> None:
-        self._binding = create(
-            lib.CreateIoBinding, model.handle.pointer, needs=(model.handle, slab)
-        )
-        self._arguments = bound_run(model.handle, flight, self._binding)
-        self._try_briefly: Callable[[], int] | None = None
-        self._flight = flight
-        self._slab = slab
-        self._slab_used = 0
+        self._workspace, self._call = workspace, workspace.call
+        self._binding = IoBinding(model)
+        assert self._call.quiet_options
+        self._arguments = self._binding.run_arguments(self._call.quiet_options)
+        self._scratch_used = 0
         self._preparations: list[Callable[[], None]] = []
-        self._text_budget = text_budget
-        self._output_makers = [self._add_output(*output) for output in outputs.items()]
+        self._output_makers = [self._add_output(name, like) for name, like in outputs.items()]
         self._only_output = self._output_makers[0] if len(outputs) == 1 else None
-        self.failed = False
+        self.has_failed = False
 
-        slots = {
-            name: (like.dtype, like.shape, self._add_input(name, like))
-            for name, like in inputs.items()
-        }
-        has_text = any(like.dtype == STRING for like in (*inputs.values(), *outputs.values()))
-        self._arrange = partial(_settle_and_arrange, text_budget, arrange) if has_text else arrange
-        self._borrows = any(type(place) is not slice for _, _, place in slots.values())
-        self._inputs: Any = _SlabOrElsewhere(slab) if self._borrows else slab
-        self._by_name: list[tuple[Any, ...]] = [(name, *slot) for name, slot in slots.items()]
-        leading = model.input_names[: len(slots)]
-        self._by_position: list[tuple[Any, ...]] = []
-        if slots.keys() == set(leading):
-            self._by_position = [(position, *slots[name]) for position, name in enumerate(leading)]
+        self._arrange = workspace.arrange
+        if any(like.dtype == STRING for like in (*inputs.values(), *outputs.values())):
+            self._arrange = partial(_renew_strings_and_arrange, workspace)
+        places = {name: self._add_input(name, like) for name, like in inputs.items()}
+        self._borrows = not all(isinstance(place, slice) for place in places.values())
+        self._places: Any = _MixedPlaces(workspace.scratch) if self._borrows else workspace.scratch
+        wanted = {name: (like.dtype, like.shape, places[name]) for name, like in inputs.items()}
+        self._by_name: list[_Input] = [(name, *rest) for name, rest in wanted.items()]
+        self._by_position: list[_Input] = []
+        leading = model.input_names[: len(inputs)]
+        if inputs.keys() == set(leading):
+            self._by_position = [(position, *wanted[name]) for position, name in enumerate(leading)]
 
-    def run(self, feed: Any) -> Outputs | None:
-        """The outputs, or None if this feed has to be run the ordinary way."""
+    def run(self, feed: Any, call: CancellableRun | None = None) -> Outputs | None:
+        """The outputs, or None if this feed has to be run the general way."""
         if type(feed) is dict:
-            slots = self._by_name
+            inputs = self._by_name
+            if self._borrows:  # The arrays must outlive the run, whatever becomes of the dict.
+                feed = feed.copy()
         elif type(feed) is tuple and self._by_position:
-            slots = self._by_position
+            inputs = self._by_position
         else:
             return None
-        if len(feed) != len(slots):
+        if len(feed) != len(inputs):
             return None
-        if self._borrows:  # The arrays must outlive the run, whatever becomes of the caller's dict.
-            feed = feed.copy() if type(feed) is dict else feed
         try:
-            for key, dtype, shape, place in slots:
+            # This inlines `is_ready`. A place refuses a strided array, and bools are mended below.
+            for key, dtype, shape, place in inputs:
                 array = feed[key]
                 if type(array) is not ndarray or array.dtype is not dtype or array.shape != shape:
                     return None
-                self._inputs[place] = array
-        except (KeyError, ValueError):  # Other names, or an array that needs converting.
+                self._places[place] = array
+        except (KeyError, ValueError):
             return None
         if self._preparations:
             for prepare in self._preparations:
                 prepare()
-        # Nothing needs to stop a brief run, so it is a flight only to learn why it fails.
-        briefly = self._try_briefly
-        if briefly is None or not briefly():
-            try:
-                self._flight.launch(_run_bound, self._arguments)
-            except RunError:
-                self.failed = True
-                return None
+        try:
+            if call is None:
+                self._call.launch(_run_bound, self._arguments)
+            else:
+                assert call.quiet_options
+                call.launch(_run_bound, self._binding.run_arguments(call.quiet_options))
+        except (RunCancelled, RunTimeout):
+            raise
+        except RunError:
+            self.has_failed = True
+            return None
         arrange, make = self._arrange, self._only_output
         if make is not None:
             return arrange((make(),))
@@ -111,68 +153,46 @@ class FixedShapeRun:
             outputs.append(make())
         return arrange(outputs)
 
-    def keep_the_gil_if_brief(self, feed: dict[str, Array]) -> None:
-        """Between threads, handing the GIL over takes longer than a very short run."""
-        self._try_briefly = holding_the_gil("try_bound", *self._arguments)
-        for _ in range(_TRIALS):
-            start = time.perf_counter()
-            if self.run(feed) and time.perf_counter() - start < _BRIEF_SECONDS:
-                return
-        self._try_briefly = None
-
-    def _add_input(self, name: str, like: Array) -> Any:
-        """A place in the slab, or something that takes each array."""
+    def _add_input(self, name: str, like: Array) -> _Place:
         if like.dtype == STRING:
-            return BoundStrings(
-                self._binding, name, like, is_output=False, budget=self._text_budget
-            )
-        tensor = Large(self._binding.pointer, name, like, is_output=False)
+            return BoundStrings(self._binding, name, like, False, self._workspace.strings)
+        tensor = _LargeTensor(self._binding, name, like, is_output=False)
         if not (place := self._reserve(like.nbytes)):
             return tensor
-        tensor.bind(ndarray(like.shape, like.dtype, self._slab, place.start))
+        tensor.bind(self._view(place, like))
         if like.dtype == BOOL:
-            self._preparations.append(partial(_normalise_bools, self._slab, place))
+            self._preparations.append(partial(_normalise_bools, self._workspace.scratch, place))
         return place
 
     def _add_output(self, name: str, like: Array) -> Callable[[], Array]:
-        """What makes the caller's array after a run."""
+        """Bind an output, and give what makes the caller's array of it after a run."""
         if like.dtype == STRING:
-            texts = BoundStrings(
-                self._binding, name, like, is_output=True, budget=self._text_budget
-            )
-            self._preparations.append(texts.clear)
-            return texts.read
-        tensor = Large(self._binding.pointer, name, like, is_output=True)
+            strings = BoundStrings(self._binding, name, like, True, self._workspace.strings)
+            self._preparations.append(strings.clear)
+            return strings.read
+        tensor = _LargeTensor(self._binding, name, like, is_output=True)
         if not (place := self._reserve(like.nbytes)):
             self._preparations.append(tensor.allocate)
             return tensor.allocated.pop
-        view = ndarray(like.shape, like.dtype, self._slab, place.start)
+        view = self._view(place, like)
         tensor.bind(view)
         return view.copy
 
     def _reserve(self, size: int) -> slice | None:
-        start = self._slab_used
-        if size > _WORTH_COPYING or start + size + _ALIGNMENT > len(self._slab):
+        start = self._scratch_used
+        if size > _WORTH_COPYING or start + size + _CACHE_LINE > _SCRATCH_SIZE:
             return None
-        self._slab_used += size + _ALIGNMENT - size % _ALIGNMENT
+        self._scratch_used += size + _CACHE_LINE - size % _CACHE_LINE
         return slice(start, start + size)
 
-
-class _SlabOrElsewhere:
-    def __init__(self, slab: Any) -> None:
-        self._slab = slab
-
-    def __setitem__(self, place: slice | Large | BoundStrings, array: Array) -> None:
-        if isinstance(place, slice):
-            self._slab[place] = array
-        else:
-            place.take(array)
+    def _view(self, place: slice, like: Array) -> Array:
+        return ndarray(like.shape, like.dtype, self._workspace.scratch, place.start)
 
 
-def _settle_and_arrange(budget: StringBudget, arrange: Arrange, outputs: Sequence[Any]) -> Outputs:
-    budget.settle()
-    return arrange(outputs)
+def _renew_strings_and_arrange(workspace: Workspace, outputs: Sequence[object]) -> Outputs:
+    workspace.strings.renew_if_spent()
+    return workspace.arrange(outputs)
 
 
-def _normalise_bools(slab: mmap, place: slice) -> None:
-    slab[place] = slab[place].translate(_TRUE_IS_ONE)
+def _normalise_bools(scratch: mmap, place: slice) -> None:
+    scratch[place] = scratch[place].translate(_TRUE_IS_ONE)

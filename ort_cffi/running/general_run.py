@@ -1,4 +1,4 @@
-"""The ordinary way to run: any values in and out, with one crossing into C."""
+"""The general way to run: any values in and out, with one crossing into C."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,12 +6,16 @@ from typing import Any
 from numpy import ndarray
 
 from ort_cffi.errors import InputError
+from ort_cffi.hardware.memory import host, memory_of
 from ort_cffi.loading.loaded_model import LoadedModel
-from ort_cffi.native import Pointer, check, ffi, int64s, lib, runtime, text_array
-from ort_cffi.native.cancellable import CancellableCall
-from ort_cffi.running.input_rules import Converted, Reader, intake, outlet
-from ort_cffi.types.dtypes import STRING, element, is_plain
-from ort_cffi.types.value_types import ANY_TENSOR, plain_dtype
+from ort_cffi.native import c, check, ffi, lib, runtime, text_array
+from ort_cffi.native.calls import int64s
+from ort_cffi.native.cancellable import CancellableRun
+from ort_cffi.running.input_rules import Converted, InputRule
+from ort_cffi.running.io_binding import IoBinding
+from ort_cffi.running.output_readers import Convert, OutputReader
+from ort_cffi.types.dtypes import STRING, Array, element, is_plain
+from ort_cffi.types.value_types import ANY_TENSOR
 from ort_cffi.values.arrays import as_array
 from ort_cffi.values.output_buffer import OutputBuffer, type_codes, value_array
 from ort_cffi.values.packing import pack
@@ -20,14 +24,14 @@ from ort_cffi.values.strings import write_strings
 # Up to this many bytes an input, copying all of them costs less than asking where they are.
 _PACKABLE = 4096
 _STRING_CODE = element(STRING).code
-_run_call, _NULL = lib.run_call, ffi.NULL
+_run_general, _NULL = lib.run_general, ffi.NULL
 
 
 class GeneralRun:
-    """The Python side of `GeneralRun` in loops.c: names and buffers, prepared once. For one thread.
+    """The Python side of `GeneralRun` in loops.h: names and buffers, made once. For one thread.
 
-    `carried` maps further outputs to further inputs, which the caller reads and fills as
-    `carried_outputs` and `carried_inputs`.
+    `state` maps further outputs to further inputs, which Python never converts. The caller points
+    `pointer.state` at those inputs' values, and takes the outputs' from `new_state`.
     """
 
     def __init__(
@@ -35,58 +39,59 @@ class GeneralRun:
         model: LoadedModel,
         inputs: Sequence[str],
         outputs: Sequence[str],
-        read: Reader,
-        carried: Mapping[str, str],
+        convert: Convert,
+        state: Mapping[str, str],
     ) -> None:
-        self._model = model  # Which keeps the session alive.
-        types = [model.input_types[name] for name in inputs]
-        dtypes = {
-            name: getattr(declared, "dtype", None)
-            for name, declared in zip(inputs, types, strict=True)
-        }
-        # With the widest elements first, inputs laid end to end are all aligned.
-        self.inputs = sorted(inputs, key=lambda name: -getattr(dtypes[name], "itemsize", 0))
-        self._inputs = [(name, *intake(model, name)) for name in self.inputs]
-        all_plain = all(plain_dtype(declared) is not None for declared in types)
-        self._packable = _PACKABLE * len(inputs) if all_plain else -1
-
-        ways = [outlet(model, name, read, name in carried) for name in outputs]
-        self._tray = OutputBuffer([dtype for dtype, _ in ways], spare=len(carried))
-        self._readers = [reader for _, reader in ways]
+        self._model = model  # This keeps the session alive.
+        rules = {name: InputRule(model, name) for name in inputs}
+        self._inputs = [(name, rule.ready_dtype, rule.convert) for name, rule in rules.items()]
+        dtypes = [rule.dtype for rule in rules.values()]
+        self._packable = _PACKABLE * len(inputs) if all(map(is_plain, dtypes)) else -1
         self._wrapped = value_array(len(inputs))
 
-        self._names = (
-            text_array([*self.inputs, *carried.values()]),
-            text_array([*outputs, *carried]),
-        )
+        # A plain run would bring the state to the host. Only a binding leaves it on its device.
+        self._binding = IoBinding(model) if state and not model.cpu_only else None
+        readers = [OutputReader(model, name, convert) for name in outputs]
+        self._readers = [reader.read for reader in readers]
+        needs = model.handle if self._binding else None
+        self._outputs = OutputBuffer([reader.dtype for reader in readers], len(state), needs)
+        self.new_state = self._outputs.values + len(outputs)
+
+        input_names, output_names = [*inputs, *state.values()], [*outputs, *state]
+        self._names = text_array(input_names), text_array(output_names)
+        # The struct does not keep alive what its fields point to, so this dict does.
         self._fields = {
             "session": model.handle.pointer,
-            "cpu": runtime().cpu,
             "input_names": ffi.new("char *[]", self._names[0]),
             "output_names": ffi.new("char *[]", self._names[1]),
-            "fed": len(inputs),
-            "input_count": len(self._names[0]),
-            "output_count": len(self._names[1]),
-            "types": type_codes([dtypes[name] for name in self.inputs]),
-            "inputs": ffi.new("OrtValue *[]", len(self._names[0])),
+            "fed_count": len(inputs),
+            "state_count": len(state),
+            "types": type_codes(dtypes),
             "wrapped": self._wrapped.pointer,
-            "tray": self._tray.pointer,
+            "outputs": self._outputs.pointer,
+            "present_names": ffi.new("char *[]", len(input_names)),
+            "present_inputs": ffi.new("OrtValue *[]", len(input_names)),
         }
-        self._pointer = ffi.new("GeneralRun *", self._fields)
-        self.carried_inputs: Pointer = self._pointer.inputs + len(inputs)
-        self.carried_outputs: Pointer = self._tray.values + len(outputs)
+        if self._binding:
+            devices = model.devices("Inputs")
+            memories = [host().info] * len(outputs)
+            memories += [memory_of(devices.get(name, "cpu")).info for name in state.values()]
+            self._fields["binding"] = self._binding.pointer
+            self._fields["output_memories"] = ffi.new("OrtMemoryInfo *[]", memories)
+        self.pointer = ffi.new("GeneralRun *", self._fields)
 
-    def convert(self, feed: Mapping[str, Any]) -> dict[str, Any]:
-        """The feed as arrays, in the order of `inputs`. `run` does this as it goes."""
+    def convert(self, feed: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The feed with each input converted, which `run` would do. It is `feed` if none needs it."""
         converted = {}
         for name, ready_dtype, convert in self._inputs:
-            array = feed[name]
-            is_ready = type(array) is ndarray and array.dtype is ready_dtype
-            converted[name] = array if is_ready else convert(array)
-        return converted
+            source = feed[name]
+            if type(source) is not ndarray or source.dtype is not ready_dtype:
+                converted[name] = convert(source)
+        return {**feed, **converted} if converted else feed
 
-    def run(self, feed: Mapping[str, Any], flight: CancellableCall) -> list[Any]:
+    def run(self, feed: Mapping[str, Any], call: CancellableRun) -> list[object]:
         arrays, shapes, room = [], [], self._packable
+        # This inlines `is_ready`, but for the layout, which packing or `_address` sees to.
         for name, ready_dtype, convert in self._inputs:
             array = feed[name]
             if type(array) is not ndarray or array.dtype is not ready_dtype:
@@ -95,30 +100,29 @@ class GeneralRun:
             shapes.append(array.ndim)
             shapes += array.shape
             room -= array.nbytes
-        if room >= 0:
-            try:
-                packed, addresses = b"".join(arrays), _NULL
-            except TypeError:  # One is not contiguous.
-                packed, addresses = b"".join([array.tobytes() for array in arrays]), _NULL
-        else:
-            packed, addresses = _NULL, []
-            for array in arrays:
-                addresses.append(self._place(array, len(addresses)))
         words = int64s[len(shapes)].pack(*shapes)
-        flight.launch(_run_call, (self._pointer, flight.pointer, words, packed, addresses))
-        return self._tray.unload(self._readers)
+        if room < 0:
+            addresses = [self._address(array, index) for index, array in enumerate(arrays)]
+            call.launch(_run_general, (self.pointer, call.options, words, _NULL, addresses))
+            return self._outputs.unload(self._readers)
+        try:
+            packed = b"".join(arrays)
+        except TypeError:  # One is not contiguous.
+            packed = b"".join([array.tobytes() for array in arrays])
+        call.launch(_run_general, (self.pointer, call.options, words, packed, _NULL))
+        return self._outputs.unload(self._readers)
 
-    def _place(self, array: Any, index: int) -> Pointer:
+    def _address(self, array: Array | Converted, index: int) -> c.CData:
         """Where the runtime will find an input."""
-        if type(array) is Converted:
+        if isinstance(array, Converted):
             return array.handle.pointer
         if is_plain(array.dtype):
-            return ffi.from_buffer(array if array.flags.carray else as_array(array, ANY_TENSOR))
+            return ffi.from_buffer(as_array(array, ANY_TENSOR))
         if array.dtype is not STRING:
             return ffi.from_buffer(pack(array, element(array.dtype).per_byte))
         # Strings get no handle, which would cost more than a few of them do.
-        slot = self._wrapped.pointer + index
+        place = self._wrapped.pointer + index
         layout = array.shape, array.ndim, _STRING_CODE
-        check(lib.CreateTensorAsOrtValue(runtime().allocator, *layout, slot), InputError)
-        write_strings(slot[0], array)
+        check(lib.CreateTensorAsOrtValue(runtime().allocator, *layout, place), InputError)
+        write_strings(place[0], array)
         return _NULL

@@ -1,131 +1,71 @@
-"""The runtime's IoBinding, and what has to happen around each of its runs."""
+"""The one wrapper of the runtime's IoBinding."""
 
-from collections.abc import Callable, Iterable, Mapping
-from functools import partial
-from typing import Any
-
-from ort_cffi.errors import RunError
+from ort_cffi.errors import InputError, RunError
+from ort_cffi.hardware.memory import Memory
 from ort_cffi.loading.loaded_model import LoadedModel
-from ort_cffi.native import Handle, Pointer, check, create, encode, lib, runtime
-from ort_cffi.native.cancellable import CancellableCall
-from ort_cffi.running import feeds
-from ort_cffi.running.bindables import Bindable, bound_run
-from ort_cffi.running.bound_values import BoundValue
-from ort_cffi.running.control import new_flight
-from ort_cffi.types.dtypes import Array
-from ort_cffi.types.value_types import plain_dtype
-from ort_cffi.values import dense
-from ort_cffi.values.output_buffer import OutputBuffer
-from ort_cffi.values.tensor import to_value
-from ort_cffi.values.value import to_python
+from ort_cffi.native import c, check, create, encode, failure, ffi, lib
+from ort_cffi.native.calls import int64s
+from ort_cffi.running.control import RunControl
+from ort_cffi.types.dtypes import Array, DType, element
+from ort_cffi.values.dense import ValueHandle
+
+_bind_array, _from_buffer = lib.bind_array, ffi.from_buffer
 
 
-class NativeBinding:
-    """The runtime's side of one state of a `Binding`. Most changes make a new one."""
+class IoBinding:
+    """Holds on to the values that are bound to it. For one thread."""
 
-    def __init__(
-        self,
-        model: LoadedModel,
-        inputs: Mapping[str, BoundValue],
-        outputs: Mapping[str, BoundValue],
-        results: dict[str, Any],
-    ) -> None:
-        self._model, self._outputs, self._results = model, list(outputs.items()), results
-        # A device's tensor must outlive the binding's own reference to it.
-        needs = [model.handle, *(slot.value for slot in outputs.values())]
-        self.handle = create(lib.CreateIoBinding, model.handle.pointer, needs=needs)
-        self.flight: CancellableCall = new_flight(model.is_repeatable)
-        self.arguments = bound_run(model.handle, self.flight, self.handle)
-        self._swappable: dict[str, Bindable] = {}
+    def __init__(self, model: LoadedModel) -> None:
+        self._session = model.handle.pointer
+        self._values: dict[tuple[str, bool], ValueHandle] = {}
+        # A device's tensor must be released after the binding's own reference to it.
+        self._claims: dict[tuple[str, bool], object] = {}
+        needs = model.handle, self._claims
+        self._handle = create(lib.CreateIoBinding, self._session, needs=needs)
+        self.pointer = self._handle.pointer
 
-        self.before: list[Callable[[], None]] = []
-        for name, slot in inputs.items():
-            if slot.is_text or model.may_empty(name):
-                self.before.append(
-                    partial(_bind_copy, self.handle.pointer, model, name, slot.shown)
-                )
-                continue
-            self.before += filter(None, [slot.refresh])
-            # For a node on a device, binding copies: so it has to be done for every run.
-            needs.append(value := slot.value or dense.from_array(slot.shown))
-            self._bind(lib.BindInput, name, value, every_run=not model.cpu_only)
-        if not model.cpu_only:
-            self.before.append(partial(_checked, lib.SynchronizeBoundInputs, self.handle.pointer))
-        for name, slot in self._outputs:
-            if slot.memory:
-                # Or else each run would overwrite the last one's result, and insist on its shape.
-                self._bind(lib.BindOutputToDevice, name, slot.memory.info, every_run=True)
-            else:
-                self._bind(lib.BindOutput, name, slot.value, every_run=False)
+    def bind_value(self, name: str, value: ValueHandle, is_output: bool) -> None:
+        bind = lib.BindOutput if is_output else lib.BindInput
+        check(bind(self.pointer, encode(name), value.pointer), RunError)
+        self._values[name, is_output], self._claims[name, is_output] = value, value.claim
 
-        self.tray: OutputBuffer | None = None
-        if any(slot.memory for _, slot in self._outputs):
-            self.before.insert(0, results.clear)
-            self.tray = OutputBuffer([self._copyable_dtype(*output) for output in self._outputs])
-            self._fetch = self.handle.pointer, runtime().allocator, self.tray.pointer
+    def allocate_output(self, encoded_name: bytes, memory: Memory) -> None:
+        """Have the next run allocate an output. The one after would overwrite it, if not told again."""
+        check(lib.BindOutputToDevice(self.pointer, encoded_name, memory.info), RunError)
 
-    def swap_inputs(
-        self, names: Iterable[str], old: Mapping[str, BoundValue], new: Mapping[str, BoundValue]
-    ) -> bool:
-        """Put arrays in the place of arrays. False means that this binding must be made anew."""
-        for name in names:
-            if (
-                not (self._model.cpu_only and name in old and name in new)
-                or old[name].value
-                or new[name].value
-            ):
-                return False
-            self.swap_input(name, new[name].shown)
-        return True
+    def synchronize_inputs(self) -> None:
+        check(lib.SynchronizeBoundInputs(self.pointer), RunError)
 
-    def swap_input(self, name: str, array: Array) -> None:
-        if name not in self._swappable:
-            self._swappable[name] = Bindable(
-                self.handle.pointer, name, array.dtype, is_output=False
-            )
-        self._swappable[name].bind(array)
+    def synchronize_outputs(self) -> None:
+        check(lib.SynchronizeBoundOutputs(self.pointer), RunError)
 
-    def collect(self) -> None:
-        """Take the outputs that the runtime allocated."""
-        assert self.tray
-        check(lib.fetch_bound(*self._fetch), RunError)
-        results = self.tray.unload([self._read] * len(self._outputs))
-        for (name, slot), result in zip(self._outputs, results, strict=True):
-            if slot.deliver:
-                slot.deliver(result)
-            elif name in self._model.zip_maps:
-                self._results[name] = self._model.zip_maps[name].rows(result)
-            else:
-                self._results[name] = result
-
-    def _bind(self, function: Any, name: str, target: Any, every_run: bool) -> None:
-        pointer = target.pointer if isinstance(target, Handle) else target
-        step = partial(_checked, function, self.handle.pointer, encode(name), pointer)
-        step()
-        if every_run:
-            self.before.append(step)
-
-    def _copyable_dtype(self, name: str, slot: BoundValue) -> Any:
-        on_host = slot.memory and slot.memory.on_host and name not in self._model.input_types
-        return plain_dtype(self._model.fetchable_types[name]) if on_host else None
-
-    def _read(self, tray: OutputBuffer, index: int) -> Any:
-        # A device's value crashes if it is released after its session.
-        (name, slot), model = self._outputs[index], self._model
-        on_host = slot.memory is None or slot.memory.on_host
-        value = tray.take(index, None if on_host and model.cpu_only else model.handle)
-        if slot.memory is None:
-            return None
-        if on_host:
-            return to_python(value, model.fetchable_types[name], name in model.input_types)
-        tensor: Any = to_value(value, model.fetchable_types[name], name in model.input_types)
-        return tensor and tensor.to(slot.memory.device)
+    def run_arguments(self, options: c.OrtRunOptions) -> tuple[c.BoundRun]:
+        """The arguments of `lib.run_bound`, which are good for any number of runs."""
+        return (ffi.new("BoundRun *", [self._session, options, self.pointer]),)
 
 
-def _bind_copy(binding: Pointer, model: LoadedModel, name: str, source: object) -> None:
-    copy = feeds.to_input(model, name, source)
-    _checked(lib.BindInput, binding, encode(name), copy.pointer)
+class ArrayBinder:
+    """Binds one input or output to one array after another, without making a handle for each.
+
+    Each array has to be ready for the runtime, and to live until its last run has ended.
+    """
+
+    def __init__(self, binding: IoBinding, name: str, dtype: DType, is_output: bool) -> None:
+        self._name = ffi.new("char[]", encode(name))
+        fields = [binding.pointer, self._name, is_output, element(dtype).code]
+        self._pointer = ffi.new("BoundArray *", fields)
+
+    def bind(self, array: Array, shape: bytes | None = None) -> None:
+        """Giving `shape` saves working out `encode_shape(array)`."""
+        if status := _bind_array(self._pointer, shape or encode_shape(array), _from_buffer(array)):
+            raise failure(status)
 
 
-def _checked(function: Any, *arguments: object) -> None:
-    check(function(*arguments), RunError)
+def encode_shape(array: Array) -> bytes:
+    return int64s[1 + array.ndim].pack(array.ndim, *array.shape)
+
+
+def refuse_adapters(control: RunControl) -> None:
+    """The runtime would make a bound run without them, and say nothing."""
+    if control.has_adapters:
+        raise InputError("Adapters do not apply to a binding. Use Session.run().")

@@ -1,8 +1,9 @@
 """`Outputs`: the result of a run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from functools import lru_cache
-from typing import Any, ClassVar
+from typing import Any, ClassVar, SupportsIndex, TypeAlias
 
 from ort_cffi.errors import unknown
 
@@ -10,13 +11,21 @@ _item_at = tuple.__getitem__
 
 
 class Outputs(tuple[Any, ...]):
-    """A tuple of a run's outputs that also takes their names, like `sqlite3.Row`."""
+    """A tuple of a run's outputs that also takes their names, like `sqlite3.Row`.
+
+    Indexing it with a name that it lacks raises `KeyError`.
+
+    Examples:
+        >>> outputs = ort.Session("relu.onnx")([[-1] * 16])
+        >>> outputs["y0"] is outputs[0]
+        True
+    """
 
     __slots__ = ()
     _names: ClassVar[tuple[str, ...]] = ()
     _positions: ClassVar[dict[str, int]] = {}
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: str | SupportsIndex | slice) -> Any:
         if isinstance(key, str):
             try:
                 key = self._positions[key]
@@ -25,32 +34,66 @@ class Outputs(tuple[Any, ...]):
         return _item_at(self, key)
 
     def __contains__(self, item: object) -> bool:
-        return (
-            item in self._positions if isinstance(item, str) else any(item is own for own in self)
-        )
+        if isinstance(item, str):
+            return item in self._positions
+        return any(item is own for own in self)
 
     def keys(self) -> list[str]:
+        """Give the outputs' names, in order."""
         return list(self._names)
 
     def values(self) -> list[Any]:
+        """Give the outputs, in order."""
         return list(self)
 
     def items(self) -> Iterator[tuple[str, Any]]:
+        """Give each output's name with the output."""
         return zip(self._names, self, strict=True)
 
     def __repr__(self) -> str:
         return f"Outputs({', '.join(f'{name!r}: {value!r}' for name, value in self.items())})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return make_outputs, (self._names, tuple(self))
+
+
+Arrange: TypeAlias = Callable[[Sequence[object]], Outputs]
+Finish: TypeAlias = Callable[[Any], object]
 
 
 @lru_cache(maxsize=256)
 def outputs_class(names: tuple[str, ...]) -> type[Outputs]:
     """The names live in a class, so that making an instance costs no more than a tuple."""
-    positions = {name: position for position, name in reversed(list(enumerate(names)))}
+    positions: dict[str, int] = {}
+    for position, name in enumerate(names):
+        positions.setdefault(name, position)
     return type("Outputs", (Outputs,), {"__slots__": (), "_names": names, "_positions": positions})
 
 
 def make_outputs(names: tuple[str, ...], values: Sequence[object]) -> Outputs:
     return outputs_class(names)(values)
+
+
+def arrangement(
+    names: tuple[str, ...], finishers: Mapping[str, Finish]
+) -> tuple[tuple[str, ...], Arrange]:
+    """What to fetch for these names, which is each output once, and what makes `Outputs` of that.
+
+    An output with a finisher is passed through it. One that is asked for again is copied.
+    """
+    as_outputs = outputs_class(names)
+    positions: dict[str, int] = {}
+    steps: list[tuple[int, Finish | None]] = []
+    for name in names:
+        finish = finishers.get(name) or (deepcopy if name in positions else None)
+        steps.append((positions.setdefault(name, len(positions)), finish))
+    if not any(finish for _, finish in steps):
+        return names, as_outputs
+
+    def arrange(fetched: Sequence[object]) -> Outputs:
+        outputs = []
+        for position, finish in steps:
+            outputs.append(finish(fetched[position]) if finish else fetched[position])
+        return as_outputs(outputs)
+
+    return tuple(positions), arrange

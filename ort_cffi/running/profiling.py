@@ -1,6 +1,5 @@
 """What `Session(profile=...)` recorded."""
 
-import json
 import re
 from collections import Counter
 from dataclasses import dataclass, field
@@ -14,26 +13,49 @@ from ort_cffi.types.paths import StrPath
 
 
 class OperatorCost(NamedTuple):
+    """The time that went on one type of operator.
+
+    Attributes:
+        operator: Its name, such as "MatMul".
+        calls: How many times a node of that type ran.
+        seconds: Their total time. That of a Loop or an If includes its body's.
+        share: Their part of the time in all operators, from 0 to 1.
+    """
+
     operator: str
     calls: int
     seconds: float
-    share: float  # Of the time in all operators. A Loop's or an If's includes its body's.
+    share: float
 
 
 @dataclass(frozen=True)
 class Profile:
-    """`trace` is a Chrome trace, as JSON text. `path` is its file, if a prefix was given."""
+    """What a session recorded between its load and `Session.end_profiling`.
+
+    Attributes:
+        trace: A Chrome trace, as JSON text.
+        path: The file that holds it, if `profile=` was a prefix for one.
+
+    Examples:
+        >>> session = ort.Session("relu.onnx", profile=True)
+        >>> _ = session([[1] * 16])
+        >>> [(cost.operator, cost.calls) for cost in session.end_profiling().summary()]
+        [('Relu', 1)]
+    """
 
     trace: str = field(repr=False)
     path: Path | None
 
     @property
     def events(self) -> list[dict[str, Any]]:
+        """The events of the trace, each as a dict."""
+        import json
+
         events: list[dict[str, Any]] = json.loads(self.trace)
         return events
 
     def summary(self) -> list[OperatorCost]:
-        """The time by type of operator, costliest first."""
+        """Give the time by type of operator, costliest first."""
         calls: Counter[str] = Counter()
         microseconds: Counter[str] = Counter()
         for event in self.events:
@@ -47,7 +69,11 @@ class Profile:
         ]
 
     def save(self, path: StrPath) -> None:
-        """Write the trace, for chrome://tracing or Perfetto."""
+        """Write the trace, for chrome://tracing or Perfetto.
+
+        Args:
+            path: The file to write.
+        """
         Path(path).write_text(self.trace, encoding="utf-8")
 
 
@@ -67,6 +93,8 @@ def end_profiling(model: LoadedModel) -> Profile:
 
 def _with_names_escaped(trace: str, model: LoadedModel) -> str:
     """Older runtimes write the names of nodes into the JSON just as they are."""
+    import json
+
     names = {node.name for nodes in model.placement.values() for node in nodes}
     escapes = {name: json.dumps(name, ensure_ascii=False)[1:-1] for name in names}
     awkward = sorted((name for name in names if escapes[name] != name), key=len, reverse=True)

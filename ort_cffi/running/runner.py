@@ -1,16 +1,20 @@
 """A session's plans. Each call takes one out, so threads and nested calls never share one."""
 
-from collections.abc import Set
-from typing import Any
+from collections.abc import Mapping, Set
+from functools import partial
+from weakref import WeakValueDictionary
 
 from numpy import ndarray
 
 from ort_cffi.loading.loaded_model import LoadedModel
-from ort_cffi.running.control import RunControl, RunOptions, supervision_for
-from ort_cffi.running.feeds import Feed, OutputNames, as_dict, by_position, name_list
-from ort_cffi.running.input_rules import Reader
+from ort_cffi.native.cancellable import CancellableRun
+from ort_cffi.running.control import RunControl, RunOptions
+from ort_cffi.running.exclusive import Exclusive
+from ort_cffi.running.feeds import Feed, OutputNames, as_dict, name_list
+from ort_cffi.running.output_readers import Convert
 from ort_cffi.running.outputs import Outputs
 from ort_cffi.running.plan import Plan
+from ort_cffi.running.workers import JobQueue
 from ort_cffi.values.tensor import Tensor, to_value
 from ort_cffi.values.value import to_python
 
@@ -21,6 +25,10 @@ class Runner:
     def __init__(self, model: LoadedModel) -> None:
         self.model = model
         self.idle: list[Plan] = []  # The most recently used is last.
+        self.jobs = JobQueue()
+        # The bindings and streams, which are closed with the session.
+        self.dependents: WeakValueDictionary[int, Exclusive] = WeakValueDictionary()
+        self._varying: set[tuple[str, ...]] = set()
 
     def run(
         self,
@@ -28,49 +36,53 @@ class Runner:
         outputs: OutputNames,
         timeout: float | None = None,
         options: RunOptions | None = None,
+        convert: Convert = to_python,
     ) -> Outputs:
-        return self._run(feed, outputs, to_python, supervision_for(options, timeout))
-
-    def call(self, inputs: tuple[Any, ...], named_inputs: dict[str, Any]) -> Outputs:
-        return self.run(by_position(inputs, named_inputs, self.model.input_names), None)
+        if timeout is None and options is None:
+            return self._run(feed, outputs, convert, None)
+        return RunControl(options, timeout).run(self._run, feed, outputs, convert)
 
     def run_values(
         self, feed: Feed, outputs: OutputNames, timeout: float | None, options: RunOptions | None
     ) -> Outputs:
-        results = self._run(feed, outputs, to_value, supervision_for(options, timeout))
+        results = self.run(feed, outputs, timeout, options, to_value)
         return type(results)([Tensor(each) if type(each) is ndarray else each for each in results])
 
     async def run_async(
         self, feed: Feed, outputs: OutputNames, timeout: float | None, options: RunOptions | None
     ) -> Outputs:
-        from ort_cffi.running.workers import in_background
+        from ort_cffi.running.event_loops import run_in_worker
 
-        supervision = RunControl(options, timeout)
-        feed = as_dict(feed, self.model, self.model.input_names)
-        try:
-            return await in_background(self._run, feed, name_list(outputs), to_python, supervision)
-        except BaseException:
-            supervision.cancel()
-            raise
+        control = RunControl(options, timeout)
+        # The caller may change its own dict and list while the run waits.
+        wanted, feed = name_list(outputs), as_dict(feed, self.model, self.model.input_names)
+        return await run_in_worker(self.jobs, control, partial(self._run, feed, wanted, to_python))
+
+    def close_dependents(self) -> None:
+        for reference in self.dependents.valuerefs():
+            if dependent := reference():
+                dependent.close()
 
     def _run(
-        self, feed: Feed, outputs: OutputNames, read: Reader, supervision: RunControl | None
+        self, feed: Feed, outputs: OutputNames, convert: Convert, call: CancellableRun | None
     ) -> Outputs:
         model = self.model
         wanted = None if outputs is None else name_list(outputs)
-        if type(feed) is not dict or model.optional:
-            feed = as_dict(feed, model, model.input_names)
-        plan = self._take(feed.keys(), wanted, read) or Plan(model, feed, wanted, read)
-        results = plan.supervise(feed, supervision) if supervision else plan.run(feed)
-        # A plan that failed or was stopped is dropped, with whatever that left in it.
-        if not (supervision and supervision.reason):
-            self.idle.append(plan)
-            del self.idle[:-_MOST_IDLE_PLANS]
+        named: Mapping[str, object]
+        if type(feed) is dict and not model.optional:
+            named = feed
+        else:
+            named = as_dict(feed, model, model.input_names)
+        plan = self._take(named.keys(), wanted, convert)
+        plan = plan or Plan(model, named, wanted, convert, self._varying)
+        results = plan.run(named, call)
+        self.idle.append(plan)
+        del self.idle[:-_MOST_IDLE_PLANS]
         return results
 
-    def _take(self, inputs: Set[str], wanted: list[str] | None, read: Reader) -> Plan | None:
+    def _take(self, inputs: Set[str], wanted: list[str] | None, convert: Convert) -> Plan | None:
         for plan in self.idle[::-1]:
-            if plan.read is read and plan.wanted == wanted and plan.input_names == inputs:
+            if plan.convert is convert and plan.wanted == wanted and plan.input_names == inputs:
                 try:
                     self.idle.remove(plan)
                 except ValueError:  # Another thread was faster.

@@ -1,141 +1,154 @@
 """Which input shapes get a `FixedShapeRun`."""
 
-import mmap
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from operator import attrgetter
+from typing import Any, TypeAlias
 
 from numpy import ndarray
 
 from ort_cffi.loading.loaded_model import LoadedModel
-from ort_cffi.native import check, lib
-from ort_cffi.running.arrangement import Arrange
-from ort_cffi.running.bound_strings import StringBudget
-from ort_cffi.running.control import new_flight
-from ort_cffi.running.fixed_shape_run import FixedShapeRun
+from ort_cffi.native.cancellable import CancellableRun
+from ort_cffi.running.fixed_shape_run import FixedShapeRun, Workspace
+from ort_cffi.running.outputs import Arrange
 from ort_cffi.types.dtypes import STRING, Array
 from ort_cffi.types.value_types import TensorType, Type, plain_dtype
 
-Shapes = tuple[tuple[int, ...], ...]
+Shape: TypeAlias = tuple[int, ...]
 
-_SLAB_SIZE = 1024 * 1024
+# A right guess saves about a microsecond a tensor, and a wrong one computes the run twice. So only
+# runs that take no longer than this are guessed at.
+_SHORT_RUN_SECONDS, _SECONDS_A_TENSOR = 200e-6, 10e-6
 # The runtime's arena serves larger outputs without the page faults of fresh memory.
 _MOST_OUTPUT_BYTES = 4 * 1024 * 1024
-# A replay keeps its strings, so each tensor of them counts as several.
+# A fixed-shape run keeps its strings, so each tensor of them counts as several.
 _MOST_STRINGS, _STRING_WEIGHT = 4096, 16
 _MOST_TENSORS, _MOST_SHAPES = 8192, 1024
 _FIRST_PATIENCE = 8
-_SKIPPED_RUNS = 66  # One run in 67 is counted: a prime, so as not to keep step with a cycle.
-_LITTLE, _QUICK_SECONDS = 4096, 500e-6
+# While no shapes recur, counting every run would only slow it. One in 67 is counted then, which is
+# a prime, so as not to keep step with a cycle.
+_SKIPPED_RUNS = 66
+
+_shape_of = attrgetter("shape")
 
 
-def may_bet(model: LoadedModel, inputs: Sequence[str], outputs: tuple[str, ...]) -> bool:
+def may_guess(model: LoadedModel, inputs: Sequence[str], outputs: Sequence[str]) -> bool:
     types = [model.input_types[name] for name in inputs]
     types += [model.fetchable_types[name] for name in outputs]
     return (
         model.cpu_only  # A device would copy the inputs once, as they are bound.
         and bool(inputs)
-        and outputs not in model.lost_bets
-        and all(map(_is_replayable, types))
-        # The runtime would leave such an output's place unwritten.
+        and all(map(_can_be_kept, types))
+        # The runtime would leave unwritten the place of an output that is also an input.
         and model.input_types.keys().isdisjoint(outputs)
     )
 
 
 class ShapeCache:
-    """Counts the runs of each set of input shapes, and keeps a replay for those that recur.
+    """Counts the runs of each set of input shapes, and keeps a fixed-shape run for those that recur.
 
-    `inputs` is as `GeneralRun.convert` gives it, and `shapes` has the shape of each.
+    `varying` is shared by a session's plans. It has each set of outputs whose shapes have turned out
+    not to follow from those of the inputs.
     """
 
     def __init__(
-        self, model: LoadedModel, inputs: Sequence[str], outputs: tuple[str, ...], arrange: Arrange
+        self,
+        model: LoadedModel,
+        inputs: Sequence[str],
+        outputs: tuple[str, ...],
+        arrange: Arrange,
+        varying: set[tuple[str, ...]],
     ) -> None:
-        self._model, self._inputs, self._outputs, self._arrange = model, inputs, outputs, arrange
-        self._sightings: dict[Shapes, int] = {}
-        self._replays: dict[Shapes, FixedShapeRun] = {}
-        self._by_first_shape: dict[tuple[int, ...], FixedShapeRun] = {}
+        self._model, self._inputs, self._outputs = model, inputs, outputs
+        self._arrange, self._varying = arrange, varying
+        self._longest_run = _SHORT_RUN_SECONDS + _SECONDS_A_TENSOR * (len(inputs) + len(outputs))
+        self._workspace: Workspace | None = None
         self._patience = _FIRST_PATIENCE
-        # While no shapes recur, counting every run would only slow it, so a sample has to do.
         self.runs_to_skip = 0
-        self._slab: mmap.mmap | None = None
-        self._text_budget = StringBudget()
-        self.flight = new_flight(model.is_repeatable)
-        check(
-            lib.RunOptionsSetRunLogSeverityLevel(self.flight.pointer, lib.ORT_LOGGING_LEVEL_FATAL)
-        )
+        self._forget()
 
-    def guess(self, feed: Mapping[str, Any]) -> FixedShapeRun | None:
-        """One shape usually tells them all, and a replay turns down a feed that it does not fit."""
+    def find(self, feed: Mapping[str, Any]) -> FixedShapeRun | None:
+        """The run that is likely to fit. It turns down a feed that it does not."""
         first = feed[self._inputs[0]]
-        replay = self._by_first_shape.get(first.shape) if type(first) is ndarray else None
-        return None if replay is None or replay.failed else replay
-
-    def find(self, shapes: Shapes) -> FixedShapeRun | None:
-        replay = self._replays.get(shapes)
-        if replay is None or replay.failed:
+        candidates = self._runs.get(first.shape) if type(first) is ndarray else None
+        if not candidates:
             return None
-        self._by_first_shape[shapes[0]] = replay
-        return replay
+        # The first input's shape usually tells them all, and is much quicker to look at.
+        if len(candidates) == 1:
+            (found,) = candidates.values()
+        elif (shapes := self._shapes(feed)) in candidates:
+            found = candidates[shapes]
+        else:
+            return None
+        return None if found.has_failed else found
 
-    def learn(
-        self, shapes: Shapes, inputs: dict[str, Any], results: list[Array], seconds: float
-    ) -> bool:
-        """Note an ordinary run that succeeded. False means that a bet is lost, and all are off."""
-        self._text_budget.settle()  # A replay may have taken some text before turning the feed down.
-        if shapes in self._replays and self._replays[shapes].failed:
-            self._model.lost_bets.add(self._outputs)
+    def learn(self, inputs: Mapping[str, Any], results: list[Any], seconds: float) -> bool:
+        """Note a general run that succeeded. False means that this cache is of no more use."""
+        if self._workspace:  # A run may have taken some strings before it turned the feed down.
+            self._workspace.strings.renew_if_spent()
+        shapes = self._shapes(inputs)
+        earlier = self._runs.get(shapes[0], {}).get(shapes)
+        if earlier and earlier.has_failed:
+            self._varying.add(self._outputs)
             return False
-        if len(self._sightings) > _MOST_SHAPES and not self._replays:
+        if earlier or seconds > self._longest_run:
+            return True
+        if len(self._sightings) > _MOST_SHAPES and not self._runs:
             self.runs_to_skip = _SKIPPED_RUNS
         if len(self._sightings) >= 4 * _MOST_SHAPES:
             self._sightings.clear()
-        self._sightings[shapes] = count = self._sightings.get(shapes, 0) + 1
-        if count != self._patience:
+        self._sightings[shapes] += 1
+        if self._sightings[shapes] != self._patience:
             return True
-        if self._outputs in self._model.lost_bets or not self._model.is_repeatable():
+        if self._outputs in self._varying or not self._model.is_repeatable():
             return False
-        if self._is_good_bet([*inputs.values()], results):
-            replay = self._place(shapes, inputs, results)
-            if seconds < _QUICK_SECONDS and self._has_small_steady_cost(inputs):
-                replay.keep_the_gil_if_brief(inputs)
+        if self._is_worth_keeping([*inputs.values()], results):
+            self._keep(shapes, inputs, results)
         return True
 
-    def _is_good_bet(self, arrays: list[Any], results: list[Array]) -> bool:
-        declared: Any = [self._model.fetchable_types[name] for name in self._outputs]
-        every = arrays + results
+    def _shapes(self, feed: Mapping[str, object]) -> tuple[Shape, ...]:
+        try:
+            return tuple(map(_shape_of, map(feed.__getitem__, self._inputs)))
+        except AttributeError:  # One of them has yet to be converted.
+            return ()
+
+    def _forget(self) -> None:
+        self._sightings: Counter[tuple[Shape, ...]] = Counter()
+        # By the shape of the first input, and then by the shapes of all.
+        self._runs: dict[Shape, dict[tuple[Shape, ...], FixedShapeRun]] = {}
+        self._run_count = 0
+
+    def _is_worth_keeping(self, inputs: list[Array], results: list[Array]) -> bool:
+        arrays = inputs + results
+        declared = [self._model.fetchable_types[name] for name in self._outputs]
         return (
-            all(type(array) is ndarray for array in every)
+            all(type(array) is ndarray for array in arrays)
             and sum(array.nbytes for array in results) <= _MOST_OUTPUT_BYTES
-            and sum(array.size for array in every if array.dtype == STRING) <= _MOST_STRINGS
-            and all(kind.admits(array.shape) for kind, array in zip(declared, results, strict=True))
+            and sum(array.size for array in arrays if array.dtype == STRING) <= _MOST_STRINGS
+            # The runtime holds a bound output to its declared shape, which may be wrong.
+            and all(
+                isinstance(kind, TensorType) and kind.admits(array.shape)
+                for kind, array in zip(declared, results, strict=True)
+            )
         )
 
-    def _place(
-        self, shapes: Shapes, inputs: dict[str, Array], results: list[Array]
-    ) -> FixedShapeRun:
+    def _keep(
+        self, shapes: tuple[Shape, ...], inputs: Mapping[str, Array], results: list[Array]
+    ) -> None:
         arrays = *inputs.values(), *results
         weight = sum(_STRING_WEIGHT if array.dtype == STRING else 1 for array in arrays)
-        if len(self._replays) >= min(_MOST_SHAPES, _MOST_TENSORS / weight):
+        if self._run_count >= min(_MOST_SHAPES, _MOST_TENSORS / weight):
             # Start again, and more slowly, so that too many shapes cannot make us churn.
-            self._sightings, self._replays, self._by_first_shape = {}, {}, {}
+            self._forget()
             self._patience *= 4
-        # Private, or a forked child would share it. It takes arrays faster than a numpy view does.
-        self._slab = self._slab or mmap.mmap(-1, _SLAB_SIZE, access=mmap.ACCESS_COPY)
+        self._workspace = self._workspace or Workspace(self._arrange, CancellableRun())
         outputs = dict(zip(self._outputs, results, strict=True))
-        replay = FixedShapeRun(
-            self._model, inputs, outputs, self._arrange, self._slab, self.flight, self._text_budget
-        )
-        self._replays[shapes], self.runs_to_skip = replay, 0
-        return replay
-
-    def _has_small_steady_cost(self, inputs: dict[str, Array]) -> bool:
-        """Little data, on which the model takes as long whatever it holds."""
-        is_little = all(
-            array.dtype != STRING and array.nbytes <= _LITTLE for array in inputs.values()
-        )
-        return is_little and self._model.has_steady_cost()
+        run = FixedShapeRun(self._model, inputs, outputs, self._workspace)
+        self._runs.setdefault(shapes[0], {})[shapes] = run
+        self._run_count += 1
+        self.runs_to_skip = 0
 
 
-def _is_replayable(declared: Type) -> bool:
+def _can_be_kept(declared: Type) -> bool:
     is_text = type(declared) is TensorType and declared.dtype is STRING
     return is_text or plain_dtype(declared) is not None

@@ -1,65 +1,63 @@
 """`Stream`: runs that carry state from one to the next."""
 
 from collections.abc import Mapping
-from copy import deepcopy
-from typing import Any
+from typing import Any, NoReturn
 
 from ort_cffi.errors import InputError, unknown
 from ort_cffi.loading.loaded_model import LoadedModel
-from ort_cffi.native import ffi, lib
+from ort_cffi.native import lib
+from ort_cffi.native.cancellable import CancellableRun
 from ort_cffi.running import feeds
-from ort_cffi.running.binding import Binding
-from ort_cffi.running.bound_values import fixed_shape, zeros
 from ort_cffi.running.closed import CLOSED
-from ort_cffi.running.control import RunOptions, supervision_for
+from ort_cffi.running.control import RunControl, RunOptions
 from ort_cffi.running.exclusive import Exclusive
 from ort_cffi.running.feeds import Feed, OutputNames
+from ort_cffi.running.io_binding import refuse_adapters
 from ort_cffi.running.outputs import Outputs, make_outputs
 from ort_cffi.running.plan import Plan
-from ort_cffi.types.value_types import (
-    OptionalType,
-    SequenceType,
-    TensorType,
-    plain_dtype,
-    present,
-    without_shapes,
-)
-from ort_cffi.values import dense
-from ort_cffi.values.output_buffer import value_array
-from ort_cffi.values.tensor import adopt_tensor
-from ort_cffi.values.value import Value
+from ort_cffi.running.runner import Runner
+from ort_cffi.running.state import State, StateLayout
+from ort_cffi.types.value_types import SequenceType
 
 
 class Stream(Exclusive):
-    """Feeds some outputs of each run to some inputs of the next. For one thread at a time.
+    """Feeds some outputs of each run to some inputs of the next. `Session.stream` makes one.
 
-    State starts from `initial`, or as zeros where its shape is fixed, perhaps by `dims`. It may
-    change shape, stays on the device that uses it, and is untouched by a run that fails.
+    The state may change shape, stays on the device that uses it, and is untouched by a step that
+    fails. A stream serves one thread at a time. `copy.copy` gives an independent branch, at no cost.
+
+    Examples:
+        >>> stream = ort.Session("relu.onnx").stream({"y0": "x0"}, {"x0": [[-1, 2] * 8]})
+        >>> _ = stream.run()
+        >>> stream.state["x0"][0, :2]
+        array([0., 2.], dtype=float32)
     """
 
     def __init__(
         self,
-        model: LoadedModel,
-        state: Mapping[str, str],
-        initial: Mapping[str, Any],
-        dims: Mapping[str, int],
+        runner: Runner,
+        pairs: Mapping[str, str],
+        initial: Mapping[str, object] | None,
+        dims: Mapping[str, int] | None,
     ) -> None:
-        state = dict(state)
-        _check_pairs(model, state, initial)
-        start = {name: _start(model, name, initial, dims) for name in state.values()}
-        self._model = model
-        self._fed = [name for name in model.input_names if name not in start]
-        self._state_inputs = start.keys()
-        others = [name for name in model.output_types if name not in state]
-        self._usual_outputs = others or list(state)
-        in_one_crossing = model.cpu_only and all(
-            plain_dtype(model.output_types[output]) is not None
-            and plain_dtype(model.input_types[name]) is not None
-            and output not in model.input_types
-            for output, name in state.items()
-        )
-        self._steps = (_CarriedSteps if in_one_crossing else _BoundSteps)(model, state, start)
+        self._runner, self._model = runner, runner.model
+        self._layout = StateLayout(self._model, pairs)
+        self._state_inputs = self._layout.inputs
+        self._fed = [name for name in self._model.input_names if name not in self._state_inputs]
+        others = [name for name in self._model.output_types if name not in pairs]
+        self._usual_outputs = others or list(pairs)
+        given = {} if initial is None else self._by_state_name(initial)
+        sizes = feeds.checked_dims(dims)
+        blanks = {
+            name: _blank(self._model, name, sizes) for name in self._state_inputs - given.keys()
+        }
+        self._start = self._state = self._layout.make({**blanks, **given})
+        # A step puts its results in the state's own array, unless anything else may be using that.
+        self._is_state_shared = True
+        self._plan: Plan | None = None
+        self._plan_outputs: list[str] = []
         self._is_free = True
+        runner.dependents[id(self)] = self
 
     def run(
         self,
@@ -69,19 +67,36 @@ class Stream(Exclusive):
         timeout: float | None = None,
         options: RunOptions | None = None,
     ) -> Outputs:
-        """One step. The outputs are those that are not state, unless there are no others."""
+        """Make one step.
+
+        Args:
+            feed: The inputs that are not state, in any form that `Session.run` takes.
+            outputs: The names to give. By default they are those that are not state, or all if there
+                are no others.
+            timeout: The seconds after which the step is stopped.
+            options: Settings for the step, and a way to cancel it.
+
+        Raises:
+            InputError: The feed or a name is wrong.
+            RunError: The step fails or is stopped, or the stream is closed or in use.
+        """
+        control = None if timeout is None and options is None else self._control(options, timeout)
         if type(feed) is not dict or self._model.optional:
             feed = feeds.as_dict(feed, self._model, self._fed)
-        if not self._state_inputs.isdisjoint(feed):
-            raise InputError(f"The stream feeds {sorted(self._state_inputs & feed.keys())} itself.")
-        wanted = feeds.name_list(outputs) if outputs is not None else self._usual_outputs
+        wanted = self._usual_outputs if outputs is None else feeds.name_list(outputs) or []
         self._acquire()
         try:
-            return self._steps.run(feed, wanted or [], timeout, options)
+            plan = self._take_plan(feed, wanted)
+            if control:
+                results = control.run(_step, plan, self._state, feed)
+            else:
+                results = _step(plan, self._state, feed, None)
+            return self._finish_step(plan, results, wanted)
         finally:
             self._is_free = True
 
-    def __call__(self, /, *inputs: Any, **named_inputs: Any) -> Outputs:
+    def __call__(self, /, *inputs: object, **named_inputs: object) -> Outputs:
+        """Make one step on inputs given as arguments. It is otherwise like `run`."""
         return self.run(feeds.by_position(inputs, named_inputs, self._fed))
 
     @property
@@ -89,7 +104,7 @@ class Stream(Exclusive):
         """A copy of the state, by input name. It can be another stream's `initial`."""
         self._acquire()
         try:
-            return self._steps.snapshot()
+            return {name: self._layout.read(self._state, name, True) for name in self._state_inputs}
         finally:
             self._is_free = True
 
@@ -97,138 +112,98 @@ class Stream(Exclusive):
         """Go back to the initial state."""
         self._acquire()
         try:
-            self._steps.reset()
+            self._is_state_shared, self._state = True, self._start
         finally:
             self._is_free = True
 
     def close(self) -> None:
-        self._model = self._steps = CLOSED
+        """Let go of the session and the state."""
+        self._runner = self._model = self._layout = self._start = self._state = CLOSED
+        self._plan = None
+
+    def __copy__(self) -> "Stream":
+        self._acquire()
+        try:
+            self._is_state_shared = True
+            twin = Stream.__new__(Stream)
+            vars(twin).update(vars(self), _plan=None)
+            twin._is_free = True
+            self._runner.dependents[id(twin)] = twin
+            return twin
+        finally:
+            self._is_free = True
+
+    def __deepcopy__(self, _: object) -> "Stream":
+        return self.__copy__()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A stream cannot be pickled. Its `state` can, and so can its session.")
 
     def __repr__(self) -> str:
         return f"<Stream carrying {list(self._state_inputs)}>"
 
+    def _by_state_name(self, values: Mapping[str, object]) -> Mapping[str, object]:
+        if not isinstance(values, Mapping):
+            raise InputError(f"State is given as a dict by input name, but got {values!r:.40}.")
+        if strangers := [name for name in values if name not in self._state_inputs]:
+            raise InputError(unknown("state input", strangers[0], self._state_inputs))
+        return values
 
-class _CarriedSteps:
-    """Dense state on the CPU, which Python never touches: it passes as an array of values."""
+    def _control(self, options: RunOptions | None, timeout: float | None) -> RunControl:
+        control = RunControl(options, timeout)
+        if not self._model.cpu_only:
+            refuse_adapters(control)
+        return control
 
-    def __init__(self, model: LoadedModel, state: dict[str, str], start: Mapping[str, Any]) -> None:
-        self._model, self._state, self._start = model, state, start
-        self._initial = ffi.new("OrtValue *[]", [value._handle.pointer for value in start.values()])
-        self._latest = value_array(len(state))
-        self._size = ffi.sizeof(self._initial)
-        self._plan: Plan | None = None
-        self.reset()
+    def _take_plan(self, feed: Mapping[str, object], wanted: list[str]) -> Plan:
+        """The plan is put back only after a step that succeeds."""
+        if not self._state_inputs.isdisjoint(feed):
+            raise InputError(f"The stream feeds {sorted(self._state_inputs & feed.keys())} itself.")
+        layout, others = self._layout, self._state.others
+        fed = {**feed, **others} if others else feed
+        plan, self._plan = self._plan, None
+        if plan and self._plan_outputs == wanted and plan.input_names == fed.keys():
+            return plan
+        feeds.check_output_names(self._model, wanted)
+        self._plan_outputs = wanted
+        # State is fetched once, last, and copied from there if it is asked for.
+        fetched = [
+            name for name in wanted if name not in layout.tensors and name not in layout.others
+        ]
+        return Plan(self._model, fed, [*fetched, *layout.others], state=layout.tensors)
 
-    def reset(self) -> None:
-        self._current = self._initial
-        lib.release_values(self._latest.pointer, len(self._state))
-
-    def run(
-        self,
-        feed: dict[str, Any],
-        wanted: list[str],
-        timeout: float | None,
-        options: RunOptions | None,
-    ) -> Outputs:
-        plan, self._plan = self._plan, None  # One that fails is dropped.
-        if plan is None or plan.wanted != wanted or plan.input_names != feed.keys():
-            plan = Plan(self._model, feed, wanted, carried=self._state)
-        ffi.memmove(plan.call.carried_inputs, self._current, self._size)
-        supervision = supervision_for(options, timeout)
-        results = plan.supervise(feed, supervision) if supervision else plan.run(feed)
-        try:
-            lib.move_values(self._latest.pointer, plan.call.carried_outputs, len(self._state))
-        finally:
-            self._current = self._latest.pointer
-        self._plan = None if supervision and supervision.reason else plan
-        return results
-
-    def snapshot(self) -> dict[str, Any]:
-        return {name: dense.read(self._current[index]) for index, name in enumerate(self._start)}
-
-
-class _BoundSteps:
-    """State of any type on any device, through a binding."""
-
-    def __init__(self, model: LoadedModel, state: dict[str, str], start: Mapping[str, Any]) -> None:
-        self._model, self._state = model, state
-        devices = model.devices("Inputs")
-        self._targets = {output: devices.get(name, "cpu") for output, name in state.items()}
-        self._start = self._current = dict(start)
-
-    def reset(self) -> None:
-        self._current = self._start
-
-    def run(
-        self,
-        feed: dict[str, Any],
-        wanted: list[str],
-        timeout: float | None,
-        options: RunOptions | None,
-    ) -> Outputs:
-        model = self._model
-        feeds.check_output_names(model, wanted)
-        if feeds.name_problems(model, [*feed, *self._start]):
-            raise feeds.explain(model, feed, InputError(""), self._start)
-        try:
-            inputs = {
-                name: Value.around(feeds.to_input(model, name, source), model.input_types[name])
-                for name, source in feed.items()
-            }
-        except InputError:
-            raise feeds.explain(model, feed, InputError(""), self._start) from None
-        binding = Binding(
-            model, inputs | self._current, dict.fromkeys(wanted, "cpu") | self._targets, {}
-        )
-        binding.run(timeout=timeout, options=options)
-        results = [
-            _copy(binding.outputs[name]) if name in self._state else binding.outputs[name]
+    def _finish_step(self, plan: Plan, results: Outputs, wanted: list[str]) -> Outputs:
+        layout, state = self._layout, self._state
+        if self._is_state_shared or layout.others:
+            others = {name: results[output] for output, name in layout.others.items()}
+            present = {name: value for name, value in others.items() if value is not None}
+            state = State(layout.new_array(), present)
+        lib.move_values(state.tensors.pointer, plan.general.new_state, len(layout.tensors))
+        self._state, self._is_state_shared, self._plan = state, False, plan
+        if plan.wanted == wanted and not layout.others:
+            return results
+        pairs, fetched = layout.tensors | layout.others, iter(results)
+        values = [
+            layout.read(state, pairs[name], to_host=True) if name in pairs else next(fetched)
             for name in wanted
         ]
-        self._current = {name: binding.outputs[output] for output, name in self._state.items()}
-        return make_outputs(tuple(wanted), results)
-
-    def snapshot(self) -> dict[str, Any]:
-        return {name: _copy(value) for name, value in self._current.items()}
+        return make_outputs(tuple(wanted), values)
 
 
-def _copy(value: Any) -> Any:
-    return value.to_python() if isinstance(value, Value) else deepcopy(value)
+def _step(
+    plan: Plan, state: State, feed: Mapping[str, object], call: CancellableRun | None
+) -> Outputs:
+    plan.general.pointer.state = state.tensors.pointer
+    return plan.run({**feed, **state.others} if state.others else feed, call)
 
 
-def _check_pairs(model: LoadedModel, state: Mapping[str, str], initial: Mapping[str, Any]) -> None:
-    if not state or len(set(state.values())) < len(state):
-        raise InputError("A stream needs state, as {output: input}, with each input named once.")
-    feeds.check_output_names(model, state)
-    for output, name in state.items():
-        if name not in model.input_types:
-            raise InputError(unknown("input", name, model.input_types))
-        gives, takes = model.output_types[output], model.input_types[name]
-        if without_shapes(present(gives)) != without_shapes(present(takes)):
-            raise InputError(f"Output {output!r} is {gives}, but input {name!r} wants {takes}.")
-    for name in initial.keys() - state.values():
-        raise InputError(unknown("state input", name, list(state.values())))
-
-
-def _start(
-    model: LoadedModel, name: str, initial: Mapping[str, Any], dims: Mapping[str, int]
-) -> Value | None:
-    """A state's first value, in memory of its own."""
+def _blank(model: LoadedModel, name: str, dims: Mapping[str, int]) -> object:
+    """The first value of a state that was given none."""
     declared = model.input_types[name]
-    if isinstance(declared, OptionalType) and initial.get(name) is None:
+    if name in model.optional:
         return None
-    if name in initial or isinstance(declared, SequenceType):
-        source = initial.get(name, [])
-    elif (shape := fixed_shape(declared, dims)) is not None:
-        source = zeros(declared, shape)
-    else:
+    if isinstance(declared, SequenceType):
+        return []
+    if (blank := feeds.zeros(declared, dims)) is None:
         raise InputError(f"State {name!r} is {declared}, so it needs initial= or dims=.")
-    declared = present(declared)
-    try:
-        handle = feeds.to_input(model, name, source)
-        if type(declared) is not TensorType:
-            return Value.around(handle, declared)
-        feeds.check_shape(declared, dense.describe(handle.pointer)[1])
-    except InputError as cause:
-        raise InputError(feeds.input_problem(name, declared, cause)) from None
-    return adopt_tensor(dense.transfer(handle.pointer, dense.locate(handle.pointer)))
+    return blank

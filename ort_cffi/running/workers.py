@@ -4,65 +4,98 @@ The runtime's RunAsync refuses one thread, and crashes if its session goes first
 futures take longer than a small run, and it would wait at exit for a run that never ends.
 """
 
-import asyncio
 import os
-import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
-from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import TypeAlias
+from weakref import WeakSet
 
-from ort_cffi.native.handle import after_fork
+from ort_cffi.native import lifecycle
+from ort_cffi.native.threads import SimpleQueue, real, report_exception
 
-T = TypeVar("T")
+Job: TypeAlias = Callable[[], None]
+
+_MOST_WORKERS = min(32, 4 + (os.cpu_count() or 1))
+
+# Each idle thread waits on a queue of its own, which is here until it is given something to do.
+_idle_threads: list[SimpleQueue[Job]] = []
+_queues: "WeakSet[JobQueue]" = WeakSet()
 
 
-class Workers:
+class JobQueue:
+    """One session's jobs. It has a limit of its own on workers, so it never holds up another's."""
+
     def __init__(self) -> None:
-        self._jobs: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._waiting: list[None] = []  # One for each worker that has no job in sight.
-        self._unstarted = [None] * min(32, 4 + (os.cpu_count() or 1))
+        self.reset()
+        _queues.add(self)
 
-    def submit(self, job: Callable[[], None]) -> None:
-        """A job must not raise."""
-        self._jobs.put(job)
-        try:
-            self._waiting.pop()
-        except IndexError:
-            with suppress(IndexError):
-                self._unstarted.pop()
-                threading.Thread(target=self._work, name="ort_cffi worker", daemon=True).start()
+    def reset(self) -> None:
+        self._jobs: deque[Job] = deque()
+        self._permits = [None] * _MOST_WORKERS  # Popping one is atomic, and needs no lock.
+        self._is_worker_coming = False
+
+    def submit(self, job: Job) -> None:
+        self._jobs.append(job)
+        self._call_worker()
+
+    def _call_worker(self) -> None:
+        """Call one at a time. Each calls the next, if it finds more to do than it can start."""
+        if self._jobs and self._permits and not self._is_worker_coming:
+            try:
+                self._is_worker_coming = True
+                _in_another_thread(self._work)
+            except BaseException:
+                self._is_worker_coming = False
+                raise
 
     def _work(self) -> None:
-        while True:
-            self._jobs.get()()
-            if self._jobs.empty():
-                self._waiting.append(None)
-
-
-workers = cache(Workers)
-after_fork(workers.cache_clear)
-
-
-def in_background(function: Callable[..., T], *arguments: Any) -> "asyncio.Future[T]":
-    loop = asyncio.get_running_loop()
-    future: asyncio.Future[T] = loop.create_future()
-
-    def settle(setter: Callable[[Any], None], outcome: object) -> None:
-        if not future.cancelled():
-            setter(outcome)
-
-    def job() -> None:
-        with suppress(RuntimeError):  # The loop has closed.
+        self._is_worker_coming = False
+        # A job may come just as the permit goes back, so the queue is looked at again after that.
+        while self._jobs:
             try:
-                result = function(*arguments)
-            except BaseException as error:
-                if isinstance(error, StopIteration):  # From an operator. A future refuses these.
-                    error = RuntimeError(repr(error)).with_traceback(error.__traceback__)
-                loop.call_soon_threadsafe(settle, future.set_exception, error)
-            else:
-                loop.call_soon_threadsafe(settle, future.set_result, result)
+                self._permits.pop()
+            except IndexError:
+                return
+            try:
+                self._do_next_job()
+            finally:
+                self._permits.append(None)
 
-    workers().submit(job)
-    return future
+    def _do_next_job(self) -> None:
+        try:
+            job = self._jobs.popleft()
+        except IndexError:
+            return
+        with suppress(RuntimeError):  # If the system has no thread to spare, this one does it all.
+            self._call_worker()
+        try:
+            job()
+        except BaseException:
+            report_exception()
+
+
+def _in_another_thread(job: Job) -> None:
+    try:
+        mailbox = _idle_threads.pop()
+    except IndexError:
+        mailbox = SimpleQueue()
+        real.start_new_thread(_serve, (mailbox,))
+    mailbox.put(job)
+
+
+def _serve(mailbox: SimpleQueue[Job]) -> None:
+    while True:
+        mailbox.get()()
+        if len(_idle_threads) >= _MOST_WORKERS:
+            return
+        _idle_threads.append(mailbox)
+
+
+def _forget_workers() -> None:
+    _idle_threads.clear()
+    for queue in _queues:
+        queue.reset()
+
+
+lifecycle.also_after_fork(_forget_workers)

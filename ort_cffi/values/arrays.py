@@ -1,50 +1,27 @@
-"""Any array-like object, as a numpy array that the runtime can read."""
+"""The input rule: which arrays the runtime can read as they are, and how anything else becomes one."""
 
 import sys
+from collections.abc import Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
+from numpy import ndarray
 
 from ort_cffi.errors import InputError
-from ort_cffi.types.dtypes import BOOL, STRING, Array, DType, canonical, dtype_name
+from ort_cffi.native import ffi, lib
+from ort_cffi.types.dtypes import BOOL, STRING, Array, DType, canonical, dtype_name, is_plain
 from ort_cffi.types.value_types import TensorType
+from ort_cffi.values import capsules
 from ort_cffi.values.scalars import MAX_RANK, SCALARS, from_numbers, from_plain_lists, from_scalars
 
-# DLPack's device types for host memory: ordinary, or pinned by CUDA or ROCm.
-DLPACK_HOST = (1, 3, 11)
 _NESTED = frozenset({list, tuple, range})
-
-
-def as_array(source: object, declared: TensorType) -> Array:
-    """An aligned, C-contiguous array of the declared dtype. It is `source` itself where possible.
-
-    Arrays are never cast. Python numbers and lists take the declared dtype where they fit.
-    """
-    dtype = declared.dtype
-    if type(source) is np.ndarray:
-        is_clean = (
-            source.dtype is (canonical(source.dtype) if dtype is None else dtype)
-            and source.flags.carray
-        )
-        array = source if is_clean else None
-    else:
-        array = from_plain_lists(source, dtype)
-    if array is None:
-        array = _clean(_any_array(source, dtype, depth=0))
-    # Kernels take a bool's byte at face value, and numpy lets it be more than 1.
-    if array.dtype is BOOL and _has_odd_bools(array):
-        array = array.astype(np.uint8).view(BOOL)
-    if declared.shape == () and array.ndim:
-        # The runtime lets a vector of any length through for a scalar.
-        if array.size != 1:
-            raise InputError(f"got {array.size} elements for a scalar")
-        return array.reshape(())
-    return array
+# Below this many elements, numpy's overhead would outweigh its speed.
+_FEW_BOOLS = 2048
 
 
 def why_not_borrowable(array: Array) -> str | None:
-    """Why the runtime cannot use an array's own memory."""
+    """Why the runtime cannot use an array's own memory, if it cannot."""
     flags = array.flags
     if not flags.c_contiguous:
         return "it is not C-contiguous"
@@ -53,9 +30,58 @@ def why_not_borrowable(array: Array) -> str | None:
     return None if array.dtype.isnative else "its byte order is not native"
 
 
+def is_ready(source: object, dtype: DType | None) -> TypeGuard[Array]:
+    """Whether this is an array of `dtype` that needs no conversion.
+
+    `GeneralRun.run` and `FixedShapeRun.run` inline this rule, and a test holds them to it.
+    """
+    return (
+        type(source) is ndarray
+        and source.dtype is dtype
+        and not why_not_borrowable(source)
+        and not (dtype is BOOL and _has_odd_bools(source))
+    )
+
+
+def address_of(array: Array) -> int:
+    return int(ffi.cast("uintptr_t", ffi.from_buffer(array)))
+
+
+def can_stay_bound(array: Array) -> bool:
+    """Whether kernels can go on using a borrowable array in place, whatever is written to it.
+
+    A bool's bytes need checking each time, and loops.h says why the address matters.
+    """
+    if array.dtype is BOOL or not is_plain(canonical(array.dtype)):
+        return False
+    return address_of(array) % lib.KERNEL_ALIGNMENT == 0
+
+
+def as_array(source: object, declared: TensorType) -> Array:
+    """An array of the declared dtype that `is_ready`. It is `source` itself where possible.
+
+    Arrays are never cast. Python numbers and lists take the declared dtype where they fit.
+    """
+    dtype = declared.dtype
+    if dtype is None and type(source) is ndarray:
+        dtype = canonical(source.dtype)
+    if is_ready(source, dtype):
+        array = source
+    elif (from_lists := from_plain_lists(source, dtype)) is not None:
+        array = from_lists
+    else:
+        array = _made_ready(_any_array(source, declared.dtype, depth=0))
+    if declared.shape == () and array.ndim:
+        # The runtime lets a vector of any length through for a scalar.
+        if array.size != 1:
+            raise InputError(f"got {array.size} elements for a scalar")
+        return array.reshape(())
+    return array
+
+
 def foreign_array(source: Any) -> Array:
     """A view of an object that has the array, DLPack or buffer protocol."""
-    if type(source) is np.ndarray:
+    if type(source) is ndarray:
         return source
     masked = sys.modules.get("numpy.ma")
     if masked and isinstance(source, masked.MaskedArray) and masked.is_masked(source):
@@ -69,10 +95,8 @@ def foreign_array(source: Any) -> Array:
             if not (isinstance(error, TypeError) and hasattr(source, "__dlpack__")):
                 raise InputError(f"got a {type(source).__name__}: {error}") from error
     if hasattr(source, "__dlpack__"):
-        from ort_cffi.values.dlpack import consume
-
-        array, device_type, _ = consume(source)
-        if device_type not in DLPACK_HOST:
+        array, device_type, _ = capsules.consume(source)
+        if device_type not in capsules.HOST_TYPES:
             raise InputError(f"got a {type(source).__name__} in device memory; copy it to the CPU")
         return array
     try:
@@ -82,8 +106,8 @@ def foreign_array(source: Any) -> Array:
         raise InputError(f"got {got}, which is not an array, a number or a list") from None
 
 
-def _any_array(source: Any, dtype: DType | None, depth: int) -> Array:
-    if type(source) is not np.ndarray:
+def _any_array(source: object, dtype: DType | None, depth: int) -> Array:
+    if type(source) is not ndarray:
         if isinstance(source, (list, tuple, range)):
             return _from_nested(source, dtype, depth)
         if isinstance(source, SCALARS) or (isinstance(source, bytes) and _may_be_text(dtype)):
@@ -106,30 +130,34 @@ def _same_elements(given: DType, wanted: DType) -> bool:
     return given.kind in "SUT" if wanted == STRING else given.name == wanted.name
 
 
-def _from_nested(source: Any, dtype: DType | None, depth: int) -> Array:
+def _from_nested(source: Sequence[Any], dtype: DType | None, depth: int) -> Array:
+    # Flatten one level at a time, for as long as every item is a list.
     shape, items = [len(source)], source
     while (kinds := set(map(type, items))) and kinds <= _NESTED:
         lengths = set(map(len, items))
         if len(lengths) > 1 or len(shape) >= MAX_RANK:
             raise InputError("got nested lists whose lengths differ, or that nest too deeply")
-        shape += lengths
+        shape.append(lengths.pop())
         items = items[0] if len(items) == 1 else list(chain.from_iterable(items))
     if all(issubclass(kind, (SCALARS, bytes)) for kind in kinds):
         return from_scalars(items, kinds, dtype).reshape(shape)
     if depth >= MAX_RANK:
         raise InputError("got lists that nest too deeply")
-    parts = [_clean(_any_array(item, dtype, depth + len(shape))) for item in items]
+    parts = [_made_ready(_any_array(item, dtype, depth + len(shape))) for item in items]
     if len({(part.shape, part.dtype) for part in parts}) > 1:
         raise InputError("got a list whose items differ in shape or dtype")
     return np.stack(parts).reshape(*shape, *parts[0].shape)
 
 
-def _clean(array: Array) -> Array:
+def _made_ready(array: Array) -> Array:
     array = np.asarray(array, canonical(array.dtype), order="C")
-    return array if array.flags.aligned else array.copy()
+    if array.dtype is BOOL and _has_odd_bools(array):
+        return array.astype(np.uint8).view(BOOL)
+    return array.copy() if why_not_borrowable(array) else array
 
 
 def _has_odd_bools(array: Array) -> bool:
-    if array.size < 2048:  # Where numpy's overhead would dominate.
+    """Kernels take a bool's byte at face value, and numpy lets it be more than 1."""
+    if array.size < _FEW_BOOLS:
         return bool(array.tobytes().strip(b"\0\1"))
     return bool(array.view(np.uint8).max() > 1)

@@ -1,119 +1,107 @@
 """Sequences and maps of the runtime."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
-from numpy import ndarray
 
 from ort_cffi.errors import InputError, OrtError, RunError
-from ort_cffi.native import Handle, Pointer, check, create, fetch, ffi, int64s, lib, runtime
-from ort_cffi.native.environment import runtime_is_at_least
-from ort_cffi.types.dtypes import BOOL, STRING, Array, DType, element
-from ort_cffi.types.value_types import MapType
+from ort_cffi.native import c, check, create, fetch, lib, quirks, runtime
+from ort_cffi.native.calls import int64s
+from ort_cffi.types.dtypes import STRING, Array, DType, element, is_plain
+from ort_cffi.types.value_types import MapType, TensorType, Type
 from ort_cffi.values import dense, helper_models
-from ort_cffi.values.output_buffer import OutputBuffer
+from ort_cffi.values.dense import ValueHandle
+from ort_cffi.values.output_buffer import OutputBuffer, ValueArray, value_array
 
-_CHUNK = 256
+_ITEMS_AT_ONCE = 256
 _MOST_KEPT_BYTES = 4 * 1024 * 1024
-_idle_trays: dict[DType, OutputBuffer] = {}
+_idle_buffers: dict[DType, OutputBuffer] = {}
 
 
-def make_container(kind: int, parts: Sequence[Handle]) -> Handle:
+def make_container(kind: int, parts: Sequence[ValueHandle]) -> ValueHandle:
     """A sequence, which shares its tensors, or a map, which copies its keys and values."""
     pointers = [part.pointer for part in parts]
     return create(lib.CreateValue, pointers, len(parts), kind, error=InputError)
 
 
-def empty_sequence(item: Any) -> Handle:
+def empty_sequence(item: Type) -> ValueHandle:
     """The C API cannot make one, but a model can."""
+    cause = None
     try:
         if isinstance(item, MapType):
             zip_rows = helper_models.row_zipper(("label",) if item.key is STRING else (0,))
             no_rows = dense.from_array(np.empty((0, 1), np.float32))
             return zip_rows(no_rows.pointer)
-        return helper_models.empty_sequence_maker(item.dtype)()
+        if isinstance(item, TensorType) and item.dtype is not None:
+            return helper_models.empty_sequence_maker(item.dtype)()
     except OrtError as error:
-        raise InputError(f"the runtime cannot make an empty sequence of {item}") from error
+        cause = error
+    raise InputError(f"the runtime cannot make an empty sequence of {item}") from cause
 
 
-def _sequence_over(arrays: Sequence[Array], data: bytearray) -> Handle:
-    """A sequence over plain arrays' joined bytes. What is computed from it may borrow them too."""
-    shapes: list[int] = []
-    for array in arrays:
-        shapes.append(array.ndim)
-        shapes += array.shape
-    scratch, buffer = ffi.new("OrtValue *[]", len(arrays)), ffi.from_buffer(data)
-    layout = runtime().cpu, element(arrays[0].dtype).code, int64s[len(shapes)].pack(*shapes), buffer
-    return create(lib.make_sequence, *layout, scratch, len(arrays), needs=buffer, error=InputError)
+class SequenceMaker:
+    """Makes sequences of copies of arrays. Given the shapes of the last again, it refills that one.
 
-
-class KeptSequence:
-    """Gives a sequence for one run at a time, and keeps it for more items of the same shapes."""
+    So each sequence is good only until the next is made.
+    """
 
     def __init__(self) -> None:
-        self._shapes: list[tuple[int, ...]] = []
-        self._dtype: DType
-        self._data: memoryview
-        self._sequence: Handle
+        self._kept: tuple[list[int], ValueArray, ValueHandle] | None = None
 
-    def refill(self, source: Any) -> Handle | None:
-        """None unless `source` is a list of contiguous arrays like the last."""
-        if type(source) is not list or not 0 < len(source) == len(self._shapes):
-            return None
-        dtype = self._dtype
-        for array, shape in zip(source, self._shapes):  # noqa: B905  The keyword is slow.
-            if type(array) is not ndarray or array.dtype is not dtype or array.shape != shape:
-                return None
-        try:
-            self._data[:] = b"".join(source)
-        except TypeError:
-            return None
-        return self._sequence
-
-    def make(self, arrays: Sequence[Array]) -> Handle:
-        data = bytearray().join(arrays)  # type: ignore[arg-type]
-        sequence = _sequence_over(arrays, data)
-        # A bool's bytes have to be checked each time.
-        if len(data) <= _MOST_KEPT_BYTES and arrays[0].dtype is not BOOL:
-            self._shapes, self._dtype = [array.shape for array in arrays], arrays[0].dtype
-            self._data, self._sequence = memoryview(data), sequence
+    def make(self, arrays: Sequence[Array]) -> ValueHandle:
+        dtype, count = arrays[0].dtype, len(arrays)
+        if not is_plain(dtype) or arrays[0].nbytes > dense.SMALL:
+            return make_container(lib.ONNX_TYPE_SEQUENCE, list(map(dense.copy_of, arrays)))
+        shapes: list[int] = []
+        for array in arrays:
+            shapes.append(array.ndim)
+            shapes += array.shape
+        packed = b"".join(arrays)  # type: ignore[arg-type]
+        if self._kept and self._kept[0] == shapes:
+            _, items, sequence = self._kept
+            check(lib.refill_items(items.pointer, count, packed))
+            return sequence
+        items, words = value_array(count), int64s[len(shapes)].pack(*shapes)
+        arguments = element(dtype).code, words, packed, items.pointer, count
+        sequence = create(lib.make_sequence, *arguments, error=InputError)
+        self._kept = (shapes, items, sequence) if len(packed) <= _MOST_KEPT_BYTES else None
         return sequence
 
 
-def copy_items(sequence: Pointer, item: Any) -> Iterator[Handle]:
-    dtype, count = getattr(item, "dtype", None), fetch(lib.GetValueCount, sequence)
-    # 1.24 overruns its buffer as it copies these. 1.32 is the first that is known not to.
-    if count and dtype is not None and element(dtype).per_byte > 1 and not runtime_is_at_least(32):
+def copy_items(sequence: c.OrtValue, item: Type) -> Iterator[ValueHandle]:
+    count = fetch(lib.GetValueCount, sequence)
+    dtype = item.dtype if isinstance(item, TensorType) else None
+    is_packed = dtype is not None and element(dtype).per_byte > 1
+    if count and is_packed and not quirks.copies_packed_sequence_items(runtime().version):
         raise RunError(f"Reading a sequence of {dtype} needs ONNX Runtime 1.32 or later.")
     return (_copy_item(sequence, index) for index in range(count))
 
 
-def _copy_item(container: Pointer, index: int) -> Handle:
+def _copy_item(container: c.OrtValue, index: int) -> ValueHandle:
     return create(lib.GetValue, container, index, runtime().allocator)
 
 
-def read_plain_sequence(sequence: Pointer, dtype: DType) -> list[Array]:
-    # Taken out of the dict while in use, so that no other thread has it.
-    tray = _idle_trays.pop(dtype, None) or OutputBuffer([dtype] * _CHUNK)
-    arrays: list[Array] = []
+def read_plain_sequence(sequence: c.OrtValue, dtype: DType) -> list[object]:
+    # The buffer is taken out of the dict while it is in use, so that no other thread has it.
+    buffer = _idle_buffers.pop(dtype, None) or OutputBuffer([dtype] * _ITEMS_AT_ONCE)
+    arrays: list[object] = []
     while True:
-        check(lib.fetch_items(tray.pointer, sequence, len(arrays)))
-        arrays += tray.unload(_ITEM_READERS)
-        if len(arrays) == tray.pointer.item_count:
-            _idle_trays[dtype] = tray
+        check(lib.fetch_items(buffer.pointer, sequence, len(arrays)))
+        arrays += buffer.unload(_ITEM_READERS)
+        if len(arrays) == buffer.pointer.item_count:
+            _idle_buffers[dtype] = buffer
             return arrays
 
 
-def _read_item(tray: OutputBuffer, index: int) -> Array:
-    item = tray.take(index)
+def _read_item(buffer: OutputBuffer, index: int) -> Array:
+    item = buffer.take(index)
     return dense.read(item.pointer, item)
 
 
-_ITEM_READERS = [_read_item] * _CHUNK
+_ITEM_READERS = [_read_item] * _ITEMS_AT_ONCE
 
 
-def read_map(mapping: Pointer) -> dict[Any, Any]:
+def read_map(mapping: c.OrtValue) -> dict[object, object]:
     keys, values = _copy_item(mapping, 0), _copy_item(mapping, 1)
     return dict(
         zip(dense.read(keys.pointer).tolist(), dense.read(values.pointer).tolist(), strict=True)

@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from typing import Any
 
 import numpy as np
 
-from ort_cffi.native import Handle, Pointer, check, create, ffi, lib, runtime, text_array
+from ort_cffi.native import Handle, c, check, create, ffi, lib, runtime, text_array
 from ort_cffi.onnx_format import fields
 from ort_cffi.onnx_format.wire import field, repeated
 from ort_cffi.types.dtypes import DType, element
 
 
 class Helper:
+    """A loaded model of one node, which is called with its inputs and gives its one output."""
+
     def __init__(self, operator: str, inputs: Sequence[bytes], *node: bytes) -> None:
         """`inputs` are encoded types, and `node` is the rest of the node's fields."""
         names = [f"input{index}" for index in range(len(inputs))]
@@ -30,18 +31,18 @@ class Helper:
             field(fields.Graph.OUTPUTS, field(fields.ValueInfo.NAME, "result")),
         )
         options = create(lib.CreateSessionOptions)
-        check(lib.DisablePerSessionThreads(options.pointer))
+        check(lib.SetIntraOpNumThreads(options.pointer, 1))
         check(lib.DisableCpuMemArena(options.pointer))
-        check(lib.DisableMemPattern(options.pointer))  # Or it would remember every shape.
+        check(lib.DisableMemPattern(options.pointer))  # It would remember every shape.
         check(lib.SetSessionLogSeverityLevel(options.pointer, lib.ORT_LOGGING_LEVEL_FATAL))
         self._session = create(
             lib.CreateSessionFromArray, runtime().env, model, len(model), options.pointer
         )
-        self._names = text_array(names), text_array(["result"])
+        self._inputs, self._outputs = text_array(names), text_array(["result"])
 
-    def __call__(self, *inputs: Pointer) -> Handle:
-        fed = self._names[0], inputs, len(inputs)
-        return create(lib.Run, self._session.pointer, ffi.NULL, *fed, self._names[1], 1)
+    def __call__(self, *inputs: c.OrtValue) -> Handle[c.OrtValue]:
+        fed = self._inputs, inputs, len(inputs)
+        return create(lib.Run, self._session.pointer, ffi.NULL, *fed, self._outputs, 1)
 
 
 @cache
@@ -51,7 +52,7 @@ def empty_sequence_maker(dtype: DType) -> Helper:
 
 
 @lru_cache(maxsize=16)
-def row_zipper(labels: tuple[Any, ...]) -> Helper:
+def row_zipper(labels: tuple[str | int, ...]) -> Helper:
     """Makes a sequence of maps from a matrix of floats."""
     if isinstance(labels[0], str):
         name, kind, number = "classlabels_strings", fields.Kind.TEXTS, fields.Attribute.TEXTS

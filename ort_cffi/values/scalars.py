@@ -14,18 +14,23 @@ from ort_cffi.errors import InputError
 from ort_cffi.types.dtypes import STRING, Array, DType, dtype_name
 
 SCALARS = (float, int, str, np.generic, Real, complex)
-MAX_RANK = 64  # numpy's limit.
+MAX_RANK = 64  # This is numpy's limit.
 _TEXT = (str, bytes)
 _PLAIN_NUMBERS = frozenset({float, int, bool})
 
 # struct refuses what does not fit, where numpy would wrap, truncate or parse.
-_FORMATS = {
-    np.dtype(name): code
-    for name, code in zip(
-        ("f2", "f4", "f8", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"),
-        "efdbBhHiIqQ",
-        strict=True,
-    )
+_FORMATS: dict[DType, str] = {
+    np.dtype(np.float16): "e",
+    np.dtype(np.float32): "f",
+    np.dtype(np.float64): "d",
+    np.dtype(np.int8): "b",
+    np.dtype(np.uint8): "B",
+    np.dtype(np.int16): "h",
+    np.dtype(np.uint16): "H",
+    np.dtype(np.int32): "i",
+    np.dtype(np.uint32): "I",
+    np.dtype(np.int64): "q",
+    np.dtype(np.uint64): "Q",
 }
 
 
@@ -41,12 +46,12 @@ def from_plain_lists(source: Any, dtype: DType | None) -> Array | None:
             shape.append(len(items[0]))
             if len(items) == 1:
                 items = items[0]
-            elif len(set(map(list.__len__, items))) == 1:
-                items = reduce(iadd, items, [])
+            elif len(set(map(list.__len__, items))) == 1:  # This fails unless all are lists.
+                items = reduce(iadd, items, [])  # It is the quickest way to flatten them.
             else:
                 return None
         if dtype is STRING:
-            "".join(items)  # Which fails unless all are text.
+            "".join(items)  # This fails unless all are text.
             return np.fromiter(items, STRING, len(items)).reshape(shape)
         # A sum is a plain number only if all its terms are.
         if (
@@ -87,7 +92,9 @@ def _natural_dtype(kinds: set[type]) -> DType:
 
 
 def _builtin(kind: type) -> type:
-    return bool if kind is bool else int if issubclass(kind, Integral) else float
+    if kind is bool:
+        return bool
+    return int if issubclass(kind, Integral) else float
 
 
 def _plain_number(item: Any, dtype: DType) -> float:

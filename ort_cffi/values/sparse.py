@@ -6,16 +6,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ort_cffi.errors import InputError, OrtError
-from ort_cffi.native import Handle, Pointer, check, create, fetch, ffi, lib, runtime
+from ort_cffi.native import c, check, create, fetch, ffi, lib, runtime
 from ort_cffi.types.dtypes import Array, DType, element, is_plain
 from ort_cffi.types.value_types import TensorType
 from ort_cffi.values import dense
 from ort_cffi.values.arrays import as_array
+from ort_cffi.values.dense import ValueHandle
 from ort_cffi.values.type_info import tensor_from_info
 
 
 class Coo(NamedTuple):
-    """A sparse tensor by coordinates. `coords` has one row for each dimension, as in SciPy."""
+    """A sparse tensor by coordinates, for use without SciPy.
+
+    Attributes:
+        data: The stored elements, as a vector.
+        coords: Their indices, with one row for each dimension, as in SciPy.
+        shape: The shape of the whole tensor.
+
+    Examples:
+        >>> ort.Value(ort.Coo(np.float32([5]), np.array([[0], [1]]), (2, 2))).type
+        sparse(float32, [2, 2])
+    """
 
     data: Array
     coords: Array
@@ -23,7 +34,18 @@ class Coo(NamedTuple):
 
 
 class Csr(NamedTuple):
-    """A sparse matrix in compressed rows, laid out as in SciPy."""
+    """A sparse matrix in compressed rows, for use without SciPy.
+
+    Attributes:
+        data: The stored elements, as a vector.
+        indices: The column of each.
+        indptr: Where each row starts in those two, and then their length.
+        shape: The numbers of rows and columns.
+
+    Examples:
+        >>> ort.Value(ort.Csr(np.float32([5]), np.array([1]), np.array([0, 1, 1]), (2, 2))).type
+        sparse(float32, [2, 2])
+    """
 
     data: Array
     indices: Array
@@ -35,7 +57,7 @@ def is_sparse(source: object) -> bool:
     return isinstance(source, Coo | Csr) or hasattr(source, "tocoo")
 
 
-def make_sparse(source: Any, dtype: DType | None) -> Handle:
+def make_sparse(source: Any, dtype: DType | None) -> ValueHandle:
     if not is_sparse(source):
         raise InputError(f"got a {type(source).__name__}; give a SciPy sparse array, Coo or Csr")
     if not isinstance(source, Coo | Csr):
@@ -49,26 +71,27 @@ def make_sparse(source: Any, dtype: DType | None) -> Handle:
     # The runtime trusts the indices to be in range, in order and unique.
     if isinstance(source, Csr):
         starts = _indices(source.indptr)
-        coords: Any = [_rows(starts, shape, len(data)), _indices(source.indices)]
+        coords = [_rows(starts, shape, len(data)), _indices(source.indices)]
     else:
-        coords = _indices(source.coords)
+        coords = list(np.atleast_1d(_indices(source.coords)))
     order, flat = _row_major_order(coords, shape, len(data))
-    if isinstance(source, Csr) and len(data):  # Kernels refuse the runtime's form of an empty one.
-        fill, indices = lib.FillSparseTensorCsr, [coords[1][order], starts]
+    stored = tensor.pointer, runtime().cpu, data.shape, 1, ffi.from_buffer(data[order])
+    # Kernels refuse the runtime's form of an empty CSR matrix.
+    if isinstance(source, Csr) and len(data):
+        status = lib.FillSparseTensorCsr(*stored, *_sized(coords[1][order]), *_sized(starts))
     else:
-        # Kernels want pairs for a matrix; other ranks can only be flat.
-        fill, indices = (
-            lib.FillSparseTensorCoo,
-            [np.transpose(coords)[order] if len(shape) == 2 else flat],
-        )
-    buffers = [ffi.from_buffer("int64_t[]", np.ascontiguousarray(part)) for part in indices]
-    sized = [argument for buffer in buffers for argument in (buffer, len(buffer))]
-    values = ffi.from_buffer(data[order])
-    check(fill(tensor.pointer, runtime().cpu, data.shape, 1, values, *sized), InputError)
+        # Kernels want pairs for a matrix. The indices of other ranks can only be flat.
+        indices = np.transpose(coords)[order] if len(shape) == 2 else flat
+        status = lib.FillSparseTensorCoo(*stored, *_sized(indices))
+    check(status, InputError)
     return tensor
 
 
-def read_sparse(tensor: Pointer) -> Any:
+def _sized(indices: Array) -> tuple[c.Pointer[int], int]:
+    return ffi.from_buffer("int64_t[]", np.ascontiguousarray(indices)), indices.size
+
+
+def read_sparse(tensor: c.OrtValue) -> object:
     """A SciPy array if SciPy is installed and can hold it; else a `Coo` or `Csr`."""
     parts = _read_parts(tensor)
     with suppress(ImportError, ValueError, TypeError):
@@ -102,7 +125,9 @@ def _rows(starts: Array, shape: tuple[int, ...], count: int) -> Array:
     return np.repeat(np.arange(shape[0]), np.diff(starts))
 
 
-def _row_major_order(coords: Any, shape: tuple[int, ...], count: int) -> tuple[Array, Array]:
+def _row_major_order(
+    coords: list[Array], shape: tuple[int, ...], count: int
+) -> tuple[Array, Array]:
     """The order that sorts the entries, and their sorted flat indices."""
     try:
         flat, order = np.unique(np.ravel_multi_index(tuple(coords), shape), return_index=True)
@@ -113,7 +138,7 @@ def _row_major_order(coords: Any, shape: tuple[int, ...], count: int) -> tuple[A
     return order, flat
 
 
-def _read_parts(tensor: Pointer) -> Coo | Csr:
+def _read_parts(tensor: c.OrtValue) -> Coo | Csr:
     whole = tensor_from_info(create(lib.GetTensorTypeAndShape, tensor))
     stored = tensor_from_info(create(lib.GetSparseTensorValuesTypeAndShape, tensor))
     layout = fetch(lib.GetSparseTensorFormat, tensor)
@@ -132,7 +157,7 @@ def _read_parts(tensor: Pointer) -> Coo | Csr:
     return Coo(data, indices.reshape(len(data), -1).T, shape)
 
 
-def _read_indices(tensor: Pointer, which: int) -> Array:
+def _read_indices(tensor: c.OrtValue, which: int) -> Array:
     count = ffi.new("size_t *")
     data = fetch(lib.GetSparseTensorIndices, tensor, which, count)
     return dense.view_memory(data, np.dtype(np.int64), [count[0]], None).copy()

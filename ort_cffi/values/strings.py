@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ort_cffi.errors import InputError
-from ort_cffi.native import Pointer, check, ffi, lib
+from ort_cffi.native import c, check, ffi, lib
 from ort_cffi.types.dtypes import STRING, Array
 
 # Strings are converted about this many bytes at a time, so that each form stays in the cache.
@@ -20,8 +20,8 @@ _LONG = 400
 _USUAL_LENGTH = 32
 
 
-def write_strings(tensor: Pointer, array: Array) -> int:
-    """Gives their size in bytes."""
+def write_strings(tensor: c.OrtValue, array: Array) -> int:
+    """Fill a tensor from an array of the same shape, and give the strings' size in bytes."""
     flat = array if array.ndim == 1 else array.ravel()
     if len(flat) <= _FEW:
         return _write_chunk(tensor, 0, flat.tolist())
@@ -30,7 +30,7 @@ def write_strings(tensor: Pointer, array: Array) -> int:
     return sum(_write_chunk(tensor, first, flat[first : first + step].tolist()) for first in firsts)
 
 
-def _write_chunk(tensor: Pointer, first: int, items: list[Any]) -> int:
+def _write_chunk(tensor: c.OrtValue, first: int, items: list[Any]) -> int:
     try:
         text = "\0".join(items).encode()
         if not (status := lib.write_strings(tensor, first, len(items), text, len(text), ffi.NULL)):
@@ -50,10 +50,10 @@ class StringReader:
 
     def __init__(self, shape: tuple[int, ...]) -> None:
         self._shape, self._count = shape, prod(shape)
-        self._starts = ffi.new("size_t[]", self._count + 1)  # As if there were no NULs.
+        self._starts = ffi.new("size_t[]", self._count + 1)  # These leave out the NULs.
         self._make_room(min(self._count * _USUAL_LENGTH, _CHUNK))
 
-    def read(self, tensor: Pointer) -> Array:
+    def read(self, tensor: c.OrtValue) -> Array:
         count = self._count
         while True:
             check(lib.read_strings(tensor, count, self._pointer, self._room, self._starts))

@@ -2,14 +2,16 @@
 
 import operator
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, Generic, TypeVar, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ort_cffi.errors import InputError
-from ort_cffi.hardware.devices import Device, Memory, host, memory_of, short_name
-from ort_cffi.native import Handle, fetch, ffi, lib, runtime
+from ort_cffi.hardware.devices import Device, short_name
+from ort_cffi.hardware.memory import Memory, host, memory_of
+from ort_cffi.native import fetch, ffi, lib, runtime
 from ort_cffi.types.dtypes import Array, DType, canonical, dtype_name, is_plain
 from ort_cffi.types.value_types import (
     ANY_TENSOR,
@@ -19,8 +21,9 @@ from ort_cffi.types.value_types import (
     present,
     tensor_type,
 )
-from ort_cffi.values import containers, dense
+from ort_cffi.values import containers, dense, dlpack
 from ort_cffi.values.arrays import as_array
+from ort_cffi.values.dense import ValueHandle
 from ort_cffi.values.value import Value, has_value, is_on_foreign_device, to_native, to_python
 
 ElementT = TypeVar("ElementT", bound=np.generic, covariant=True)
@@ -28,16 +31,29 @@ OtherT = TypeVar("OtherT", bound=np.generic)
 
 
 class Tensor(Value, Generic[ElementT]):
-    """Borrows an array's memory, or another library's device buffer.
+    """A dense tensor of the runtime, which borrows an array's memory or a device's buffer.
 
-    What the runtime cannot read in place is copied: lists, strided or byte-swapped arrays,
-    strings, and 4-bit or 2-bit elements. `dtype` is for lists; arrays are never cast.
+    What the runtime cannot read in place is copied: lists, strings, 4-bit and 2-bit elements, and
+    arrays that are strided, misaligned or byte-swapped. `Tensor[np.float32]` is a type.
+
+    Args:
+        source: An array, anything with the array, buffer or DLPack protocol, a list or a number.
+        dtype: The element type for a list or a number. An array must have it already.
+
+    Raises:
+        InputError: The source is none of those, or does not fit the dtype.
+
+    Examples:
+        >>> array = np.zeros(2, np.float32)
+        >>> ort.Tensor(array).numpy()[0] = 7
+        >>> array
+        array([7., 0.], dtype=float32)
     """
 
     __slots__ = ("_memory", "_view", "_writable")
     _type: TensorType
     _memory: Memory
-    _view: Array | None  # Of the elements, if numpy can see them as they are.
+    _view: Array | None  # The elements, if numpy can see them as they are.
     _writable: bool
 
     @overload
@@ -76,7 +92,17 @@ class Tensor(Value, Generic[ElementT]):
     def empty(
         shape: Iterable[int] | int, dtype: DTypeLike, device: Device | str = "cpu"
     ) -> "Tensor[Any]":
-        """A tensor that owns its memory, with whatever happens to be in it."""
+        """Make a tensor that owns its memory, which holds whatever happened to be there.
+
+        Args:
+            shape: Its dimensions.
+            dtype: Its element type.
+            device: A `Device`, or a name such as "cpu" or "cuda:1".
+
+        Raises:
+            InputError: The shape or the dtype is not valid, or there is too little memory.
+            ProviderError: There is no such device.
+        """
         allocator = memory_of(device).allocator
         return adopt_tensor(dense.allocate(canonical(dtype), _dimensions(shape), allocator))
 
@@ -88,30 +114,50 @@ class Tensor(Value, Generic[ElementT]):
         device: Device | str = "cpu",
         owner: object = None,
     ) -> "Tensor[Any]":
-        """Borrow raw memory, which nothing can check. `owner` is kept alive with the tensor."""
+        """Make a tensor over raw memory. Nothing can check the address, so a wrong one crashes.
+
+        Args:
+            address: Where the elements start, in the device's own address space.
+            shape: Their dimensions, in C order.
+            dtype: Their type, which cannot be a string.
+            device: Whose memory it is.
+            owner: Something to keep alive for as long as the tensor or any view of it.
+
+        Raises:
+            InputError: The address is null, or the shape or the dtype is not valid.
+            ProviderError: There is no such device.
+        """
         dtype, shape, info = canonical(dtype), _dimensions(shape), memory_of(device).info
-        if dtype.hasobject or (not address and all(shape)):
+        is_address = hasattr(address, "__index__") and (address > 0 or not all(shape))
+        if dtype.hasobject or not is_address:
             raise InputError("Raw memory needs an address, and cannot hold strings.")
-        return adopt_tensor(dense.wrap(ffi.cast("void *", address), dtype, shape, info, owner))
+        handle = dense.wrap(ffi.cast("void *", int(address)), dtype, shape, info, None)
+        handle.owner = owner
+        return adopt_tensor(handle)
 
     @property
     def dtype(self) -> np.dtype[ElementT]:
+        """The element type, which is `object` for strings."""
         return self._type.dtype  # type: ignore[return-value]
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The dimensions."""
         return self._type.shape  # type: ignore[return-value]
 
     @property
     def device(self) -> Device:
+        """The device whose memory it is in."""
         return self._memory.device
 
     @property
     def on_host(self) -> bool:
+        """Whether the CPU can read its memory."""
         return self._memory.on_host
 
     @property
     def writable(self) -> bool:
+        """False if it borrows a read-only array."""
         return self._writable
 
     @property
@@ -125,24 +171,43 @@ class Tensor(Value, Generic[ElementT]):
         return int(ffi.cast("uintptr_t", fetch(lib.GetTensorMutableData, self._handle.pointer)))
 
     def numpy(self) -> NDArray[ElementT]:
-        """A view that keeps the memory alive. Strings and packed elements give a read-only copy."""
+        """Give a view that keeps the memory alive, or a read-only copy of strings or packed bits.
+
+        Raises:
+            InputError: The tensor is not in host memory.
+        """
         if self._view is not None:
             return self._view.view()
         if not self._memory.on_host:
             raise InputError(f"{self!r} is not in host memory; copy it there with .to('cpu').")
-        array = dense.read(self._handle.pointer)
-        array.flags.writeable = False
+        array = dense.read(self._handle.pointer, self._handle)
+        array.flags.writeable = self._writable and is_plain(self.dtype)
         return array
 
     def to(self, device: Device | str) -> "Tensor[ElementT]":
-        """This tensor if it is already there, or else a copy."""
+        """Give this tensor if it is on a device already, or else a copy that is.
+
+        Args:
+            device: A `Device`, or a name such as "cpu" or "cuda:1".
+
+        Raises:
+            InputError: It holds strings, which can live only on the CPU.
+            ProviderError: There is no such device, or the copy fails.
+        """
         target = memory_of(device)
         if target is self._memory or (target.on_host and self._memory.on_host):
             return self
         return adopt_tensor(dense.transfer(self._handle.pointer, target))
 
     def fill(self, source: object) -> None:
-        """Overwrite the elements, on any device, from a source of the same dtype and shape."""
+        """Overwrite the elements, on any device.
+
+        Args:
+            source: Anything that `Tensor` takes, of the same dtype and shape.
+
+        Raises:
+            InputError: The source does not fit, or this tensor is read-only.
+        """
         new: Tensor[Any] = Tensor(source, self.dtype)
         if new.shape != self.shape or not self._writable:
             raise InputError(
@@ -151,7 +216,14 @@ class Tensor(Value, Generic[ElementT]):
         dense.copy_into(self._handle.pointer, new._handle.pointer)
 
     def softmax(self, axis: int = -1) -> "Tensor[ElementT]":
-        """Probabilities along an axis, on the CPU. Large scores do not overflow."""
+        """Give the probabilities for these scores, on the CPU. Large scores do not overflow.
+
+        Args:
+            axis: The axis along which they add up to 1.
+
+        Raises:
+            InputError: The elements are not floats, or there is no such axis.
+        """
         if "float" not in self.dtype.name:
             raise InputError(
                 f"softmax needs floats, but this tensor holds {dtype_name(self.dtype)}."
@@ -169,15 +241,18 @@ class Tensor(Value, Generic[ElementT]):
             raise ValueError(f"{self!r} cannot be viewed without a copy.")
         return np.array(self.numpy(), dtype, copy=copy)
 
-    def __dlpack__(self, **options: Any) -> Any:
-        from ort_cffi.values.dlpack import export
-
-        return export(self._handle, self._memory, self._writable, options)
+    def __dlpack__(
+        self,
+        *,
+        stream: object = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        return dlpack.export(self._handle, self._writable, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        from ort_cffi.values.dlpack import dlpack_device
-
-        return dlpack_device(self._memory)
+        return dlpack.dlpack_device(self._memory)
 
     def __repr__(self) -> str:
         place = short_name(self.device.provider)
@@ -188,13 +263,14 @@ class Tensor(Value, Generic[ElementT]):
 
     def _hold(
         self,
-        handle: Handle,
+        handle: ValueHandle,
         writable: bool,
         layout: tuple[DType, tuple[int, ...], Memory] | None = None,
         view: Array | None = None,
     ) -> None:
         dtype, shape, self._memory = layout or dense.describe(handle.pointer)
-        if view is None and self._memory.on_host and is_plain(dtype):
+        # A kept view would hide the handle's owner from the cycle collector.
+        if view is None and self._memory.on_host and is_plain(dtype) and handle.owner is None:
             view = dense.read(handle.pointer, handle)
             view.flags.writeable = writable
         self._view = view
@@ -203,15 +279,20 @@ class Tensor(Value, Generic[ElementT]):
         self._writable = writable
 
 
-def adopt_tensor(handle: Handle) -> Tensor[Any]:
+def is_viewable(tensor: Tensor[Any]) -> bool:
+    """Whether `tensor.numpy()` gives a view."""
+    return tensor._view is not None or (tensor.on_host and is_plain(tensor.dtype))
+
+
+def adopt_tensor(handle: ValueHandle) -> Tensor[Any]:
     tensor: Tensor[Any] = Tensor.__new__(Tensor)
     tensor._hold(handle, writable=True)
     return tensor
 
 
-def to_value(handle: Handle, declared: Type, shared: bool = False) -> Value | None:
+def to_value(handle: ValueHandle, declared: Type, shared: bool = False) -> Value | None:
     """A run's output as a value that depends on none of the inputs. See `to_python`."""
-    if not has_value(handle):
+    if not has_value(handle.pointer):
         return None
     declared = present(declared)
     if type(declared) is TensorType:
@@ -229,11 +310,9 @@ def to_value(handle: Handle, declared: Type, shared: bool = False) -> Value | No
     return Value.around(handle, declared)
 
 
-def _dimensions(shape: Any) -> tuple[int, ...]:
-    try:
+def _dimensions(shape: Iterable[int] | int) -> tuple[int, ...]:
+    with suppress(TypeError):
         dims = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
-    except TypeError:
-        dims = (-1,)
-    if not all(0 <= dim < 2**63 for dim in dims):
-        raise InputError(f"A shape is made of sizes from 0 up, but got {shape!r}.")
-    return dims
+        if all(0 <= dim < 2**63 for dim in dims):
+            return dims
+    raise InputError(f"A shape is made of sizes from 0 up, but got {shape!r}.")

@@ -1,6 +1,6 @@
 """The runtime's descriptions of types, as our plain data."""
 
-from ort_cffi.native import Handle, Pointer, check, create, decode, fetch, ffi, lib
+from ort_cffi.native import Handle, c, check, create, decode, fetch, ffi, lib
 from ort_cffi.types.dtypes import from_code
 from ort_cffi.types.value_types import (
     MapType,
@@ -14,7 +14,7 @@ from ort_cffi.types.value_types import (
 )
 
 
-def type_from_info(info: Handle) -> Type:
+def type_from_info(info: Handle[c.OrtTypeInfo]) -> Type:
     match fetch(lib.GetOnnxTypeFromTypeInfo, info.pointer):
         case lib.ONNX_TYPE_TENSOR:
             return _tensor(TensorType, fetch(lib.CastTypeInfoToTensorInfo, info.pointer))
@@ -33,11 +33,11 @@ def type_from_info(info: Handle) -> Type:
     return OpaqueType()
 
 
-def tensor_from_info(info: Handle) -> TensorType:
+def tensor_from_info(info: Handle[c.OrtTensorTypeAndShapeInfo]) -> TensorType:
     return _tensor(TensorType, info.pointer)
 
 
-def _tensor(kind: type[TensorType], info: Pointer) -> TensorType:
+def _tensor(kind: type[TensorType], info: c.OrtTensorTypeAndShapeInfo) -> TensorType:
     dtype = from_code(fetch(lib.GetTensorElementType, info))
     if not lib.TensorTypeAndShape_HasShape(info):
         return kind(dtype)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ort_cffi.errors import InputError, OrtError
-from ort_cffi.hardware.devices import host
-from ort_cffi.native import Handle, create, fetch, lib, runtime
-from ort_cffi.types.dtypes import BOOL, Array, DType, is_plain
+from ort_cffi.hardware.memory import host
+from ort_cffi.native import c, create, fetch, lib, runtime
+from ort_cffi.types.dtypes import Array, DType
 from ort_cffi.types.value_types import (
     ANY_TENSOR,
     MapType,
@@ -22,21 +22,36 @@ from ort_cffi.types.value_types import (
     present,
     without_shapes,
 )
-from ort_cffi.values import containers, dense
-from ort_cffi.values.arrays import DLPACK_HOST, as_array
-from ort_cffi.values.containers import KeptSequence
+from ort_cffi.values import capsules, containers, dense
+from ort_cffi.values.arrays import as_array, is_ready
+from ort_cffi.values.containers import SequenceMaker
+from ort_cffi.values.dense import ValueHandle
+from ort_cffi.values.dlpack import import_device_tensor
+from ort_cffi.values.sparse import is_sparse, make_sparse, read_sparse
 from ort_cffi.values.strings import as_bytes
 from ort_cffi.values.type_info import type_from_info
 
 
 class Value:
-    """A value of the runtime: a sequence, a map, a sparse tensor, or a `Tensor`.
+    """A sequence, a map or a sparse tensor that is converted once, and can be fed to any session.
 
-    It is converted once, and can be fed to any session. Without `type`, a list is a sequence.
+    `Tensor` is the subclass for dense tensors.
+
+    Args:
+        source: A list, a dict, a SciPy sparse array, a `Coo` or a `Csr`.
+        type: The type to convert it to. Without it, a list is a sequence, and Python floats in a
+            dict become float32.
+
+    Raises:
+        InputError: The source does not fit the type, or is empty and no type is given.
+
+    Examples:
+        >>> ort.Value({"a": 0.5}).to_python()
+        {'a': 0.5}
     """
 
     __slots__ = ("__weakref__", "_handle", "_type")
-    _handle: Handle
+    _handle: ValueHandle
     _type: Type
 
     def __init__(self, source: object, type: Type | None = None) -> None:
@@ -48,7 +63,7 @@ class Value:
         self._type = type_from_info(create(lib.GetTypeInfo, self._handle.pointer))
 
     @staticmethod
-    def around(handle: Handle, declared: Type) -> "Value":
+    def around(handle: ValueHandle, declared: Type) -> "Value":
         """For this package's use: a value over a handle of the declared type."""
         value = Value.__new__(Value)
         value._handle, value._type = handle, present(declared)
@@ -56,10 +71,11 @@ class Value:
 
     @property
     def type(self) -> Type:
+        """What it holds."""
         return self._type
 
     def to_python(self) -> Any:
-        """An array, list, dict or sparse array that belongs to the caller."""
+        """Give a copy as an array, a list, a dict or a sparse array."""
         return to_python(self._handle, self._type, shared=True)
 
     def __repr__(self) -> str:
@@ -69,10 +85,10 @@ class Value:
         return Value, (self.to_python(), self._type)
 
 
-def to_native(source: Any, declared: Type, kept: KeptSequence | None = None) -> Handle:
+def to_native(source: object, declared: Type, maker: SequenceMaker | None = None) -> ValueHandle:
     """Convert to the declared type. An `InputError` says what came, for the caller to complete.
 
-    Tensors borrow where they can. A sequence owns its items, unless it is `kept` for single runs.
+    Tensors borrow where they can. A sequence owns its items, but its `maker` may refill them.
     """
     declared = present(declared)
     if isinstance(source, Value):
@@ -80,23 +96,19 @@ def to_native(source: Any, declared: Type, kept: KeptSequence | None = None) -> 
     if type(declared) is TensorType:
         if not is_on_foreign_device(source):
             return dense.from_array(as_array(source, declared))
-        from ort_cffi.values.dlpack import import_device_tensor
-
         return import_device_tensor(source)
     if type(declared) is SequenceType:
-        return _make_sequence(source, declared.element, kept)
+        return _make_sequence(source, declared.element, maker or SequenceMaker())
     if type(declared) is MapType and isinstance(declared.value, TensorType):
         return _make_map(source, declared.key, declared.value.dtype)
     if type(declared) is SparseType:
-        from ort_cffi.values.sparse import make_sparse
-
         return make_sparse(source, declared.dtype)
     raise InputError(f"the C API cannot make a value of type {declared}")
 
 
-def to_python(handle: Handle, declared: Type, shared: bool = False) -> Any:
+def to_python(handle: ValueHandle, declared: Type, shared: bool = False) -> object:
     """Convert for the caller to keep. A large tensor is copied only if it is `shared`."""
-    if not has_value(handle):
+    if not has_value(handle.pointer):
         if type(declared) is OptionalType:
             return None
         raise OrtError("The model did not produce one of its outputs.")
@@ -111,37 +123,32 @@ def to_python(handle: Handle, declared: Type, shared: bool = False) -> Any:
     if type(declared) is MapType:
         return containers.read_map(pointer)
     if type(declared) is SparseType:
-        from ort_cffi.values.sparse import read_sparse
-
         return read_sparse(pointer)
     raise OrtError(f"The C API cannot read a value of type {declared}.")
 
 
-def has_value(handle: Handle) -> bool:
+def has_value(value: c.OrtValue) -> bool:
     """False for an optional's None, on which most other calls crash."""
-    return bool(fetch(lib.HasValue, handle.pointer))
+    return bool(fetch(lib.HasValue, value))
 
 
-def is_on_foreign_device(source: Any) -> bool:
-    if not hasattr(source, "__dlpack_device__") or isinstance(source, (np.ndarray, Value)):
-        return False
-    try:
-        return bool(source.__dlpack_device__()[0] not in DLPACK_HOST)
-    except (TypeError, ValueError, BufferError):  # Arrow's strings, which have other protocols.
-        return False
+def is_on_foreign_device(source: object) -> bool:
+    """Whether this is another library's tensor, in a device's memory."""
+    return not isinstance(source, Value) and capsules.is_on_foreign_device(source)
 
 
-def _checked_handle(value: Value, declared: Type) -> Handle:
+def _checked_handle(value: Value, declared: Type) -> ValueHandle:
     given = value.type
     if without_shapes(given) != without_shapes(declared) and declared is not ANY_TENSOR:
         raise InputError(f"got {given}")
-    is_scalar = type(declared) is TensorType and declared.shape == ()
-    if is_scalar and dense.describe(value._handle.pointer)[1]:
-        return dense.from_array(as_array(value.to_python(), declared))  # type: ignore[arg-type]
+    if type(declared) is TensorType and declared.shape == ():
+        _, shape, _ = dense.describe(value._handle.pointer)
+        if shape:
+            return dense.from_array(as_array(value.to_python(), declared))
     return value._handle
 
 
-def _read_tensor(handle: Handle, shared: bool) -> Array:
+def _read_tensor(handle: ValueHandle, shared: bool) -> Array:
     dtype, shape, memory = dense.describe(handle.pointer)
     if not memory.on_host:
         handle, shared = dense.transfer(handle.pointer, host()), False
@@ -149,34 +156,22 @@ def _read_tensor(handle: Handle, shared: bool) -> Array:
     return dense.read(handle.pointer, None if shared or is_small else handle)
 
 
-def _make_sequence(source: Any, item: Type, kept: KeptSequence | None) -> Handle:
-    if type(source) is not list and (
-        isinstance(source, str | bytes) or not isinstance(source, Sequence)
-    ):
+def _make_sequence(source: object, item: Type, maker: SequenceMaker) -> ValueHandle:
+    if not isinstance(source, (list, Sequence)) or isinstance(source, (str, bytes)):
         raise InputError(f"got a {type(source).__name__}; give a list")
     if not source:
         return containers.empty_sequence(item)
     if not isinstance(item, TensorType):
         parts = [to_native(part, item) for part in source]
         return containers.make_container(lib.ONNX_TYPE_SEQUENCE, parts)
-    arrays = _sequence_arrays(source, item.dtype)
-    if kept is None or not is_plain(arrays[0].dtype):
-        return containers.make_container(lib.ONNX_TYPE_SEQUENCE, list(map(dense.copy_of, arrays)))
-    return kept.make(arrays)
+    # Items may differ from their declared shape, since the runtime does not hold them to it.
+    dtype = item.dtype
+    return maker.make(
+        [part if is_ready(part, dtype) else as_array(part, TensorType(dtype)) for part in source]
+    )
 
 
-def _sequence_arrays(source: Sequence[Any], dtype: DType | None) -> list[Array]:
-    # Items may differ from their declared shape: the runtime does not hold them to it.
-    ready = None if dtype is BOOL else dtype
-    return [
-        part
-        if type(part) is np.ndarray and part.dtype is ready and part.flags.c_contiguous
-        else as_array(part, TensorType(dtype))
-        for part in source
-    ]
-
-
-def _make_map(source: Any, key: DType | None, value: DType | None) -> Handle:
+def _make_map(source: object, key: DType | None, value: DType | None) -> ValueHandle:
     if not isinstance(source, Mapping):
         raise InputError(f"got a {type(source).__name__}; give a dict")
     keys = as_array(list(source), TensorType(key))
@@ -191,9 +186,7 @@ def _make_map(source: Any, key: DType | None, value: DType | None) -> Handle:
     return mapping
 
 
-def _evident_type(source: Any) -> Type:
-    from ort_cffi.values.sparse import is_sparse
-
+def _evident_type(source: object) -> Type:
     if isinstance(source, Value):
         return source.type
     if is_sparse(source):

@@ -235,7 +235,7 @@ def test_stream_state_stays_on_the_device(provider):
     streams = [session.stream(cache, dims={"past": 0}) for session in sessions]
     for token in range(6):
         np.testing.assert_allclose(*(stream([token])[0] for stream in streams), atol=1e-4)
-    assert streams[0]._steps._current["keys"].device == device
+    assert streams[0]._layout.read(streams[0]._state, "keys", to_host=False).device == device
     assert streams[0].state["keys"].shape == (6, 16)
 
 

@@ -27,7 +27,7 @@ def assert_still_works(session):
 
 def wait_for_runs(count=1):
     """Wait until other threads have this many calls into the runtime under way."""
-    wait_until(lambda: len(cancellable._under_way()) >= count)
+    wait_until(lambda: len(cancellable.under_way()) >= count)
 
 
 def ctrl_c_during_the_next_run():

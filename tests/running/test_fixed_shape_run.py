@@ -70,27 +70,7 @@ def test_failure_on_the_fast_path_is_reported():
             session(np.array([2]))
 
 
-@pytest.mark.parametrize(
-    ("model", "given", "keeps"),
-    [
-        (models.relus(1), np.ones((1, 16), "f"), True),
-        (models.relus(1), np.ones((99, 16), "f"), False),
-        (models.counting_loop(), np.array(1), False),
-    ],
-    ids=["little", "more data", "unsteady"],
-)
-def test_only_brief_and_steady_runs_keep_the_gil(monkeypatch, model, given, keeps):
-    session = ort.Session(model)
-    for limit in (
-        "shape_cache._QUICK_SECONDS",
-        "fixed_shape_run._BRIEF_SECONDS",
-    ):  # However slow this machine is.
-        monkeypatch.setattr(f"ort_cffi.running.{limit}", 60)
-    assert all((session(given)[0] == given).all() for _ in range(WARM))
-    assert (session._idle[-1].shortcut._try_briefly is not None) == keeps
-
-
-def test_a_brief_replay_heeds_cancellation():
+def test_a_warm_run_heeds_cancellation():
     session, feed = ort.Session(models.relus(1)), {"x0": np.ones((1, 16), "f")}
     options = ort.RunOptions()
     for _ in range(WARM):

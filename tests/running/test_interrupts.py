@@ -1,16 +1,19 @@
 """Ctrl-C and other signals during a run. Each could hang."""
 
 import asyncio
-import os
+import contextlib
+import faulthandler
+import re
 import signal
 import sys
-import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import ort_cffi as ort
+from ort_cffi.native import cancellable
 
 import models
 from looping import (
@@ -24,6 +27,7 @@ from support import (
     FOREVER,
     in_subprocess,
     linux_only,
+    wait_until,
 )
 
 
@@ -53,25 +57,18 @@ def test_ctrl_c(call):
 
 @linux_only
 @in_subprocess(quiet=True)
-def test_ctrl_c_obeys_the_users_handler():
-    session = looping_session()
-    calls = []
+def test_a_run_is_left_alone_under_the_users_handler():
+    session, calls = looping_session(), []
 
-    def handler(*_):
+    def first_press(*_):
         calls.append(1)
-        if len(calls) == 2:
-            raise LookupError
-        ctrl_c_during_the_next_run()
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
 
-    signal.signal(signal.SIGINT, handler)
-    ctrl_c_during_the_next_run()
-    with pytest.raises(LookupError):
-        session.run(ENDLESS)
-    assert len(calls) == 2 and signal.getsignal(signal.SIGINT) is handler
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    with ctrl_c_soon(), pytest.raises(ort.RunTimeout):
-        session.run(ENDLESS, timeout=0.6)
+    signal.signal(signal.SIGINT, first_press)
+    for _ in range(2):
+        with ctrl_c_soon(), pytest.raises(ort.RunTimeout):
+            session.run(ENDLESS, timeout=0.6)
+    assert calls == [1] and is_ignored_by_the_system(signal.SIGINT)
 
     async def main():
         heard = asyncio.Event()
@@ -83,26 +80,35 @@ def test_ctrl_c_obeys_the_users_handler():
     asyncio.run(main())
 
 
+def is_ignored_by_the_system(number):
+    [mask] = re.findall(r"SigIgn:\s*(\w+)", Path("/proc/self/status").read_text())
+    return bool(int(mask, 16) >> (number - 1) & 1)
+
+
+@linux_only
+@in_subprocess(quiet=True)
+def test_a_handler_that_is_set_during_a_run_stays():
+    @ort.operator(domain="test", name="Op", inputs=["f"], outputs=["f"])
+    def ignore_ctrl_c(x):
+        wait_until(lambda: cancellable.watch._is_armed)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        return x
+
+    model = models.build("(float[1] x) => (float[1] y) { y = test.Op(x) }")
+    ort.Session(model, operators=[ignore_ctrl_c])([1])
+    assert is_ignored_by_the_system(signal.SIGINT)
+
+
 @linux_only
 @in_subprocess
-def test_a_run_that_starts_again_after_a_signal_still_has_its_strings():
-    chain = " ".join(f"m{i + 1} = MatMul(m{i}, m0)" for i in range(99))
-    session, calls = (
-        ort.Session(
-            models.build(
-                f"(string[N] x, float[K,K] m0) => (string[N] y, float[K,K] m99) {{ y = Identity(x) {chain} }}"
-            )
-        ),
-        [],
-    )
-    signal.signal(signal.SIGINT, lambda *_: calls.append(1))
-    size = 200
-    while not calls:  # Until a run is long enough.
-        timer = threading.Timer(0.2, os.kill, [os.getpid(), signal.SIGINT])
-        timer.start()
-        y, product = session(["a" * 99, "b"], np.eye(size := size * 3 // 2, dtype="f"))
-        timer.cancel()
-        assert y.tolist() == ["a" * 99, "b"] and product.sum() == size
+def test_the_users_own_faulthandler_registration_stays(tmp_path):
+    with open(tmp_path / "tracebacks", "w") as file:
+        faulthandler.register(signal.SIGINT, file)
+        with pytest.raises(ort.RunTimeout):
+            looping_session().run(ENDLESS, timeout=0.5)
+        signal.raise_signal(signal.SIGINT)
+        assert faulthandler.unregister(signal.SIGINT)
+    assert "faulthandler_registration_stays" in (tmp_path / "tracebacks").read_text()
 
 
 @linux_only
@@ -121,6 +127,8 @@ def test_an_exception_at_any_moment_leaves_things_working():
     def use(x):
         binding.bind_input("x", small)
         binding.run()
+        with contextlib.suppress(ort.RunTimeout):
+            session.run([x, x], timeout=0.005)
         assert (session(x, x)[0] == 1).all() and (stream(small)[0] == binding.outputs["y"]).all()
 
     use(small)
@@ -142,3 +150,5 @@ def test_an_exception_at_any_moment_leaves_things_working():
             interruptions += 1
     signal.setitimer(signal.ITIMER_REAL, 0)
     use(small)
+    with pytest.raises(ort.RunTimeout):
+        looping_session().run(ENDLESS, timeout=0.005)

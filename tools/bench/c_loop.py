@@ -49,7 +49,7 @@ def _compiled() -> Any:
 
 
 def _create(kind: str, function: Any, *arguments: object) -> Any:
-    made = ffi.new(f"Ort{kind} **")
+    made: Any = ffi.new(f"Ort{kind} **")
     check(function(*arguments, made))
     return ffi.gc(made[0], getattr(api, f"Release{kind}"))
 

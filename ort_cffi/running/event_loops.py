@@ -1,0 +1,82 @@
+"""Awaiting a run that a worker makes. Only `run_async` imports this, since asyncio is slow to."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from ort_cffi.native.cancellable import CancellableRun
+from ort_cffi.running.control import RunControl
+from ort_cffi.running.workers import JobQueue
+
+T = TypeVar("T")
+
+
+class _Inbox:
+    """The finished runs of one event loop, which is woken once for all that are there."""
+
+    def __init__(self) -> None:
+        self._finished: deque[tuple[asyncio.Future[Any], object, BaseException | None]] = deque()
+        self._is_loop_woken = False
+
+    def post(
+        self, future: asyncio.Future[Any], result: object, error: BaseException | None
+    ) -> None:
+        self._finished.append((future, result, error))
+        if not self._is_loop_woken:
+            self._is_loop_woken = True
+            with suppress(RuntimeError):
+                future.get_loop().call_soon_threadsafe(self._deliver)
+        if future.get_loop().is_closed():
+            self._finished.clear()
+
+    def _deliver(self) -> None:
+        self._is_loop_woken = False
+        while self._finished:
+            future, result, error = self._finished.popleft()
+            if future.done():  # Its task has been cancelled.
+                continue
+            if error is None:
+                future.set_result(result)
+            else:
+                future.set_exception(error)
+
+
+_inboxes: WeakKeyDictionary[asyncio.AbstractEventLoop, _Inbox] = WeakKeyDictionary()
+
+
+async def run_in_worker(
+    jobs: JobQueue, control: RunControl, action: Callable[[CancellableRun], T]
+) -> T:
+    """Have a worker do `control.run(action)`. Cancelling the task stops the run."""
+    loop = asyncio.get_running_loop()
+    inbox = _inboxes.get(loop) or _inboxes.setdefault(loop, _Inbox())
+    future: asyncio.Future[T] = loop.create_future()
+    not_started = [action]
+
+    def job() -> None:
+        try:
+            claimed = not_started.pop()
+        except IndexError:
+            return
+        try:
+            inbox.post(future, control.run(claimed), None)
+        except StopIteration as error:  # It comes from an operator, and a future would refuse it.
+            inbox.post(future, None, RuntimeError(repr(error)).with_traceback(error.__traceback__))
+        except BaseException as error:
+            inbox.post(future, None, error)
+
+    # Once stopped, the job only raises. So whoever stops it while it waits can do it at once.
+    control.on_stop = job
+    try:
+        control.watch()
+        jobs.submit(job)
+        return await future
+    except BaseException:
+        future.cancel()
+        control.cancel()
+        raise
+    finally:
+        control.on_stop = None

@@ -1,0 +1,106 @@
+"""DLPack capsules, for the dtypes and devices that numpy's support leaves out.
+
+numpy makes and consumes the capsules, and so keeps the memory alive without a Python callback.
+It is shown unsigned integers on the CPU, and the true dtype and device are swapped in or out.
+"""
+
+import ctypes
+from typing import Any
+
+import numpy as np
+
+from ort_cffi.errors import InputError
+from ort_cffi.types.dtypes import Array, DType, canonical
+
+# These are DLPack's numbers. Host memory is ordinary, or pinned by CUDA or by ROCm.
+CPU, CUDA = 1, 2
+HOST_TYPES = (CPU, 3, 11)
+_UNSIGNED = 1
+_TYPE_CODES = {
+    "bfloat16": 4,
+    "float8_e4m3fn": 10,
+    "float8_e4m3fnuz": 11,
+    "float8_e5m2": 12,
+    "float8_e5m2fnuz": 13,
+    "float8_e8m0fnu": 14,
+}
+# A versioned tensor starts with its version, two pointers and its flags.
+_VERSIONED_HEADER_SIZE = 16 + 2 * ctypes.sizeof(ctypes.c_void_p)
+
+_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class _Head(ctypes.Structure):
+    """The first fields of a `DLTensor`."""
+
+    _fields_ = (
+        ("data", ctypes.c_void_p),
+        ("device_type", ctypes.c_int32),
+        ("device_id", ctypes.c_int32),
+        ("rank", ctypes.c_int32),
+        ("type_code", ctypes.c_uint8),
+    )
+
+
+class _Producer:
+    def __init__(self, capsule: object) -> None:
+        self.capsule = capsule
+
+    def __dlpack__(self, **_: object) -> Any:
+        return self.capsule
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return CPU, 0
+
+
+def is_on_foreign_device(source: object) -> bool:
+    """Whether an object's DLPack protocol says that its memory is not the host's."""
+    if not hasattr(source, "__dlpack_device__") or isinstance(source, np.ndarray):
+        return False
+    try:
+        return source.__dlpack_device__()[0] not in HOST_TYPES
+    except (TypeError, ValueError, BufferError):  # Arrow's strings have only other protocols.
+        return False
+
+
+def produce(array: Array, device: tuple[int, int], max_version: tuple[int, int] | None) -> object:
+    """A capsule over an array's memory, which is said to be on `device`."""
+    type_code = _TYPE_CODES.get(array.dtype.name)
+    shown = array.view(f"u{array.itemsize}") if type_code else array
+    capsule = shown.__dlpack__(max_version=max_version)
+    head = _head(capsule)
+    head.type_code = type_code or head.type_code
+    head.device_type, head.device_id = device
+    return capsule
+
+
+def consume(source: Any) -> tuple[Array, int, int]:
+    """An array over the source's memory, whichever device that is on, and the device."""
+    try:
+        try:
+            capsule = source.__dlpack__(max_version=(1, 0))
+        except TypeError:  # The protocol had no such keyword before version 1.0.
+            capsule = source.__dlpack__()
+        head = _head(capsule)
+        device, head.device_type = (head.device_type, head.device_id), CPU
+        dtype: DType | None = None
+        for name, code in _TYPE_CODES.items():
+            if head.type_code == code:
+                dtype, head.type_code = canonical(name), _UNSIGNED
+        array = np.from_dlpack(_Producer(capsule))
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"got a {type(source).__name__} that DLPack refused: {error}") from error
+    return array if dtype is None else array.view(dtype), *device
+
+
+def _head(capsule: object) -> _Head:
+    name = _capsule_name(capsule)
+    if name not in (b"dltensor", b"dltensor_versioned"):
+        raise BufferError("this is not an unused DLPack capsule")
+    offset = _VERSIONED_HEADER_SIZE if name == b"dltensor_versioned" else 0
+    return _Head.from_address(_capsule_pointer(capsule, name) + offset)
