@@ -152,10 +152,10 @@ def every_load(path):
     yield ort.Session(path, cache_dir=path.parent / "cache")
     yield pickle.loads(pickle.dumps(ort.Session(path)))
     yield compat.InferenceSession(path)
-    for name in "saved.onnx", "saved.ort":
-        yield ort.Session(path, save_optimized=path.parent / name, optimization="basic")
-        yield ort.Session(path.parent / name)
-    if runtime_is_at_least(32):
+    if runtime_is_at_least(32):  # Runtime 1.24 writes a subgraph's initializers twice.
+        for name in "saved.onnx", "saved.ort":
+            yield ort.Session(path, save_optimized=path.parent / name, optimization="basic")
+            yield ort.Session(path.parent / name)
         yield ort.Session(ort.compile_model(path))
         ort.compile_model(path, path.parent / "compiled.onnx")
         yield ort.Session(path.parent / "compiled.onnx")
