@@ -10,7 +10,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import onnxruntime
 
-from bench import features, processes, report, runs, scale
+from bench import batching, features, idle_workers, processes, report, runs, scale
 from bench.timing import Result, measure
 
 GROUPS = {
@@ -18,6 +18,10 @@ GROUPS = {
     "sizes": runs.tensor_sizes,
     "real": runs.real_models,
     "threads": runs.threads,
+    "idle": idle_workers.idle_workers,
+    "map": batching.many_inputs,
+    "clients": batching.many_clients,
+    "batched": batching.other_models,
     "values": features.values,
     "features": features.features,
     "loading": processes.loading,

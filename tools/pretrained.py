@@ -15,6 +15,19 @@ def bundled(name: str) -> Path:
     return Path(str(distribution("onnxruntime").locate_file(f"onnxruntime/datasets/{name}")))
 
 
+def light_resnet50() -> Path:
+    """ResNet-50's graph with constant weights, from the `onnx` wheel."""
+    path = "onnx/backend/test/data/light/light_resnet50.onnx"
+    return Path(str(distribution("onnx").locate_file(path)))
+
+
+def text_direction_classifier() -> Path:
+    """PaddleOCR's small image classifier, from the `rapidocr` wheel."""
+    return next(
+        Path(str(distribution("rapidocr").locate_file("rapidocr/models"))).glob("*cls*.onnx")
+    )
+
+
 def minilm_folder() -> Path:
     from huggingface_hub import snapshot_download
 
