@@ -14,7 +14,7 @@ from ort_cffi.serving.layout import Array, Layout, Wanted
 from ort_cffi.serving.merging import Mismatch
 
 # Every result is checked until this many batches, with this many feeds in all, have been right.
-_FIRST_BATCHES = 4
+_FIRST_BATCHES = 3
 _FIRST_FEEDS = 16
 # From then on, one feed is checked in this many batches.
 _INTERVAL = 32

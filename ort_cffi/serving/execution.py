@@ -88,7 +88,7 @@ class Executor:
         self.checker.note_success(wanted, padded)
         try:
             results, cut = merging.divide(self.layout, outputs, feeds)
-            singles = self._check_batch(requests, feeds, results, (feeds[0].kind, padded, cut))
+            singles = self._check_batch(requests, feeds, results, padded, cut)
         except Mismatch as mismatch:
             self.checker.stop(wanted, padded, mismatch)
             return self._each_alone(requests)
@@ -137,10 +137,11 @@ class Executor:
         requests: Sequence[Request],
         feeds: Sequence[Rows],
         results: Sequence[Outputs],
-        key: Hashable,
+        padded: bool,
+        cut: Hashable,
     ) -> dict[int, BaseException]:
         """Raise `Mismatch` on a difference. Give the errors of the feeds that fail when alone."""
-        evidence = self.checker.evidence(key)
+        evidence = self.checker.evidence((feeds[0].kind, padded, cut))
         chosen = evidence.choose(feeds)
         if not chosen:
             return {}
@@ -163,7 +164,10 @@ class Executor:
         self.checker.compare(results, singles)
         # Copies of one feed would agree with a single run even if the model averaged its rows.
         if singles and not errors and len(set(prints)) > 1:
-            evidence.add_batch(feeds, [feeds[index] for index in singles])
+            checked = [feeds[index] for index in singles]
+            evidence.add_batch(feeds, checked)
+            if padded:  # What is right with padding is right without it.
+                self.checker.evidence((feeds[0].kind, False, cut)).add_batch(feeds, checked)
         return errors
 
     def _check_split(self, split: Split, joined: Outputs) -> None:
@@ -173,14 +177,22 @@ class Executor:
         if layout.fixed_rows == 1 or not evidence.is_due():
             return
         rows = telling_rows(layout, feed, max(2, split.step))
-        for sample in rows, rows[-1:]:
+        # Each trial is a feed, the rows that it holds, and where it holds them.
+        trials = [(merging.pick_rows(layout, feed, rows), rows, slice(len(rows)))]
+        if layout.fixed_rows:
+            trials.append((merging.among_zeros(layout, feed, rows[0]), rows[:1], slice(-1, None)))
+        else:
+            trials.append((merging.pick_rows(layout, feed, rows[-1:]), rows[-1:], slice(1)))
+        for arrays, sample, place in trials:
             self.counters.checks += 1
-            again = self._run_rows(split.request, feed, sample, len(sample))
-            if isinstance(again, BaseException):
+            outputs = self._run(arrays, [split.request], 0)
+            if isinstance(outputs, BaseException):
                 return  # A model that takes only one row at a time has no other answer to give.
+            merging.check_rows(layout, outputs, len(sample))
+            again = merging.pick_results(layout, outputs, place)
             self.checker.compare([merging.pick_results(layout, joined, sample)], {0: again})
-        picked = (merging.pick_rows(layout, feed, [row]).values() for row in rows[:16])
-        if (distinct := len({tuple(map(fingerprint, arrays)) for arrays in picked})) > 1:
+        seen = [merging.pick_rows(layout, feed, [row]) for row in rows[:16]] + [trials[1][0]]
+        if (distinct := len({tuple(map(fingerprint, each.values())) for each in seen})) > 1:
             evidence.add(distinct)
 
     def _each_alone(self, requests: Sequence[Request]) -> Outcomes:
@@ -200,9 +212,7 @@ class Executor:
             return self._run_rows(request, feed, slice(None), feed.form.rows)
         return self.run_alone(request)
 
-    def _run_rows(
-        self, request: Request, feed: Rows, rows: slice | list[int], count: int
-    ) -> Outcome:
+    def _run_rows(self, request: Request, feed: Rows, rows: slice, count: int) -> Outcome:
         piece = merging.pick_rows(self.layout, feed, rows)
         outputs = self._run(piece, [request], count * feed.form.row_size)
         if isinstance(outputs, BaseException):

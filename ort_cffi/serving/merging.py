@@ -69,6 +69,15 @@ def pick_rows(layout: Layout, feed: Rows, rows: slice | list[int]) -> dict[str, 
     return fill_up(layout, feed.arrays | picked)
 
 
+def among_zeros(layout: Layout, feed: Rows, row: int) -> dict[str, Array]:
+    """A fixed batch that ends in this row, and is blank otherwise."""
+    arrays = pick_rows(layout, feed, [row])
+    for name in feed.form.names:
+        blank = "" if arrays[name].dtype.hasobject else 0
+        _rows(arrays[name], layout.inputs[name].axis, slice(-1))[...] = blank
+    return arrays
+
+
 def pick_results(layout: Layout, outputs: Outputs, rows: slice | list[int]) -> Outputs:
     """The results for just these rows. Its arrays may be views."""
     axes = layout.output_axes

@@ -47,7 +47,7 @@ class BatchSizer:
         samples.append(seconds / size)
         ordered = sorted(samples)
         costs = {key: each for key, each in self._costs.items() if now - each[1] < _MEMORY}
-        costs[level] = ordered[(len(ordered) - 1) // 2], now
+        costs[level] = ordered[len(ordered) // 3], now  # Other work only ever adds time.
         self._costs = costs
 
         least = min(cost for cost, _ in costs.values())

@@ -176,9 +176,8 @@ def test_a_length_that_cannot_be_told_is_checked_for_each_new_shortest_feed():
 
 
 def test_a_later_change_is_found_by_sampling():
-    graph = on_x("m = ReduceMin(x)  y = Max(x, m)  r = Relu(m)").replace(
-        "y = Max(x, m)  r = Relu(m)", "r = Relu(m)  y = Add(x, r)"
-    )
+    """The model mixes its rows only if all their values are positive."""
+    graph = on_x("m = ReduceMin(x)  r = Relu(m)  y = Add(x, r)")
     batcher = ort.Batcher(session_of(graph))
     until(
         lambda: batcher.stats.runs < batcher.stats.requests / 4,
@@ -374,10 +373,17 @@ def test_a_fixed_batch_takes_any_number_of_rows(fixed):
     assert fixed == 1 or any({10, 20} <= set(batch.flat) for batch in model.batches)
 
 
-def test_a_fixed_batch_that_mixes_rows_is_left_alone():
+def test_lone_rows_for_a_fixed_batch_are_soon_trusted():
+    batcher = ort.Batcher(Doubler("4,1").session)
+    assert [batcher.run(row(n))[0].item() for n in range(1, 31)] == list(range(2, 62, 2))
+    assert 0 < batcher.stats.checks < 20
+
+
+@pytest.mark.parametrize("rows", [1, 3, 10])
+def test_a_fixed_batch_that_mixes_rows_is_left_alone(rows):
     batcher = ort.Batcher(session_of("(float[4] x) => (float[4] y) { y = Softmax(x) }"))
     with pytest.raises(ort.InputError, match="got shape"):
-        batcher.run([numbers(10) / 50])
+        batcher.run([np.arange(1, rows + 1, dtype=np.float32)])
     assert_like_single_runs(batcher, [[numbers(4)], [numbers(3)]])
 
 
