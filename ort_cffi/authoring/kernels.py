@@ -3,15 +3,14 @@
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from types import TracebackType
-from typing import Any, NamedTuple, Protocol
+from typing import Final, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
 from ort_cffi.errors import InputError, ModelError, OrtError, RunError
 from ort_cffi.native import (
-    Pointer,
+    c,
     callbacks,
     check,
     create,
@@ -22,67 +21,89 @@ from ort_cffi.native import (
     quirks,
     runtime,
 )
-from ort_cffi.types.dtypes import DType
+from ort_cffi.types.dtypes import Array, DType
 from ort_cffi.types.value_types import TensorType
 from ort_cffi.values import dense
 from ort_cffi.values.arrays import as_array
 from ort_cffi.values.output_buffer import type_codes
 
-_KINDS = "OrtCustomOpInputOutputCharacteristic[]"
+T = TypeVar("T")
+
+_KINDS: Final = "OrtCustomOpInputOutputCharacteristic[]"
 
 
 class Attribute(NamedTuple):
     name: str
-    kind: Any  # A key of ATTRIBUTE_READERS.
+    kind: object  # A key of ATTRIBUTE_READERS.
     required: bool
 
 
 class Signature(NamedTuple):
     name: str
     inputs: tuple[DType, ...]
-    defaults: tuple[Any, ...]  # Of the last inputs, before a variadic one.
+    defaults: tuple[object, ...]  # Of the last inputs, before a variadic one.
     variadic: bool
     outputs: tuple[DType, ...]
     attributes: tuple[Attribute, ...]
 
 
 class Implementation(Protocol):
-    function: Callable[..., Any]
+    function: Callable[..., object]
     signature: Signature
 
 
-def _read_array(function: Any, item: str, info: Pointer, name: bytes) -> Any:
+def _read_list(
+    function: Callable[
+        [c.OrtKernelInfo, bytes, c.Pointer[T] | c.Null, c.Pointer[int]], c.OrtStatus
+    ],
+    allocate: Callable[[int], c.Pointer[T]],
+    info: c.OrtKernelInfo,
+    name: bytes,
+) -> list[T]:
+    """The runtime gives the size first, and then fills an array of that size."""
     size = ffi.new("size_t *")
     check(function(info, name, ffi.NULL, size))
-    items = ffi.new(f"{item}[]", size[0])
+    items = allocate(size[0])
     check(function(info, name, items, size))
-    return ffi.unpack(items, size[0])
+    return list(items)
 
 
-def _read_bytes(info: Pointer, name: bytes) -> Any:
-    return _read_array(lib.KernelInfoGetAttribute_string, "char", info, name)[:-1]
+def _read_integers(info: c.OrtKernelInfo, name: bytes) -> list[int]:
+    read = lib.KernelInfoGetAttributeArray_int64
+    return _read_list(read, lambda size: ffi.new("int64_t[]", size), info, name)
 
 
-def _read_tensor(info: Pointer, name: bytes) -> Any:
+def _read_floats(info: c.OrtKernelInfo, name: bytes) -> list[float]:
+    read = lib.KernelInfoGetAttributeArray_float
+    return _read_list(read, lambda size: ffi.new("float[]", size), info, name)
+
+
+def _read_bytes(info: c.OrtKernelInfo, name: bytes) -> bytes:
+    read = lib.KernelInfoGetAttribute_string
+    characters = _read_list(read, lambda size: ffi.new("char[]", size), info, name)
+    return b"".join(characters[:-1])  # The last is the NUL that ends it.
+
+
+def _read_tensor(info: c.OrtKernelInfo, name: bytes) -> Array:
     tensor = create(lib.KernelInfoGetAttribute_tensor, info, name, runtime().allocator)
     array = dense.read(tensor.pointer)
     array.flags.writeable = False  # Every run gets the same one.
     return array
 
 
-ATTRIBUTE_READERS: dict[Any, Callable[[Pointer, bytes], Any]] = {
-    int: partial(fetch, lib.KernelInfoGetAttribute_int64),
+ATTRIBUTE_READERS: dict[object, Callable[[c.OrtKernelInfo, bytes], object]] = {
+    int: lambda info, name: fetch(lib.KernelInfoGetAttribute_int64, info, name),
     bool: lambda info, name: bool(fetch(lib.KernelInfoGetAttribute_int64, info, name)),
-    float: partial(fetch, lib.KernelInfoGetAttribute_float),
+    float: lambda info, name: fetch(lib.KernelInfoGetAttribute_float, info, name),
     bytes: _read_bytes,
     str: lambda info, name: _read_bytes(info, name).decode(errors="surrogateescape"),
-    list[int]: partial(_read_array, lib.KernelInfoGetAttributeArray_int64, "int64_t"),
-    list[float]: partial(_read_array, lib.KernelInfoGetAttributeArray_float, "float"),
+    list[int]: _read_integers,
+    list[float]: _read_floats,
     np.ndarray: _read_tensor,
 }
 
 
-def _holds_something(info: Pointer, name: bytes) -> bool:
+def _holds_something(info: c.OrtKernelInfo, name: bytes) -> bool:
     for read in ATTRIBUTE_READERS.values():
         with suppress(OrtError):
             if type(value := read(info, name)) is not list or value:
@@ -91,10 +112,10 @@ def _holds_something(info: Pointer, name: bytes) -> bool:
 
 
 class _Kernel:
-    """One node."""
+    """Runs the function for one node, with that node's attributes."""
 
     def __init__(
-        self, operator: "weakref.ref[Implementation]", signature: Signature, info: Pointer
+        self, operator: "weakref.ref[Implementation]", signature: Signature, info: c.OrtKernelInfo
     ) -> None:
         # Weak, since the function may well refer to the session that owns this kernel.
         self._operator = operator
@@ -103,13 +124,15 @@ class _Kernel:
         for attribute in signature.attributes:
             if (value := self._read_attribute(info, attribute)) is not None:
                 self._attributes[attribute.name] = value
-        self._lists = [name for name, value in self._attributes.items() if type(value) is list]
+        self._lists = {
+            name: value for name, value in self._attributes.items() if isinstance(value, list)
+        }
         self._output_types = list(map(TensorType, signature.outputs))
         self._optional = range(
             _first_optional(signature), len(signature.inputs) - signature.variadic
         )
 
-    def _read_attribute(self, info: Pointer, attribute: Attribute) -> Any:
+    def _read_attribute(self, info: c.OrtKernelInfo, attribute: Attribute) -> object:
         name, kind, required = attribute
         try:
             value = ATTRIBUTE_READERS[kind](info, encode(name))
@@ -119,17 +142,19 @@ class _Kernel:
             return value
         except OrtError as error:
             if required or not quirks.blames_absent_attribute(error.detail):
-                wanted = kind if hasattr(kind, "__args__") else kind.__name__
+                wanted = kind.__name__ if isinstance(kind, type) else kind
                 raise ModelError(
                     f"Operator {self._signature.name!r} needs its attribute {name!r}, as {wanted}."
                 ) from None
         return None
 
-    def compute(self, context: Pointer) -> None:
+    def compute(self, context: c.OrtKernelContext) -> None:
         attributes = self._attributes
         if self._lists:  # The function may change them.
-            attributes = attributes | {name: attributes[name].copy() for name in self._lists}
-        results = self._operator().function(*self._read_inputs(context), **attributes)  # type: ignore[union-attr]
+            attributes = attributes | {name: list(items) for name, items in self._lists.items()}
+        operator = self._operator()
+        assert operator is not None  # The loaded model holds it.
+        results = operator.function(*self._read_inputs(context), **attributes)
         count = len(self._output_types)
         if count == 1 and not (type(results) is tuple and len(results) == 1):
             results = (results,)
@@ -138,8 +163,8 @@ class _Kernel:
         for index, result in enumerate(results):
             self._write_output(context, index, result)
 
-    def _read_inputs(self, context: Pointer) -> list[Any]:
-        inputs: list[Any] = []
+    def _read_inputs(self, context: c.OrtKernelContext) -> list[object]:
+        inputs: list[object] = []
         for index in range(fetch(lib.KernelContext_GetInputCount, context)):
             if value := fetch(lib.KernelContext_GetInput, context, index):
                 inputs.append(dense.read(value))  # A copy, which the function may keep or change.
@@ -149,7 +174,7 @@ class _Kernel:
                 inputs.append(None)
         return inputs
 
-    def _write_output(self, context: Pointer, index: int, result: object) -> None:
+    def _write_output(self, context: c.OrtKernelContext, index: int, result: object) -> None:
         declared = self._output_types[index]
         try:
             array = as_array(result, declared)
@@ -161,12 +186,12 @@ class _Kernel:
             raise RunError(f"{wanted} as output {index}, but {cause}.") from None
 
 
-def register(operator: Implementation, domain: Pointer) -> object:
+def register(operator: Implementation, domain: c.OrtCustomOpDomain) -> object:
     """Add an operator to a domain. What it gives must outlive the domain."""
     signature, weak_operator = operator.signature, weakref.ref(operator)
-    kernels: list[Pointer] = []
+    kernels: list[c.CData] = []
 
-    def create_kernel(info: Pointer) -> Pointer:
+    def create_kernel(info: c.OrtKernelInfo) -> c.CData:
         kernels.append(kernel := ffi.new_handle(_Kernel(weak_operator, signature, info)))
         return kernel
 
@@ -186,6 +211,7 @@ def register(operator: Implementation, domain: Pointer) -> object:
         "GetOutputType": type_codes(signature.outputs),
         "GetOutputCharacteristic": ffi.new(_KINDS, len(signature.outputs)),
     }
+    # C functions give each answer from the struct, so the runtime never calls Python for one.
     slots = {name: ffi.addressof(lib, f"answer_{name}") for name in answers} | {
         "version": lib.ORT_API_VERSION,
         "CreateKernelV2": lib.on_create_kernel,
@@ -194,7 +220,7 @@ def register(operator: Implementation, domain: Pointer) -> object:
     }
     fields = {"op": slots, "owner": ffi.new_handle(create_kernel), **answers}
     described = ffi.new("DescribedOp *", fields)
-    check(lib.CustomOpDomain_Add(domain, ffi.addressof(described.op)))
+    check(lib.CustomOpDomain_Add(domain, ffi.cast("OrtCustomOp *", described)))  # Its first member.
     return described, fields
 
 
@@ -202,18 +228,21 @@ def _first_optional(signature: Signature) -> int:
     return len(signature.inputs) - signature.variadic - len(signature.defaults)
 
 
-def _as_status(_: object, exception: BaseException, traceback: TracebackType | None) -> Pointer:
+def _as_status(_: object, exception: BaseException, traceback: TracebackType | None) -> c.OrtStatus:
     ticket = callbacks.store_exception(exception.with_traceback(traceback))
     return lib.CreateStatus(lib.ORT_FAIL, ticket.encode())
 
 
-@ffi.def_extern(onerror=_as_status)  # type: ignore[untyped-decorator]
-def on_create_kernel(op: Pointer, _: Pointer, info: Pointer, kernel: Pointer) -> Pointer:
-    kernel[0] = ffi.from_handle(ffi.cast("DescribedOp *", op).owner)(info)
+@ffi.def_extern(onerror=_as_status)
+def on_create_kernel(
+    op: c.OrtCustomOp, _: c.OrtApi, info: c.OrtKernelInfo, kernel: c.Pointer[c.CData]
+) -> c.Null:
+    owner = ffi.from_handle(ffi.cast("DescribedOp *", op).owner)
+    kernel[0] = cast("Callable[[c.OrtKernelInfo], c.CData]", owner)(info)
     return ffi.NULL
 
 
-@ffi.def_extern(onerror=_as_status)  # type: ignore[untyped-decorator]
-def on_compute(kernel: Pointer, context: Pointer) -> Pointer:
-    ffi.from_handle(kernel).compute(context)
+@ffi.def_extern(onerror=_as_status)
+def on_compute(kernel: c.CData, context: c.OrtKernelContext) -> c.Null:
+    cast(_Kernel, ffi.from_handle(kernel)).compute(context)
     return ffi.NULL

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 from ort_cffi.authoring.kernels import ATTRIBUTE_READERS, Attribute, Signature, register
 from ort_cffi.errors import InputError
 from ort_cffi.loading.arguments import as_dtype, as_text, refusal
-from ort_cffi.native import Pointer
+from ort_cffi.native import c
 from ort_cffi.types.dtypes import DType
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -82,7 +82,7 @@ class Operator:
     def __call__(self, *inputs: Any, **attributes: Any) -> Any:
         return self.function(*inputs, **attributes)
 
-    def add_to(self, domain: Pointer) -> object:
+    def add_to(self, domain: c.OrtCustomOpDomain) -> object:
         """Register with the runtime's domain. `Session` calls this."""
         return register(self, domain)
 

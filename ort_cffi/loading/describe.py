@@ -1,8 +1,10 @@
 """What a session of the runtime says about its model."""
 
+from typing import Literal, TypeAlias, TypeVar
+
 from ort_cffi.errors import OrtError
 from ort_cffi.native import (
-    Pointer,
+    c,
     create,
     decode,
     encode,
@@ -18,9 +20,11 @@ from ort_cffi.types.metadata import FrozenDict, Metadata, PlacedNode
 from ort_cffi.types.value_types import ANY_TENSOR, Type, ValueInfo
 from ort_cffi.values.type_info import type_from_info
 
+T = TypeVar("T")
+Role: TypeAlias = Literal["Input", "Output", "OverridableInitializer"]
 
-def value_infos(session: Pointer, role: str) -> tuple[ValueInfo, ...]:
-    """`role` is "Input", "Output" or "OverridableInitializer"."""
+
+def value_infos(session: c.OrtSession, role: Role) -> tuple[ValueInfo, ...]:
     count, name, type_info = (
         getattr(lib, f"SessionGet{role}{part}") for part in ("Count", "Name", "TypeInfo")
     )
@@ -35,7 +39,7 @@ def value_infos(session: Pointer, role: str) -> tuple[ValueInfo, ...]:
     return tuple(ValueInfo(fetch_text(name, session, index), type_at(index)) for index in indices)
 
 
-def metadata(session: Pointer) -> Metadata:
+def metadata(session: c.OrtSession) -> Metadata:
     handle = create(lib.SessionGetModelMetadata, session)
     found, allocator = handle.pointer, runtime().allocator
     array, count = fetch_array(lib.ModelMetadataGetCustomMetadataMapKeys, found, allocator)
@@ -56,7 +60,7 @@ def metadata(session: Pointer) -> Metadata:
     )
 
 
-def placement(session: Pointer) -> dict[str, list[PlacedNode]]:
+def placement(session: c.OrtSession) -> dict[str, list[PlacedNode]]:
     """The nodes of each provider that has any. The runtime records none for ORT format."""
     placed: dict[str, list[PlacedNode]] = {}
     getters = (
@@ -72,5 +76,5 @@ def placement(session: Pointer) -> dict[str, list[PlacedNode]]:
     return placed
 
 
-def _unpack(array: Pointer, count: int) -> list[Pointer]:
+def _unpack(array: c.Pointer[T], count: int) -> list[T]:
     return ffi.unpack(array, count) if count else []

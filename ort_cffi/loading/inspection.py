@@ -7,7 +7,7 @@ from ort_cffi.loading import describe, native_options
 from ort_cffi.loading.diagnosis import explain
 from ort_cffi.loading.load import open_session
 from ort_cffi.loading.options import Options
-from ort_cffi.native import Pointer, encode, fetch, lib, quirks
+from ort_cffi.native import c, encode, fetch, lib, quirks
 from ort_cffi.onnx_format.declarations import declared_info
 from ort_cffi.onnx_format.model_file import ONNX_DOMAIN, ModelData, ModelFile
 from ort_cffi.types.metadata import FrozenDict, ModelInfo
@@ -51,7 +51,7 @@ def inspect_model(model: ModelData) -> ModelInfo:
         )
 
 
-def _usual_opsets(session: Pointer) -> dict[str, int]:
+def _usual_opsets(session: c.OrtSession) -> dict[str, int]:
     """For ORT format: the runtime answers for a domain, but does not list them."""
     opsets = {}
     for domain in "", "ai.onnx.ml", "com.microsoft":

@@ -14,7 +14,7 @@ from ort_cffi.loading.options import EXTERNAL_WEIGHTS, Options
 from ort_cffi.loading.providers import provider_error
 from ort_cffi.loading.rewrites.draft import Draft
 from ort_cffi.loading.rewrites.ordered import rewrite
-from ort_cffi.native import Handle, encode_path, ffi, lib, quirks, runtime
+from ort_cffi.native import Handle, c, encode_path, ffi, lib, quirks, runtime
 from ort_cffi.native.calls import Function
 from ort_cffi.native.cancellable import CancellableLoad
 from ort_cffi.native.log import logger
@@ -69,7 +69,7 @@ def open_session(
     by_path: Function,
     from_bytes: Function,
     *extra: object,
-) -> Handle:
+) -> Handle[c.OrtSession]:
     """Call whichever of a pair of the runtime's session makers suits the source."""
     model: tuple[object, ...]
     if source.path and source.loads_by_path:

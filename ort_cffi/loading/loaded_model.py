@@ -9,10 +9,11 @@ from ort_cffi.errors import ProviderError
 from ort_cffi.hardware.devices import CPU_PROVIDER, Device
 from ort_cffi.hardware.memory import Memory, host, memory_at
 from ort_cffi.loading import describe, traits
+from ort_cffi.loading.arguments import as_dict
 from ort_cffi.loading.options import Options
-from ort_cffi.loading.providers import OptionValue, option_text
+from ort_cffi.loading.providers import OptionValue, as_setting
 from ort_cffi.loading.zip_map import ZipMap
-from ort_cffi.native import Handle, check, fetch, ffi, lib, quirks, runtime, text_array
+from ort_cffi.native import Handle, c, check, fetch, ffi, lib, quirks, runtime, text_array
 from ort_cffi.native.cores import usable_cores
 from ort_cffi.native.environment import settings
 from ort_cffi.onnx_format.temporary_folder import TemporaryFolder
@@ -25,7 +26,7 @@ class LoadedModel:
 
     def __init__(
         self,
-        handle: Handle,
+        handle: Handle[c.OrtSession],
         providers: tuple[str, ...],
         options: Options,
         zip_maps: Mapping[str, ZipMap],
@@ -63,8 +64,6 @@ class LoadedModel:
         }
         self.required = [info.name for info in self.inputs if info.name not in self.optional]
         self.input_names = [info.name for info in self.inputs]
-        # Sets of outputs whose shapes have turned out not to follow from the inputs' shapes.
-        self.lost_bets: set[tuple[str, ...]] = set()
         self.providers = providers
         if options.policy:
             chosen = dict.fromkeys([*describe.placement(session), *self._providers_at_the_edges()])
@@ -108,18 +107,16 @@ class LoadedModel:
         return devices
 
     def set_provider_options(self, options: Mapping[str, OptionValue]) -> None:
-        pairs = text_array(options), text_array(map(option_text, options.values())), len(options)
+        texts = as_dict("set_provider_options()", options, as_setting)
+        pairs = text_array(texts), text_array(texts.values()), len(texts)
         check(lib.SetEpDynamicOptions(self.handle.pointer, *pairs), ProviderError)
 
     def profiling_start_ns(self) -> int:
-        return int(fetch(lib.SessionGetProfilingStartTimeNs, self.handle.pointer))
+        return fetch(lib.SessionGetProfilingStartTimeNs, self.handle.pointer)
 
     def is_repeatable(self) -> bool:
         """Whether a short run can be abandoned and made again without anyone being able to tell."""
         return not self._logs_runs and traits.is_repeatable(self._operators_in_use)
-
-    def has_steady_cost(self) -> bool:
-        return False
 
     def may_empty(self, name: str) -> bool:
         """Whether a run may take the contents out of an input."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ort_cffi.errors import InputError, LibraryError, OrtError
 from ort_cffi.loading import providers
 from ort_cffi.loading.options import DATA_FOLDER, CustomOperator, Options
-from ort_cffi.native import Handle, Pointer, check, create, encode, encode_path, ffi, lib, runtime
+from ort_cffi.native import Handle, c, check, create, encode, encode_path, ffi, lib, runtime
 from ort_cffi.native.cores import allowed_cores
 from ort_cffi.native.log import severity
 from ort_cffi.onnx_format.model_file import ModelFile
@@ -27,7 +27,7 @@ _ALWAYS = {"session.record_ep_graph_assignment_info": "1"}
 
 
 class NativeOptions(NamedTuple):
-    handle: Handle
+    handle: Handle[c.OrtSessionOptions]
     providers: tuple[str, ...]
     needs: list[object]  # What a session made with these options borrows.
 
@@ -49,7 +49,7 @@ def build(options: Options, source: ModelFile) -> NativeOptions:
     return NativeOptions(handle, providers.append_all(native, options.providers), needs)
 
 
-def add_files_in_memory(native: Pointer, files: Mapping[str, Array]) -> None:
+def add_files_in_memory(native: c.OrtSessionOptions, files: Mapping[str, Array]) -> None:
     """The runtime copies from these as it loads, so they must last until then."""
     names = [ffi.new("ORTCHAR_T[]", encode_path(name)) for name in files]
     buffers = [ffi.from_buffer(data) for data in files.values()]
@@ -58,7 +58,7 @@ def add_files_in_memory(native: Pointer, files: Mapping[str, Array]) -> None:
     check(add(native, names, buffers, sizes, len(names)), InputError)
 
 
-def _set_threads(native: Pointer, options: Options) -> None:
+def _set_threads(native: c.OrtSessionOptions, options: Options) -> None:
     is_parallel = options.execution_mode == "parallel"
     mode = lib.ORT_PARALLEL if is_parallel else lib.ORT_SEQUENTIAL
     check(lib.SetSessionExecutionMode(native, mode))
@@ -72,7 +72,7 @@ def _set_threads(native: Pointer, options: Options) -> None:
         check(lib.SetInterOpNumThreads(native, options.inter_threads or allowed_cores() or 0))
 
 
-def _set_switches(native: Pointer, options: Options) -> None:
+def _set_switches(native: c.OrtSessionOptions, options: Options) -> None:
     level = OPTIMIZATION_LEVELS[options.optimization or "all"]
     check(lib.SetSessionGraphOptimizationLevel(native, level))
     check(lib.SetDeterministicCompute(native, options.deterministic))
@@ -113,8 +113,10 @@ def _source_config(source: ModelFile, options: Options) -> dict[str, str]:
     return config
 
 
-def _add_operators(native: Pointer, operators: Sequence[CustomOperator | str]) -> object:
-    domains: dict[str, Handle] = {}
+def _add_operators(
+    native: c.OrtSessionOptions, operators: Sequence[CustomOperator | str]
+) -> object:
+    domains: dict[str, Handle[c.OrtCustomOpDomain]] = {}
     needs: list[object] = []
     for operator in operators:
         if isinstance(operator, str):
@@ -128,7 +130,7 @@ def _add_operators(native: Pointer, operators: Sequence[CustomOperator | str]) -
     return domains
 
 
-def _add_operator_library(native: Pointer, path: str) -> None:
+def _add_operator_library(native: c.OrtSessionOptions, path: str) -> None:
     try:
         check(lib.RegisterCustomOpsLibrary_V2(native, encode_path(path)))
     except OrtError as error:

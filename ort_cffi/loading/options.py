@@ -31,7 +31,7 @@ from ort_cffi.loading.arguments import (
 )
 from ort_cffi.loading.providers import OptionValue, Provider, ProviderChoice, as_setting, gather
 from ort_cffi.loading.weights import SharedWeights
-from ort_cffi.native import Pointer
+from ort_cffi.native import c
 from ort_cffi.native.log import LogLevel
 from ort_cffi.types.dtypes import Array
 from ort_cffi.types.metadata import FrozenDict
@@ -62,7 +62,7 @@ class CustomOperator(Protocol):
 
     domain: str
 
-    def add_to(self, domain: Pointer) -> object:
+    def add_to(self, domain: c.OrtCustomOpDomain) -> object:
         """Register with the runtime's domain, and give what that must keep alive."""
 
 

@@ -19,7 +19,7 @@ from ort_cffi.hardware.devices import (
 from ort_cffi.hardware.nvidia import missing_library_hint, preload_nvidia_wheels
 from ort_cffi.loading.arguments import as_dict, as_flag, as_list, as_text, refusal
 from ort_cffi.native import (
-    Pointer,
+    c,
     check,
     create,
     decode,
@@ -170,7 +170,7 @@ def gather(choices: object, prefixed: object = None) -> tuple[Provider, ...]:
     return tuple(gathered.values())
 
 
-def append_all(options: Pointer, providers: Sequence[Provider]) -> tuple[str, ...]:
+def append_all(options: c.OrtSessionOptions, providers: Sequence[Provider]) -> tuple[str, ...]:
     """Append in order of priority, and give the full names of those that were appended."""
     names = []
     for provider in providers:
@@ -212,7 +212,7 @@ def _built_in() -> list[str]:
         check(lib.ReleaseAvailableProviders(names, count))
 
 
-def _append(options: Pointer, provider: Provider, last: bool) -> str:
+def _append(options: c.OrtSessionOptions, provider: Provider, last: bool) -> str:
     key, settings = _key(provider.name), dict(provider.options)
     if key == "cpu":
         _configure_cpu(options, settings)
@@ -241,7 +241,7 @@ def _append(options: Pointer, provider: Provider, last: bool) -> str:
     return built_in[key]
 
 
-def _configure_cpu(options: Pointer, settings: dict[str, str]) -> None:
+def _configure_cpu(options: c.OrtSessionOptions, settings: dict[str, str]) -> None:
     for name, value in settings.items():
         if name != "use_arena":
             raise ProviderError(unknown("option", name, ["use_arena"]))

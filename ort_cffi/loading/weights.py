@@ -7,7 +7,7 @@ import numpy as np
 
 from ort_cffi.errors import InputError, unknown
 from ort_cffi.loading.arguments import as_dict, as_path
-from ort_cffi.native import Handle, Pointer, check, create, encode, fetch, lib, runtime, text_array
+from ort_cffi.native import Handle, c, check, create, encode, fetch, lib, runtime, text_array
 from ort_cffi.onnx_format import fields
 from ort_cffi.onnx_format.external_data import read_extents
 from ort_cffi.onnx_format.model_file import ModelData, ModelFile, initializers_in
@@ -105,7 +105,9 @@ def encode_data(array: Array) -> bytes:
     return field(fields.Tensor.RAW_DATA, raw_data(array))
 
 
-def add_weights(options: Pointer, arrays: Mapping[str, Array], lent: Collection[str]) -> object:
+def add_weights(
+    options: c.OrtSessionOptions, arrays: Mapping[str, Array], lent: Collection[str]
+) -> object:
     """Supply what was left out of the model. The session copies it, except for what is `lent`."""
     tensors = {name: _borrowing(array) for name, array in arrays.items() if is_large(array)}
     pointers = [tensor.pointer for tensor in tensors.values()]
@@ -123,7 +125,7 @@ def is_large(array: Array) -> bool:
     return bool(array.dtype != STRING) and array.size >= _WORTH_SHARING
 
 
-def _borrowing(array: Array) -> Handle:
+def _borrowing(array: Array) -> Handle[c.OrtValue]:
     """The runtime refuses an initializer that owns its memory, as a packed tensor does."""
     tensor = dense.from_array(array)
     data = fetch(lib.GetTensorMutableData, tensor.pointer)
