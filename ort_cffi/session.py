@@ -176,7 +176,7 @@ class Session:
 
     def stream(
         self,
-        state: Mapping[str, str],
+        state: Mapping[str, str] | None = None,
         initial: Mapping[str, object] | None = None,
         *,
         dims: Mapping[str, int] | None = None,
@@ -184,9 +184,11 @@ class Session:
         """Start a series of runs in which some outputs are fed to some inputs of the next.
 
         Args:
-            state: For each output that is carried, the input that it feeds.
+            state: For each output that is carried, the input that it feeds. By default a decoder's
+                cache is found by its names, such as `present.0.key` and `past_key_values.0.key`.
             initial: First values, by input name. The rest start as zeros, or empty.
-            dims: Sizes for the named dynamic dimensions of those zeros.
+            dims: Sizes for the named dynamic dimensions of those zeros. Without them, a cache
+                starts empty, and the batch size is that of the first feed.
 
         Raises:
             InputError: A name is wrong, an output does not suit its input, or a first value does

@@ -36,11 +36,12 @@ class Stream(Exclusive):
     def __init__(
         self,
         runner: Runner,
-        pairs: Mapping[str, str],
+        pairs: Mapping[str, str] | None,
         initial: Mapping[str, object] | None,
         dims: Mapping[str, int] | None,
     ) -> None:
         self._runner, self._model = runner, runner.model
+        pairs = pairs or {}
         self._layout = StateLayout(self._model, pairs)
         self._state_inputs = self._layout.inputs
         self._fed = [name for name in self._model.input_names if name not in self._state_inputs]

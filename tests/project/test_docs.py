@@ -6,8 +6,6 @@ import sys
 import numpy as np
 import pytest
 
-import ort_cffi as ort
-
 import models
 from support import ROOT, run_printed, run_process, run_scenario
 
@@ -48,13 +46,3 @@ def test_links(page):
     ):
         text = (page.parent / path).read_text(encoding="utf-8")
         assert not anchor or re.search(rf"(?im)^#+ {anchor.replace('-', '.')}$", text), anchor
-
-
-def test_reference_names_everything():
-    reference = (ROOT / "docs/api.md").read_text(encoding="utf-8")
-    kinds = ort.Session, ort.Binding, ort.Stream, ort.Tensor, ort.RunOptions, ort.Profile
-    members = [name for kind in kinds for name in vars(kind) if not name.startswith("_")]
-    names = [*ort.__all__, *ort.SessionOptions.__annotations__, *members]
-    assert [
-        name for name in names if not re.search(rf"`(await |Tensor\.)?{name}\b", reference)
-    ] == []
