@@ -1,6 +1,7 @@
 """Compiling a model for its providers ahead of time."""
 
-from typing import Unpack, overload
+from collections.abc import Callable
+from typing import TypeVarTuple, Unpack, overload
 
 from ort_cffi.errors import InputError, ModelError
 from ort_cffi.loading.arguments import as_file_name, as_flag, as_path
@@ -12,11 +13,13 @@ from ort_cffi.loading.recipe import Builder, Recipe
 from ort_cffi.loading.rewrites.draft import Draft
 from ort_cffi.loading.rewrites.ordered import rewrite
 from ort_cffi.loading.saving import writing
-from ort_cffi.native import check, create, encode_path, ffi, lib, runtime
+from ort_cffi.native import c, check, create, encode_path, ffi, lib, runtime
 from ort_cffi.native.cancellable import CancellableLoad
 from ort_cffi.native.environment import free
 from ort_cffi.onnx_format.model_file import ModelData
 from ort_cffi.types.paths import StrPath
+
+Arguments = TypeVarTuple("Arguments")
 
 _SMALLEST_EXTERNAL_WEIGHT = 1024
 
@@ -80,9 +83,11 @@ def compile_model(
     if path is None and (weights_file or not embed):
         raise InputError("A model compiled to bytes has no folder for other files.")
     compilation = _Compilation(Recipe(model, options))
-    compilation.set("EpContextEmbedMode", embed)
+    compilation.set(lib.ModelCompilationOptions_SetEpContextEmbedMode, embed)
     if require_compiled:
-        compilation.set("Flags", lib.OrtCompileApiFlags_ERROR_IF_NO_NODES_COMPILED)
+        compilation.set(
+            lib.ModelCompilationOptions_SetFlags, lib.OrtCompileApiFlags_ERROR_IF_NO_NODES_COMPILED
+        )
     if path is None:
         return compilation.to_bytes()
     compilation.to_file(path, weights_file)
@@ -108,28 +113,41 @@ class _Compilation:
         )
         source = self._draft.source
         if source.path and source.loads_by_path:
-            self.set("InputModelPath", encode_path(source.path))
+            self.set(lib.ModelCompilationOptions_SetInputModelPath, encode_path(source.path))
         else:
             self._contents = source.contents()
-            self.set("InputModelFromBuffer", self._contents, len(self._contents))
+            self.set(
+                lib.ModelCompilationOptions_SetInputModelFromBuffer,
+                self._contents,
+                len(self._contents),
+            )
         level = OPTIMIZATION_LEVELS[recipe.options.optimization or "basic"]
-        self.set("GraphOptimizationLevel", level)
+        self.set(lib.ModelCompilationOptions_SetGraphOptimizationLevel, level)
 
-    def set(self, name: str, *arguments: object) -> None:
-        setter = getattr(lib, f"ModelCompilationOptions_Set{name}")
+    def set(
+        self,
+        setter: Callable[[c.OrtModelCompilationOptions, *Arguments], c.OrtStatus],
+        *arguments: *Arguments,
+    ) -> None:
         check(setter(self._options.pointer, *arguments), ModelError)
 
     def to_file(self, path: str, weights_file: str) -> None:
         with writing(path, weights_file, self._original) as aside:
-            self.set("OutputModelPath", encode_path(aside))
+            self.set(lib.ModelCompilationOptions_SetOutputModelPath, encode_path(aside))
             if weights_file:
                 name = encode_path(weights_file)
-                self.set("OutputModelExternalInitializersFile", name, _SMALLEST_EXTERNAL_WEIGHT)
+                self.set(
+                    lib.ModelCompilationOptions_SetOutputModelExternalInitializersFile,
+                    name,
+                    _SMALLEST_EXTERNAL_WEIGHT,
+                )
             self._compile()
 
     def to_bytes(self) -> bytes:
         result, size = ffi.new("void **"), ffi.new("size_t *")
-        self.set("OutputModelBuffer", runtime().allocator, result, size)
+        self.set(
+            lib.ModelCompilationOptions_SetOutputModelBuffer, runtime().allocator, result, size
+        )
         try:
             self._compile()
             return bytes(ffi.buffer(result[0], size[0]))
