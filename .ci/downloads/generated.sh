@@ -1,0 +1,1 @@
+conda_env header --no-deps onnxruntime-cpp=1.24.2

@@ -1,0 +1,1 @@
+conda_env newest-python python=3.14

@@ -1,0 +1,6 @@
+# The wheel, on the oldest runtime.
+ours=$(wheel)
+new_venv oldest python3 "${ours}[test]" onnxruntime==1.24.4 onnxruntime-ep-webgpu onnxruntime-extensions
+first_run oldest
+use_fixtures
+run_tests oldest "$root/tests"
