@@ -236,7 +236,7 @@ class Batcher:
         request = self._request(feed, outputs)
         request.lane = lane
         scheduler = self._own_scheduler()
-        if not is_plain and self._executor.piece_rows(request) is None:
+        if not is_plain and (self._executor.piece_rows(request) is None or scheduler.is_nested()):
             names = None if request.wanted is None else list(request.wanted)
             size = request.rows.size if request.rows else 0
             if (results := scheduler.run_here(request.feed, names, timeout, size)) is not None:

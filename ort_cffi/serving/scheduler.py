@@ -72,7 +72,7 @@ class Scheduler:
     ) -> Outputs | None:
         """Run on the caller's thread, or give None if the request had better join the queue."""
         thread, busy, sizer, counters = get_ident(), self.busy, self._sizer, self._counters
-        if thread in busy:  # An operator or a signal handler, which must not wait for itself.
+        if thread in busy:  # See `is_nested`.
             return self.executor.session.run(feed, outputs, timeout=timeout)
         try:
             busy.add(thread)
@@ -96,6 +96,10 @@ class Scheduler:
         if size:
             sizer.note_run(size, seconds)
         return results
+
+    def is_nested(self) -> bool:
+        """Whether the caller is an operator or a signal handler, which must not wait for itself."""
+        return get_ident() in self.busy
 
     def submit(self, request: Request) -> None:
         """The caller must `abandon` the request in the end, even if this raises."""
@@ -143,7 +147,7 @@ class Scheduler:
         self._wake_ups.put(None)
 
     def join(self) -> None:
-        if get_ident() in self.busy:  # An operator or a signal handler cannot wait for its own run.
+        if self.is_nested():
             return
         for worker in self._workers:
             while worker.is_alive():

@@ -38,9 +38,9 @@ class Doubler:
             if (x == FAIL).any():
                 raise ValueError("a bad row")
             time.sleep(seconds)
-            return 2 * x
+            return -2 * x  # A second node follows, before which a run can be stopped.
 
-        graph = f"(float[{dims}] x) => (float[{dims}] y) {{ d = test.Double(x)  y = Identity(d) }}"
+        graph = f"(float[{dims}] x) => (float[{dims}] y) {{ d = test.Double(x)  y = Neg(d) }}"
         self.session = ort.Session(
             models.build(graph), operators=[Double], threads=threads or ort.usable_cores()
         )

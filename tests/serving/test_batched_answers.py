@@ -321,6 +321,20 @@ def test_bad_requests_fail_alone():
     assert batcher.stats.failed == 20 * len(bad) - 10 + 30
 
 
+def test_padding_does_not_mend_a_bad_request():
+    session = session_of(
+        "(float[N,L] x, float[N,L] mask) => (float[N,1] y) { m = Mul(x, mask)  y = ReduceSum(m, one) }"
+    )
+    batcher = ort.Batcher(session, pad=0)
+    good = [[numbers(1, n), numbers(1, n)] for n in range(200, 204)] * 8
+    until(
+        lambda: batcher.stats.runs < batcher.stats.requests / 4,
+        lambda: assert_like_single_runs(batcher, good),
+    )
+    for _ in range(10):
+        assert_like_single_runs(batcher, [*good, [numbers(1, 202), numbers(1, 201)], *good])
+
+
 STATEFUL = """(float[?,2] x, float[1,?,2] state) => (float[?,2] y, float[1,?,2] next) {
     next = Add(state, x)  y = Neg(x) }"""
 

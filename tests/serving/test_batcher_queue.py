@@ -124,7 +124,12 @@ def test_a_batch_goes_on_for_those_who_stay():
     model = Doubler()
     batcher = warmed(model)
 
+    runs = 0
+
     async def main():
+        nonlocal runs
+        runs = batcher.stats.runs - batcher.stats.checks
+        model.batches.clear()
         leaver, stayer = await submitted(batcher, [row(HOLD), row(7)])
         await asyncio.to_thread(model.held.acquire)
         leaver.cancel()
@@ -133,11 +138,8 @@ def test_a_batch_goes_on_for_those_who_stay():
         assert doubled([await stayer]) == [14]
         model.release.clear()
 
-    def merged_once():
-        return [len(batch) for batch in model.batches][:1] == [2]
-
-    until(merged_once, lambda: (model.batches.clear(), asyncio.run(main())))
-    assert batcher.stats.failed == 0
+    until(lambda: len(model.batches[0]) == 2, lambda: asyncio.run(main()))
+    assert batcher.stats.runs - batcher.stats.checks == runs + 1
 
 
 @in_subprocess
@@ -259,10 +261,10 @@ def test_a_dropped_batcher_lets_go_of_its_threads_and_session():
 def test_an_operator_may_use_the_batcher_that_runs_it():
     @ort.operator(domain="test", inputs=[np.float32], outputs=[np.float32])
     def CountDown(x):
-        return batcher.run([x - 1])[0] if x.max() > 0 else x
+        return batcher.run([np.tile(x - 1, 2)])[0][: len(x)] if x.max() > 0 else x
 
     graph = "(float[N] x) => (float[N] y) { y = test.CountDown(x) }"
-    batcher = ort.Batcher(one_at_a_time(models.build(graph), operators=[CountDown]))
+    batcher = ort.Batcher(one_at_a_time(models.build(graph), operators=[CountDown]), max_rows=1)
     assert doubled(together(batcher, [[[3]]])) == [0]
 
 
