@@ -5,7 +5,6 @@ import os
 import weakref
 from collections.abc import Generator, Iterable, Mapping, Sized
 from contextlib import closing
-from dataclasses import asdict
 from functools import partial
 from numbers import Integral, Real
 from time import perf_counter
@@ -199,7 +198,7 @@ class Batcher:
             pending=len(scheduler.pending),
             running=len(scheduler.busy),
             stopped=tuple(self._executor.checker.stopped.values()),
-            **asdict(self._executor.counters),
+            **vars(self._executor.counters),
         )
 
     @property

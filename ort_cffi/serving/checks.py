@@ -5,7 +5,6 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ort_cffi.running.outputs import Outputs
@@ -163,7 +162,7 @@ def _as_array(value: Any) -> Array:
 
 
 def _is_float(array: Array) -> bool:
-    return array.dtype.kind == "f" or array.dtype == ml_dtypes.bfloat16
+    return array.dtype.kind == "f" or array.dtype.name == "bfloat16"
 
 
 def _magnitude(array: Array) -> float:

@@ -42,16 +42,10 @@ class BatcherStats:
     stopped: tuple[str, ...]
 
 
-@dataclass(slots=True)
 class Counters:
     """The running totals behind `BatcherStats`. Under the GIL, adding to one needs no lock."""
 
-    requests: int = 0
-    runs: int = 0
-    rejected: int = 0
-    failed: int = 0
-    timed_out: int = 0
-    cancelled: int = 0
-    checks: int = 0
-    wait_seconds: float = 0.0
-    run_seconds: float = 0.0
+    def __init__(self) -> None:
+        self.requests = self.runs = self.checks = 0
+        self.rejected = self.failed = self.timed_out = self.cancelled = 0
+        self.wait_seconds = self.run_seconds = 0.0

@@ -12,6 +12,18 @@ import models
 from support import assert_same
 
 HOLD, FAIL = -1, -2
+RANDOM = np.random.default_rng(0)
+AXES = {"zero": np.array([0]), "one": np.array([1])}
+
+
+def numbers(*shape):
+    """Whole numbers, whose sums are exact in any order."""
+    return RANDOM.integers(-50, 50, shape).astype(np.float32)
+
+
+def session_of(graph):
+    weights = {name: axis for name, axis in AXES.items() if f", {name})" in graph}
+    return one_at_a_time(models.build(graph, **weights))
 
 
 def one_at_a_time(model, **options):

@@ -1,0 +1,59 @@
+"""Feeds that are too large, or are for a model with a fixed batch."""
+
+import numpy as np
+import pytest
+
+import ort_cffi as ort
+
+from serving.batching import (
+    Doubler,
+    assert_like_single_runs,
+    numbers,
+    row,
+    session_of,
+    together,
+)
+from support import assert_same
+
+
+def test_a_large_feed_is_split():
+    model = Doubler()
+    feed = row(*range(1000))
+    assert_same(ort.Batcher(model.session, max_rows=64).run(feed)[0], 2 * feed["x"])
+    assert max(map(len, model.batches)) == 64
+
+
+def test_a_slow_model_gets_a_large_feed_in_pieces_unasked():
+    model = Doubler(seconds=0.03)
+    batcher, feed = ort.Batcher(model.session), row(*range(40))
+    for _ in range(3):
+        batcher.run(row(*range(10)))
+    assert_same(batcher.run(feed)[0], 2 * feed["x"])
+    assert max(map(len, model.batches)) < 40
+
+
+@pytest.mark.parametrize("fixed", [1, 4])
+def test_a_fixed_batch_takes_any_number_of_rows(fixed):
+    model = Doubler(f"{fixed},1")
+    feeds = [row(*range(10 * count, 11 * count)) for count in [1, 2, 3, 4, 5, 9] * 3]
+    with ort.Batcher(model.session) as batcher:
+        for results in together(batcher, feeds), batcher.map(feeds), map(batcher.run, feeds):
+            assert_same([y for (y,) in results], [2 * feed["x"] for feed in feeds])
+        with pytest.raises(ValueError, match="a bad row"):
+            batcher.run(row(1, 2, 3, 4, 5, -2))
+    assert not batcher.stats.stopped
+    assert fixed == 1 or any({10, 20} <= set(batch.flat) for batch in model.batches)
+
+
+def test_lone_rows_for_a_fixed_batch_are_soon_trusted():
+    batcher = ort.Batcher(Doubler("4,1").session)
+    assert [batcher.run(row(n))[0].item() for n in range(1, 31)] == list(range(2, 62, 2))
+    assert 0 < batcher.stats.checks < 20
+
+
+@pytest.mark.parametrize("rows", [1, 3, 10])
+def test_a_fixed_batch_that_mixes_rows_is_left_alone(rows):
+    batcher = ort.Batcher(session_of("(float[4] x) => (float[4] y) { y = Softmax(x) }"))
+    with pytest.raises(ort.InputError, match="got shape"):
+        batcher.run([np.arange(1, rows + 1, dtype=np.float32)])
+    assert_like_single_runs(batcher, [[numbers(4)], [numbers(3)]])
