@@ -53,3 +53,6 @@ use_fixtures() {
   export LD_LIBRARY_PATH=$work/loader${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
   export ORT_CFFI_TEST_OLD_LIBRARY=$work/too-old/onnxruntime/capi/libonnxruntime.so.1.23.2
 }
+
+# readme_command WORD: prints the README's command that has this word.
+readme_command() { grep -m1 "^python3 -m venv .*$1" "$root/README.md"; }

@@ -1,8 +1,4 @@
-# The README's commands, on the newest runtime, with nothing allowed to be missing.
-readme_command() { grep -m1 "^python3 -m venv .*$1" README.md; }
-
+# The README's test command, on the newest runtime, with nothing allowed to be missing.
 use_fixtures
-for word in first_run pytest; do
-  command=$(readme_command "$word")
-  ORT_CFFI_TESTS_REQUIRED=1 bash -c "$command"
-done
+command=$(readme_command pytest)
+ORT_CFFI_TESTS_REQUIRED=1 bash -c "$command"

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 import ort_cffi as ort
 from ort_cffi.cli.arguments import Arguments, parse
-from ort_cffi.cli.reports import Json, device_table, devices_json, model_json
+from ort_cffi.cli.reports import Json, device_table, devices_json, model_json, runtime_table
 from ort_cffi.cli.samples import Sampler
 from ort_cffi.cli.trial import try_out
 from ort_cffi.errors import printable
@@ -72,6 +72,7 @@ def _rereadable(path: str) -> str | bytes:
 def _print_devices(arguments: Arguments) -> None:
     """In JSON, the devices are part of each model's report, if there are any models."""
     if not arguments.json:
+        _print_tables([runtime_table()])
         print(as_text(device_table()), end="\n\n" if arguments.models else "\n")
     elif not arguments.models:
         print(json.dumps(devices_json(), indent=2))

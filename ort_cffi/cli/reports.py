@@ -4,6 +4,7 @@ import dataclasses
 from typing import TypeAlias
 
 import ort_cffi as ort
+from ort_cffi.native import runtime
 from ort_cffi.types.display import Table
 from ort_cffi.types.dtypes import dtype_name
 
@@ -22,8 +23,18 @@ def model_json(info: ort.ModelInfo) -> Json:
 
 
 def devices_json() -> Json:
-    """Every device, under the key "devices"."""
-    return {"devices": list(map(dataclasses.asdict, ort.devices()))}
+    """The library in use and every device, under the keys "runtime" and "devices"."""
+    return {
+        "runtime": {"version": ort.runtime_version(), **runtime().choice._asdict()},
+        "devices": list(map(dataclasses.asdict, ort.devices())),
+    }
+
+
+def runtime_table() -> Table:
+    """Which of the runtime's libraries is in use, and why."""
+    library = runtime().choice
+    rows = [["library", library.path], ["why", library.reason]]
+    return Table("Runtime", rows + [["passed over", note] for note in library.passed_over])
 
 
 def device_table() -> Table:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import ort_cffi as ort
-from ort_cffi.native.library import wheel_folder
+from ort_cffi.native.wheels import wheel_folder
 
 # The official modules that would load the official extension, by what follows "onnxruntime".
 _REPLACED = (

@@ -11,7 +11,7 @@ from ort_cffi.native._ffi import lib
 from ort_cffi.native.calls import check, decode, encode, fetch
 from ort_cffi.native.cores import allowed_cores
 from ort_cffi.native.handle import create
-from ort_cffi.native.library import default_library, open_library
+from ort_cffi.native.library import Library, choose_library, open_library
 from ort_cffi.native.log import LogLevel, severity
 from ort_cffi.native.threads import real
 from ort_cffi.types.paths import StrPath
@@ -27,9 +27,13 @@ class Runtime(NamedTuple):
     env: c.OrtEnv
     allocator: c.OrtAllocator
     cpu: c.OrtMemoryInfo  # It describes ordinary host memory.
-    library: str
+    choice: Library
     version: str
     process: int  # The one in which the shared thread pool has workers.
+
+    @property
+    def library(self) -> str:
+        return self.choice.path
 
 
 class Settings(TypedDict, total=False):
@@ -59,7 +63,8 @@ def configure(
 
     Args:
         library: The runtime's shared library. The default is the one that the variable
-            `ORT_CFFI_LIBRARY` names, and then the one in the installed `onnxruntime` wheel.
+            `ORT_CFFI_LIBRARY` names, then that of an installed wheel of the runtime, and then the
+            one that comes with this package.
         name: A tag for the runtime's log.
         log_level: The least severe message that the runtime logs; "warning" by default.
         threads: The size of the pool of workers that sessions share.
@@ -171,9 +176,9 @@ def free(memory: c.CData) -> None:
 
 def _start() -> Runtime:
     # The name is taken out first, so that another can be configured if this one fails to open.
-    library = settings.pop("library", None) or default_library()
-    base = open_library(library)
-    settings["library"] = library
+    library = choose_library(settings.pop("library", None))
+    base = open_library(library.path)
+    settings["library"] = library.path
     name = encode(settings.setdefault("name", "ort_cffi"))
     level = severity(settings.setdefault("log_level", "warning"))
     wants_telemetry = settings.setdefault("telemetry", False)

@@ -1,42 +1,72 @@
-"""Finding and opening the runtime's shared library."""
+"""Choosing and opening the runtime's shared library."""
 
 import ctypes
-import fnmatch
 import os
-import sys
-from importlib.machinery import PathFinder
+import warnings
+from typing import NamedTuple
 
 from ort_cffi.errors import LibraryError
 from ort_cffi.native import c, quirks
 from ort_cffi.native._ffi import ffi, lib
 from ort_cffi.native.calls import decode
+from ort_cffi.native.wheels import Wheel, installed_wheels, libraries_in, overwriter
 
-_FILE_PATTERNS = {"win32": "onnxruntime.dll", "darwin": "libonnxruntime.*dylib"}
+# setup.py fills this folder from the `onnxruntime` wheel.
+BUNDLED = os.path.join(os.path.dirname(__file__), "bundled")
+
+_OLDEST = f"1.{lib.ORT_API_VERSION}"
 _FIX = (
-    f"Run `pip install --upgrade 'onnxruntime>=1.{lib.ORT_API_VERSION}'`, or name the runtime's "
+    f"Run `pip install --upgrade 'onnxruntime>={_OLDEST}'`, or name the runtime's "
     "shared library with configure(library=...) or ORT_CFFI_LIBRARY."
 )
 
 
-def wheel_folder() -> str | None:
-    """The installed `onnxruntime` package. Importing it would start a second runtime."""
-    spec = PathFinder.find_spec("onnxruntime")
-    return spec.submodule_search_locations[0] if spec and spec.submodule_search_locations else None
+class Library(NamedTuple):
+    """A library, and why it was chosen."""
+
+    path: str
+    reason: str
+    passed_over: tuple[str, ...] = ()  # A sentence on each installed wheel that could not be used.
 
 
-def library_in(folder: str, platform: str = sys.platform) -> str | None:
-    names = os.listdir(folder) if os.path.isdir(folder) else []
-    found = fnmatch.filter(names, _FILE_PATTERNS.get(platform, "libonnxruntime.so*"))
-    return os.path.join(folder, max(found)) if found else None
-
-
-def default_library() -> str:
+def choose_library(configured: str | None) -> Library:
+    """The library that the user names, or else the best of those installed."""
+    if configured:
+        return Library(configured, "configure(library=...) names it.")
     if named := os.environ.get("ORT_CFFI_LIBRARY"):
-        return named
-    wheel = wheel_folder()
-    if wheel and (found := library_in(os.path.join(wheel, "capi"))):
-        return found
-    raise LibraryError(f"No installed onnxruntime wheel holds the runtime's library. {_FIX}")
+        return Library(named, "ORT_CFFI_LIBRARY names it.")
+    return installed_library()
+
+
+def installed_library() -> Library:
+    """That of an installed wheel of the runtime, or else our own. It warns of a lost accelerator."""
+    wheels = installed_wheels()
+    passed_over: tuple[str, ...] = ()
+    for wheel in wheels:
+        fault = _fault(wheel, wheels)
+        if wheel.library and not fault:
+            return Library(wheel.library, f"It belongs to the installed {wheel}.", passed_over)
+        passed_over += (f"{wheel} {fault}.",)
+        if wheel.is_accelerated:
+            warnings.warn(
+                f"ort_cffi cannot use the providers of {wheel}, which {fault}. Uninstall every "
+                f"wheel of the runtime, and then run `pip install '{wheel.name}>={_OLDEST}'`.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+    if bundled := libraries_in(BUNDLED):
+        return Library(bundled[0], "It comes with ort_cffi.", passed_over)
+    raise LibraryError(" ".join(["This copy of ort_cffi has no runtime.", *passed_over, _FIX]))
+
+
+def _fault(wheel: Wheel, wheels: list[Wheel]) -> str | None:
+    if not quirks.is_at_least(wheel.version, lib.ORT_API_VERSION):
+        return f"is too old: the oldest that works is {_OLDEST}"
+    if wheel.library is None:
+        return "lacks the runtime's library"
+    if other := overwriter(wheel, wheels):
+        return f"was overwritten by {other}"
+    return None
 
 
 def open_library(path: str) -> c.OrtApiBase:

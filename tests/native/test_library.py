@@ -1,4 +1,4 @@
-"""Finding and opening the runtime."""
+"""Opening the runtime."""
 
 import os
 import re
@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ort_cffi as ort
-from ort_cffi.native import library
+from ort_cffi.native import runtime
 
 from scenarios.first_call import FIRST_CALLS
 from support import run_scenario, unavailable
@@ -15,20 +15,6 @@ from support import run_scenario, unavailable
 
 def test_import_opens_nothing_and_use_never_imports_the_official_package():
     run_scenario("bare_import")
-
-
-@pytest.mark.parametrize(
-    ("platform", "name"),
-    [
-        ("linux", "libonnxruntime.so.1.32.0"),
-        ("darwin", "libonnxruntime.1.32.0.dylib"),
-        ("win32", "onnxruntime.dll"),
-    ],
-)
-def test_file_name_on_each_platform(tmp_path, platform, name):
-    for other in name, "libonnxruntime_providers_shared.so", "onnxruntime_providers_shared.dll":
-        (tmp_path / other).touch()
-    assert library.library_in(str(tmp_path), platform) == str(tmp_path / name)
 
 
 @pytest.mark.parametrize(
@@ -40,9 +26,7 @@ def test_file_name_on_each_platform(tmp_path, platform, name):
     ],
 )
 def test_bad_library_names_the_fix_and_can_be_replaced(path, cause):
-    done = run_scenario(
-        "replace_library", library.default_library(), env={"ORT_CFFI_LIBRARY": path}
-    )
+    done = run_scenario("replace_library", runtime().library, env={"ORT_CFFI_LIBRARY": path})
     error, version = done.stdout.splitlines()
     assert cause in error and "pip install" in error
     assert version == ort.runtime_version()

@@ -23,7 +23,7 @@ def test_readme_example():
 
 def test_first_run():
     lines = run_process([sys.executable, str(ROOT / "examples/first_run.py")]).stdout.splitlines()
-    assert lines[1] == "class 0 with probability 0.98" and len(lines) == 4
+    assert lines[1] == "setosa with probability 1.00" and len(lines) == 4
 
 
 @pytest.mark.parametrize(

@@ -7,5 +7,7 @@ from ort_cffi.native import lib
 
 assert not lib.main_table
 assert ort.runtime_version().startswith("1.")
-imported = {"onnxruntime", "ml_dtypes", "logging", "asyncio"} & set(sys.modules)
+imported = {"onnxruntime", "ml_dtypes", "logging", "asyncio", "importlib.metadata"} & set(
+    sys.modules
+)
 assert not imported, imported
