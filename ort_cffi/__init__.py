@@ -26,6 +26,7 @@ from ort_cffi.loading.providers import (
     available_providers as available_providers,
 )
 from ort_cffi.loading.weights import SharedWeights as SharedWeights
+from ort_cffi.migration import old_pickles as _old_pickles
 from ort_cffi.native.cores import usable_cores as usable_cores
 from ort_cffi.native.environment import (
     configure as configure,
@@ -36,7 +37,6 @@ from ort_cffi.running.adapters import Adapter as Adapter
 from ort_cffi.running.binding import Binding as Binding
 from ort_cffi.running.control import RunOptions as RunOptions
 from ort_cffi.running.outputs import Outputs as Outputs
-from ort_cffi.running.profiling import Profile as Profile
 from ort_cffi.running.stream import Stream as Stream
 from ort_cffi.serving.batcher import Batcher as Batcher
 from ort_cffi.serving.scheduler import Overloaded as Overloaded
@@ -47,6 +47,7 @@ from ort_cffi.types.metadata import (
     ModelInfo as ModelInfo,
     PlacedNode as PlacedNode,
 )
+from ort_cffi.types.profile import Profile as Profile
 from ort_cffi.types.value_types import (
     MapType as MapType,
     OpaqueType as OpaqueType,
@@ -60,6 +61,8 @@ from ort_cffi.types.value_types import (
 from ort_cffi.values.sparse import Coo as Coo, Csr as Csr
 from ort_cffi.values.tensor import Tensor as Tensor
 from ort_cffi.values.value import Value as Value
+
+_old_pickles.resolve_moved_names()
 
 __version__ = "0.1.0"
 

@@ -18,11 +18,12 @@ from ort_cffi.running.control import RunOptions
 from ort_cffi.running.feeds import Feed, OutputNames, by_position
 from ort_cffi.running.outputs import Outputs
 from ort_cffi.running.plan import Plan
-from ort_cffi.running.profiling import Profile, end_profiling
+from ort_cffi.running.profiling import end_profiling
 from ort_cffi.running.runner import Runner
 from ort_cffi.running.stream import Stream
 from ort_cffi.types.display import as_html, signature
 from ort_cffi.types.metadata import Metadata, PlacedNode
+from ort_cffi.types.profile import Profile
 from ort_cffi.types.value_types import ValueInfo
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import TypeVarTuple, Unpack, overload
 
 from ort_cffi.errors import InputError, ModelError
-from ort_cffi.loading.arguments import as_file_name, as_flag, as_path
 from ort_cffi.loading.diagnosis import explain
 from ort_cffi.loading.load import prepare
 from ort_cffi.loading.native_options import OPTIMIZATION_LEVELS
@@ -17,6 +16,7 @@ from ort_cffi.native import c, check, create, encode_path, ffi, lib, runtime
 from ort_cffi.native.cancellable import CancellableLoad
 from ort_cffi.native.environment import free
 from ort_cffi.onnx_format.model_file import ModelData
+from ort_cffi.types.arguments import as_file_name, as_flag, as_path
 from ort_cffi.types.paths import StrPath
 
 Arguments = TypeVarTuple("Arguments")

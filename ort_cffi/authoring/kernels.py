@@ -9,18 +9,7 @@ from typing import Final, NamedTuple, Protocol, TypeVar, cast
 import numpy as np
 
 from ort_cffi.errors import InputError, ModelError, OrtError, RunError
-from ort_cffi.native import (
-    c,
-    callbacks,
-    check,
-    create,
-    encode,
-    fetch,
-    ffi,
-    lib,
-    quirks,
-    runtime,
-)
+from ort_cffi.native import c, callbacks, check, create, encode, fetch, ffi, lib, quirks, runtime
 from ort_cffi.types.dtypes import Array, DType
 from ort_cffi.types.value_types import TensorType
 from ort_cffi.values import dense

@@ -12,8 +12,8 @@ from numpy.typing import DTypeLike
 
 from ort_cffi.authoring.kernels import ATTRIBUTE_READERS, Attribute, Signature, register
 from ort_cffi.errors import InputError
-from ort_cffi.loading.arguments import as_dtype, as_text, refusal
 from ort_cffi.native import c
+from ort_cffi.types.arguments import as_dtype, as_text, refusal
 from ort_cffi.types.dtypes import DType
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)

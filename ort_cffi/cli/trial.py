@@ -14,9 +14,9 @@ from ort_cffi.cli.arguments import Arguments
 from ort_cffi.cli.progress import Progress
 from ort_cffi.cli.reports import Json
 from ort_cffi.cli.samples import Sampler
-from ort_cffi.running.profiling import OperatorCost
 from ort_cffi.types.display import Table
 from ort_cffi.types.dtypes import dtype_name
+from ort_cffi.types.profile import OperatorCost
 
 # Without --runs, the timing stops at whichever of these comes first.
 _MOST_SECONDS = 2.0

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 
 from ort_cffi.errors import ModelError
@@ -15,7 +16,6 @@ from ort_cffi.loading.providers import provider_error
 from ort_cffi.loading.rewrites.draft import Draft
 from ort_cffi.loading.rewrites.ordered import rewrite
 from ort_cffi.native import Handle, c, encode_path, ffi, lib, quirks, runtime
-from ort_cffi.native.calls import Function
 from ort_cffi.native.cancellable import CancellableLoad
 from ort_cffi.native.log import logger
 from ort_cffi.onnx_format.model_file import ModelFile
@@ -66,8 +66,8 @@ def prepare(draft: Draft) -> NativeOptions:
 def open_session(
     source: ModelFile,
     native: NativeOptions,
-    by_path: Function,
-    from_bytes: Function,
+    by_path: Callable[..., c.OrtStatus],
+    from_bytes: Callable[..., c.OrtStatus],
     *extra: object,
 ) -> Handle[c.OrtSession]:
     """Call whichever of a pair of the runtime's session makers suits the source."""

@@ -9,7 +9,6 @@ from ort_cffi.errors import ProviderError
 from ort_cffi.hardware.devices import CPU_PROVIDER, Device
 from ort_cffi.hardware.memory import Memory, host, memory_at
 from ort_cffi.loading import describe, traits
-from ort_cffi.loading.arguments import as_dict
 from ort_cffi.loading.options import Options
 from ort_cffi.loading.providers import OptionValue, as_setting
 from ort_cffi.loading.zip_map import ZipMap
@@ -17,6 +16,7 @@ from ort_cffi.native import Handle, c, check, fetch, ffi, lib, quirks, runtime, 
 from ort_cffi.native.cores import usable_cores
 from ort_cffi.native.environment import settings
 from ort_cffi.onnx_format.temporary_folder import TemporaryFolder
+from ort_cffi.types.arguments import as_dict
 from ort_cffi.types.metadata import FrozenDict, PlacedNode
 from ort_cffi.types.value_types import OptionalType, Type, ValueInfo
 

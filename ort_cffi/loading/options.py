@@ -18,7 +18,11 @@ from typing import (
 )
 
 from ort_cffi.errors import InputError, unknown
-from ort_cffi.loading.arguments import (
+from ort_cffi.loading.providers import OptionValue, Provider, ProviderChoice, as_setting, gather
+from ort_cffi.loading.weights import SharedWeights
+from ort_cffi.native import c
+from ort_cffi.native.log import LogLevel
+from ort_cffi.types.arguments import (
     as_choice,
     as_dict,
     as_file_name,
@@ -27,12 +31,10 @@ from ort_cffi.loading.arguments import (
     as_list,
     as_path,
     as_text,
+    as_thread_count,
+    as_verbosity,
     refusal,
 )
-from ort_cffi.loading.providers import OptionValue, Provider, ProviderChoice, as_setting, gather
-from ort_cffi.loading.weights import SharedWeights
-from ort_cffi.native import c
-from ort_cffi.native.log import LogLevel
 from ort_cffi.types.dtypes import Array
 from ort_cffi.types.metadata import FrozenDict
 from ort_cffi.types.paths import StrPath, absolute
@@ -53,7 +55,6 @@ Policy: TypeAlias = Literal[
 ]
 DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 EXTERNAL_WEIGHTS = "session.optimized_model_external_initializers_file_name"
-_MOST_THREADS = 4096
 
 
 @runtime_checkable
@@ -188,9 +189,6 @@ def _as_operators(what: str, value: object) -> object:
     return tuple(dict.fromkeys(operators))
 
 
-_as_threads = partial(as_integer, least=1, most=_MOST_THREADS)
-
-
 @dataclass(frozen=True)
 class Options:
     """`SessionOptions`, in a form that the caller's later changes, or `chdir`, cannot alter."""
@@ -200,9 +198,9 @@ class Options:
     initializers: Mapping[str, Array] = _option(FrozenDict(), _dict_of(_as_given))
 
     policy: Policy | None = _option(None, _one_of(Policy))
-    threads: int | None = _option(None, _as_threads)
+    threads: int | None = _option(None, as_thread_count)
     execution_mode: ExecutionMode = _option("sequential", _one_of(ExecutionMode))
-    inter_threads: int | None = _option(None, _as_threads)
+    inter_threads: int | None = _option(None, as_thread_count)
     optimization: Optimization | None = _option(None, _one_of(Optimization))
     arena: bool | Literal["shared"] = _option(True, _as_arena)
     memory_pattern: bool = _option(True, as_flag)
@@ -220,7 +218,7 @@ class Options:
     profile: bool | str = _option(False, _as_profile)
     name: str | None = _option(None, as_text)
     log_level: LogLevel | None = _option(None, _one_of(LogLevel))
-    verbosity: int = _option(0, partial(as_integer, least=-(2**31), most=2**31 - 1))
+    verbosity: int = _option(0, as_verbosity)
 
     @classmethod
     def from_keywords(cls, keywords: Mapping[str, object]) -> Self:

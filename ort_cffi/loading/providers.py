@@ -17,7 +17,6 @@ from ort_cffi.hardware.devices import (
     short_name,
 )
 from ort_cffi.hardware.nvidia import missing_library_hint, preload_nvidia_wheels
-from ort_cffi.loading.arguments import as_dict, as_flag, as_list, as_text, refusal
 from ort_cffi.native import (
     c,
     check,
@@ -31,6 +30,7 @@ from ort_cffi.native import (
     text_array,
 )
 from ort_cffi.native.log import logger
+from ort_cffi.types.arguments import as_dict, as_flag, as_list, as_text, refusal
 from ort_cffi.types.metadata import FrozenDict
 
 OptionValue: TypeAlias = str | int | float | bool | os.PathLike[str]

@@ -8,7 +8,6 @@ from typing import Protocol, TypedDict, cast, runtime_checkable
 
 from ort_cffi.errors import ModelError
 from ort_cffi.hardware.devices import plugins, register_provider
-from ort_cffi.loading import old_pickles
 from ort_cffi.loading.load import load
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.loading.options import Options
@@ -16,8 +15,6 @@ from ort_cffi.loading.weights import own_overrides
 from ort_cffi.onnx_format.fingerprint import FileFingerprint, digest
 from ort_cffi.onnx_format.model_file import ModelData, ModelFile, changed_files
 from ort_cffi.onnx_format.temporary_folder import TemporaryFolder
-
-old_pickles.resolve_moved_names()
 
 
 @runtime_checkable
@@ -100,7 +97,13 @@ class Recipe:
     def from_state(state: object) -> "Recipe":
         """The recipe of a pickled session."""
         if isinstance(state, Recipe):  # The first release pickled this class's attributes.
-            state = old_pickles.session_state(vars(state))
+            old = vars(state)
+            if "policy" in old["options"]:
+                del old["options"]["providers"]
+            model, options = old["builder"] or old["model"], old["options"]
+            state = State(
+                model=model, options=options, plugins=state._plugins, digests=state._digests
+            )
         stored = cast(State, state)
         recipe = Recipe(stored["model"], stored["options"])
         recipe._plugins, recipe._digests = stored["plugins"], stored["digests"]

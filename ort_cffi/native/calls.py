@@ -3,18 +3,17 @@
 import os
 import struct
 import sys
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import cache
-from typing import Any, TypeAlias, TypeVar, TypeVarTuple
+from typing import TypeVar, TypeVarTuple
 
-from ort_cffi.errors import InputError, OrtError, unknown
+from ort_cffi.errors import OrtError
 from ort_cffi.native import c, callbacks
 from ort_cffi.native._ffi import ffi, lib
 from ort_cffi.native.quirks import plain_cause
+from ort_cffi.types.arguments import as_file_name, as_text
 from ort_cffi.types.paths import StrPath
 
-Function: TypeAlias = Callable[..., Any]
-Key = TypeVar("Key")
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
@@ -66,33 +65,18 @@ def decode(text: c.Pointer[bytes]) -> str:
 
 
 def encode(text: str) -> bytes:
-    if isinstance(text, str) and "\0" not in text:
-        try:
-            return text.encode(errors="surrogateescape")
-        except UnicodeEncodeError:
-            pass
-    raise InputError(f"Expected text with no NUL or lone surrogate in it, but got {text!r:.80}.")
+    return as_text("A name or a setting", text).encode(errors="surrogateescape")
 
 
 def encode_path(path: StrPath) -> str | bytes:
     """A path as the runtime takes it: wide characters on Windows, bytes elsewhere."""
-    text = os.fsdecode(path)
-    if "\0" in text:
-        raise InputError(f"A path cannot hold a NUL character, but got {text!r}.")
-    return text if sys.platform == "win32" else os.fsencode(text)
+    name = as_file_name("A file's name", path)
+    return name if sys.platform == "win32" else os.fsencode(name)
 
 
 def text_array(texts: Iterable[str]) -> list[c.Pointer[bytes]]:
     """C strings, for a `char **` parameter. They live as long as the list."""
     return [ffi.new("char[]", encode(text)) for text in texts]
-
-
-def whole_buffer(data: object) -> c.Pointer[bytes]:
-    """A pointer to bytes, or to all that a memoryview's object holds.
-
-    It never points to the view itself: before 3.12.7, collecting an exported one crashes Python.
-    """
-    return ffi.from_buffer(data.obj if isinstance(data, memoryview) else data)
 
 
 class _Int64Layouts(dict[int, struct.Struct]):
@@ -107,11 +91,3 @@ class _Int64Layouts(dict[int, struct.Struct]):
 
 # `int64s[n]` packs n words for the loops. cffi converts a list several times more slowly.
 int64s = _Int64Layouts()
-
-
-def choose(kind: str, name: object, choices: Mapping[Key, T]) -> T:
-    """Look up a named constant that the user chose."""
-    for key, constant in choices.items():
-        if isinstance(name, str | int) and key == name:
-            return constant
-    raise InputError(unknown(kind, name, list(map(str, choices))))

@@ -24,7 +24,6 @@ _get_ident = real.get_ident
 class CancellableCall:
     """Makes one call at a time, in a way that lets other threads stop it."""
 
-    __slots__ = ("__weakref__", "_reason", "thread")
     error: type[OrtError]
 
     def __init__(self) -> None:
@@ -70,7 +69,6 @@ class CancellableRun(CancellableCall):
     fails logs nothing.
     """
 
-    __slots__ = ("_handles", "options", "quiet_options")
     error = RunError
 
     def __init__(self, given: Handle[c.OrtRunOptions] | None = None) -> None:
@@ -94,7 +92,6 @@ class CancellableRun(CancellableCall):
 class CancellableLoad(CancellableCall):
     """Loads a model, and is stopped through its session options."""
 
-    __slots__ = ("_options",)
     error = ModelError
 
     def __init__(self, options: Handle[c.OrtSessionOptions]) -> None:

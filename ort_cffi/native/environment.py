@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple, TypedDict, TypeVarTuple
 
-from ort_cffi.errors import InputError, LibraryError
+from ort_cffi.errors import LibraryError
 from ort_cffi.native import c, log
 from ort_cffi.native._ffi import lib
 from ort_cffi.native.calls import check, decode, encode, fetch
@@ -14,11 +14,11 @@ from ort_cffi.native.handle import create
 from ort_cffi.native.library import Library, choose_library, open_library
 from ort_cffi.native.log import LogLevel, severity
 from ort_cffi.native.threads import real
+from ort_cffi.types.arguments import as_file_name, as_flag, as_text, as_thread_count
 from ort_cffi.types.paths import StrPath
 
 Arguments = TypeVarTuple("Arguments")
 
-_MOST_THREADS = 4096
 _TELEMETRY_SWITCH = "ORT_DISABLE_TELEMETRY"
 
 
@@ -79,21 +79,16 @@ def configure(
     """
     given: Settings = {}
     if library is not None:
-        if not isinstance(library, str | os.PathLike):
-            raise InputError(f"library= takes a path, but got {library!r:.40}.")
-        given["library"] = os.fspath(library)
+        given["library"] = as_file_name("library=", library)
     if name is not None:
-        encode(name)
-        given["name"] = name
+        given["name"] = as_text("name=", name)
     if log_level is not None:
         severity(log_level)
         given["log_level"] = log_level
     if threads is not None:
-        given["threads"] = thread_count(threads)
+        given["threads"] = as_thread_count("threads=", threads)
     if telemetry is not None:
-        if telemetry not in (True, False):
-            raise InputError(f"telemetry= takes True or False, but got {telemetry!r:.40}.")
-        given["telemetry"] = telemetry
+        given["telemetry"] = as_flag("telemetry=", telemetry)
     with lock:
         for key, value in given.items():
             if settings.get(key, value) != value:
@@ -147,12 +142,6 @@ def runtime_version() -> str:
 def build_info() -> str:
     runtime()
     return decode(lib.GetBuildInfoString())
-
-
-def thread_count(threads: int) -> int:
-    if not hasattr(threads, "__index__") or not 1 <= threads <= _MOST_THREADS:
-        raise InputError(f"A thread count must be from 1 to {_MOST_THREADS}, but got {threads!r}.")
-    return int(threads)
 
 
 def fetch_text(

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 from ort_cffi.errors import printable
 from ort_cffi.native import c, callbacks
 from ort_cffi.native._ffi import ffi, lib
-from ort_cffi.native.calls import choose, decode
+from ort_cffi.native.calls import decode
+from ort_cffi.types.arguments import as_choice
 
 if TYPE_CHECKING:
     import logging
@@ -18,7 +19,7 @@ _LOGGING_LEVELS = (10, 20, 30, 40, 50)
 
 
 def severity(level: LogLevel) -> int:
-    return choose("log level", level, SEVERITIES)
+    return SEVERITIES[as_choice("log_level=", level, SEVERITIES)]
 
 
 @cache

@@ -16,8 +16,6 @@ else:
     real = module_from_spec(importlib.machinery.BuiltinImporter.find_spec("_thread"))
     real.__spec__.loader.exec_module(real)
 
-__all__ = ["Empty", "HelperThread", "SimpleQueue", "main_thread", "real", "report_exception"]
-
 _PAUSE_AFTER_ERROR = 0.05
 
 

@@ -14,10 +14,8 @@ from ort_cffi.running.bound_values import BoundValue, bound_input, bound_output,
 from ort_cffi.running.closed import CLOSED
 from ort_cffi.running.control import RunControl, RunOptions
 from ort_cffi.running.exclusive import Exclusive
-from ort_cffi.running.io_binding import refuse_adapters
 from ort_cffi.types.dtypes import Array
 from ort_cffi.types.value_types import Type
-from ort_cffi.values.arrays import can_stay_bound, is_ready
 from ort_cffi.values.tensor import Tensor, is_viewable
 
 # Arrays, tensors or devices by name, or names alone.
@@ -91,7 +89,6 @@ class Binding(Exclusive):
         self._model, self._dims = model, feeds.checked_dims(dims)
         self._is_free = True
         self._run: BoundRun | None = None
-        self._output_buffers: list[object] = []
         self.inputs = BoundSide("input", model.input_types)
         self.outputs = BoundSide("output", model.output_types)
         if inputs is None:
@@ -115,14 +112,7 @@ class Binding(Exclusive):
             InputError: There is no such input, or the source does not fit it or cannot be used in
                 place. The binding is then as it was.
         """
-        feeds.check_name(name)
-        self._acquire()
-        try:
-            if self._replace_like_array(name, source):
-                return
-        finally:
-            self._is_free = True
-        self._change(self.inputs, {name: source})
+        self._change(self.inputs, {feeds.check_name(name): source})
 
     def bind_output(self, name: str, target: object = "cpu") -> None:
         """Bind an output.
@@ -136,8 +126,7 @@ class Binding(Exclusive):
             InputError: There is no such output, or the target does not fit it, is read-only, or
                 overlaps something else that is bound. The binding is then as it was.
         """
-        feeds.check_name(name)
-        self._change(self.outputs, {name: target})
+        self._change(self.outputs, {feeds.check_name(name): target})
 
     def clear_inputs(self) -> None:
         """Unbind every input."""
@@ -168,7 +157,7 @@ class Binding(Exclusive):
                 run.call.launch(_run_bound, run.arguments)
             else:
                 control = RunControl(options, timeout)
-                refuse_adapters(control)
+                control.refuse_adapters()
                 control.run(run.prepare_and_launch)
             if run.allocates:
                 run.collect()
@@ -218,23 +207,6 @@ class Binding(Exclusive):
             targets[name] = "cpu" if blank is None else blank
         return targets
 
-    def _replace_like_array(self, name: str, source: object) -> bool:
-        """An array like the bound one needs few of the checks, which cost more than a run."""
-        run, old = self._run, self._array_in_place(self.inputs.bound.get(name))
-        if run is None or old is None or not is_ready(source, old.dtype):
-            return False
-        if source.shape != old.shape or not can_stay_bound(source):
-            return False
-        for buffer in self._output_buffers:
-            if not isinstance(buffer, np.ndarray) or np.may_share_memory(source, buffer):
-                return False
-        array = source.view()
-        self._run = None  # If Ctrl-C comes now, the next run starts afresh.
-        self.inputs.bound[name] = BoundValue(array)
-        run.replace_array(name, array)
-        self._run = run
-        return True
-
     def _array_in_place(self, bound: BoundValue | None) -> Array | None:
         """The input's array, if the runtime reads that itself on every run."""
         if bound and bound.value is None and self._model.cpu_only:
@@ -253,12 +225,9 @@ class Binding(Exclusive):
                     new.pop(name, None)
             if side is self.outputs:
                 check_overlap(self.inputs.bound, new)
-                self._output_buffers = [
-                    each.target for each in new.values() if each.target is not None
-                ]
                 for name in changes:
                     side.results.pop(name, None)
-            elif self._output_buffers:
+            else:
                 check_overlap(new, self.outputs.bound)
             run, self._run = self._run, None
             side.bound = new
@@ -298,8 +267,8 @@ class Binding(Exclusive):
             raise InputError(f"{problems[0]} Use bind_input(), or give dims= to bind().")
         if not self.outputs:
             raise InputError("No output is bound.")
-        inputs, outputs = self.inputs, self.outputs
-        self._run = run = BoundRun(self._model, inputs.bound, outputs.bound, outputs.results)
+        run = BoundRun(self._model, self.inputs.bound, self.outputs.bound, self.outputs.results)
+        self._run = run
         return run
 
     def _explain(self, error: RunError) -> OrtError:

@@ -66,7 +66,7 @@ class BoundRun:
     def prepare_and_launch(self, call: CancellableRun) -> None:
         for prepare in self.preparations:
             prepare()
-        call.launch(lib.run_bound, self.binding.run_arguments(call.options))
+        self.binding.launch(call, call.options)
 
     def collect(self) -> None:
         check(lib.fetch_bound(self.binding.pointer, self._buffer.pointer), RunError)

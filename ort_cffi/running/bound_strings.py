@@ -1,8 +1,5 @@
 """The string tensors of fixed-shape runs."""
 
-from math import prod
-from weakref import WeakSet
-
 from ort_cffi.native import check, ffi, lib, runtime
 from ort_cffi.running.io_binding import IoBinding
 from ort_cffi.types.dtypes import STRING, Array
@@ -14,19 +11,13 @@ _EMPTY = ffi.new("char[]", b"")
 
 
 class StringBudget:
-    """Strings never give memory back, so after this much text has passed, all are replaced."""
+    """Strings never give memory back, so runs that keep them are dropped after this much text."""
 
-    def __init__(self) -> None:
-        self.bytes_left = _MOST_BYTES
-        self.tensors: WeakSet[BoundStrings] = WeakSet()
+    bytes_left = _MOST_BYTES
 
-    def renew_if_spent(self) -> None:
-        """Call this between runs."""
+    def check(self) -> None:
         if self.bytes_left < 0:
-            for tensor in self.tensors:
-                if tensor.is_used:
-                    tensor.renew()
-            self.bytes_left = _MOST_BYTES
+            raise ValueError("These tensors have held too much text.")
 
 
 class BoundStrings:
@@ -35,29 +26,21 @@ class BoundStrings:
     def __init__(
         self, binding: IoBinding, name: str, like: Array, is_output: bool, budget: StringBudget
     ) -> None:
-        self._binding, self._name, self._is_output = binding, name, is_output
-        self._shape, self._count = like.shape, prod(like.shape)
-        self._blanks = ffi.new("char *[]", [_EMPTY] * self._count * is_output)
-        self._budget = budget
-        self.renew()
-        budget.tensors.add(self)
+        tensor = dense.allocate(STRING, like.shape, runtime().allocator)
+        binding.bind_value(name, tensor, is_output)
+        self._tensor, self._reader, self._budget = tensor.pointer, StringReader(like.shape), budget
+        self._blanks = ffi.new("char *[]", [_EMPTY] * like.size)
 
     def put(self, array: Array) -> None:
-        self.is_used = True
+        self._budget.check()
         self._budget.bytes_left -= write_strings(self._tensor, array)
 
     def clear(self) -> None:
         """Kernels expect new strings, and leave some as they find them."""
-        check(lib.FillStringTensor(self._tensor, self._blanks, self._count))
+        self._budget.check()
+        check(lib.FillStringTensor(self._tensor, self._blanks, len(self._blanks)))
 
     def read(self) -> Array:
         array = self._reader.read(self._tensor)
-        self.is_used = True
         self._budget.bytes_left -= self._reader.size
         return array
-
-    def renew(self) -> None:
-        tensor = dense.allocate(STRING, self._shape, runtime().allocator)
-        self._binding.bind_value(self._name, tensor, self._is_output)
-        self._tensor, self._reader = tensor.pointer, StringReader(self._shape)
-        self.is_used = False

@@ -124,8 +124,10 @@ class _Span(NamedTuple):
 
 def check_overlap(inputs: Mapping[str, BoundValue], outputs: Mapping[str, BoundValue]) -> None:
     """Kernels assume that no output shares memory with anything else."""
-    spans = [_span(name, bound.target, False) for name, bound in inputs.items()]
-    spans += [_span(name, bound.target, True) for name, bound in outputs.items()]
+    spans = [_span(name, bound.target, True) for name, bound in outputs.items()]
+    if not any(spans):
+        return
+    spans += [_span(name, bound.target, False) for name, bound in inputs.items()]
     # In order of their starts, each span need only be compared with the input and the output that
     # reach furthest.
     furthest: dict[tuple[str, bool], _Span] = {}

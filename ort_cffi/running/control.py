@@ -9,18 +9,18 @@ from typing import Self, TypeVar, TypeVarTuple
 import numpy as np
 
 from ort_cffi.errors import InputError, RunCancelled, RunTimeout
-from ort_cffi.loading.providers import OptionValue, option_text
+from ort_cffi.loading.providers import OptionValue, as_setting
 from ort_cffi.native import check, create, encode, lib, runtime
 from ort_cffi.native.cancellable import CancellableRun, StopReason
 from ort_cffi.native.deadlines import clock
 from ort_cffi.native.log import LogLevel, severity
 from ort_cffi.running.adapters import Adapter
+from ort_cffi.types.arguments import as_dict, as_list, as_verbosity, refusal
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 _CANCELLED = partial(RunCancelled, "The run was cancelled.")
-_MOST_VERBOSITY = 2**31 - 1
 
 # The calls with default settings that no run is using.
 _idle_calls: list[CancellableRun] = []
@@ -57,17 +57,11 @@ class RunOptions:
         adapters: Iterable[Adapter] = (),
     ) -> None:
         runtime()
-        if not isinstance(config, Mapping | None):
-            raise InputError(f"config= takes a dict, but got {config!r:.40}.")
-        if verbosity is not None and not (
-            isinstance(verbosity, int | np.integer) and abs(verbosity) <= _MOST_VERBOSITY
-        ):
-            raise InputError(f"verbosity= takes a small whole number, but got {verbosity!r:.40}.")
-        self._adapters = list(adapters) if isinstance(adapters, Iterable) else [adapters]
-        if not all(isinstance(adapter, Adapter) for adapter in self._adapters):
-            raise InputError(f"adapters= takes a list of Adapters, but got {adapters!r:.40}.")
         self.tag = self._tag = tag
-        self._config, self._log_level, self._verbosity = dict(config or {}), log_level, verbosity
+        self._config = {} if config is None else as_dict("config=", config, as_setting)
+        self._log_level = log_level
+        self._verbosity = None if verbosity is None else as_verbosity("verbosity=", verbosity)
+        self._adapters = as_list("adapters=", adapters)
         self._cancelled = False
         self._running: set[RunControl] = set()
         self._idle_calls = _idle_calls
@@ -105,8 +99,7 @@ class RunOptions:
         handle = create(lib.CreateRunOptions, needs=self._adapters)
         options = handle.pointer
         for key, value in self._config.items():
-            status = lib.AddRunConfigEntry(options, encode(key), encode(option_text(value)))
-            check(status, InputError)
+            check(lib.AddRunConfigEntry(options, encode(key), encode(value)), InputError)
         if self._tag is not None:
             check(lib.RunOptionsSetRunTag(options, encode(self._tag)))
         if self._log_level is not None:
@@ -114,6 +107,8 @@ class RunOptions:
         if self._verbosity is not None:
             check(lib.RunOptionsSetRunLogVerbosityLevel(options, self._verbosity))
         for adapter in self._adapters:
+            if not isinstance(adapter, Adapter):
+                raise refusal("adapters=", "a list of Adapters", adapter)
             check(lib.RunOptionsAddActiveLoraAdapter(options, adapter._handle.pointer))
         return CancellableRun(handle)
 
@@ -125,7 +120,7 @@ class RunControl:
 
     def __init__(self, options: RunOptions | None, timeout: float | None) -> None:
         if options is not None and not isinstance(options, RunOptions):
-            raise InputError(f"options must be a RunOptions, but got {options!r:.40}.")
+            raise refusal("options=", "a RunOptions", options)
         self._options = options
         self._timeout = math.inf if timeout is None else _seconds(timeout)
         self._deadline = time.monotonic() + self._timeout
@@ -134,9 +129,10 @@ class RunControl:
         # It is called, in whichever thread stops the run, for the sake of one that has not started.
         self.on_stop: Callable[[], None] | None = None
 
-    @property
-    def has_adapters(self) -> bool:
-        return bool(self._options and self._options._adapters)
+    def refuse_adapters(self) -> None:
+        """The runtime would make a bound run without them, and say nothing."""
+        if self._options and self._options._adapters:
+            raise InputError("Adapters do not apply to a binding. Use Session.run().")
 
     def run(self, action: Callable[[*Arguments, CancellableRun], T], *arguments: *Arguments) -> T:
         """The one supervised call: `action` is lent a call to run the model with."""
@@ -164,7 +160,7 @@ class RunControl:
             self._options._running.add(self)
             if self._options._cancelled:
                 self.cancel()
-        if self._deadline <= time.monotonic():
+        if not self._timeout:
             self.expire()
         elif self._deadline < math.inf:
             clock.watch(self, self._deadline)
@@ -197,4 +193,4 @@ def _seconds(timeout: float) -> float:
         return math.inf
     except (TypeError, ValueError, ArithmeticError):
         pass
-    raise InputError(f"A timeout is a number of seconds from 0 up, but got {timeout!r:.40}.")
+    raise refusal("timeout=", "a number of seconds from 0 up", timeout)

@@ -8,6 +8,7 @@ import numpy as np
 from ort_cffi.errors import InputError, OrtError, RunCancelled, RunTimeout, listing, unknown
 from ort_cffi.hardware.memory import host
 from ort_cffi.loading.loaded_model import LoadedModel
+from ort_cffi.types import arguments
 from ort_cffi.types.dtypes import STRING, Array
 from ort_cffi.types.value_types import TensorType, Type, present
 from ort_cffi.values import dense
@@ -55,29 +56,20 @@ def name_list(names: OutputNames) -> list[str] | None:
         return None
     if isinstance(names, dict) and not all(isinstance(value, str) for value in names.values()):
         raise InputError("The feed comes first, and the outputs' names second: run(feed, names).")
-    try:
-        listed = [names] if isinstance(names, (str, bytes)) else list(names)
-    except TypeError:
-        raise InputError(f"Expected a name or a list of names, but got {names!r:.40}.") from None
-    for name in listed:
-        check_name(name)
-    return listed
+    if isinstance(names, str):
+        return [names]
+    listed = names if type(names) is list else arguments.as_list("A choice of names", names)
+    return list(map(check_name, listed))
 
 
-def check_name(name: object) -> None:
+def check_name(name: object) -> str:
     if not isinstance(name, str):
-        raise InputError(f"The name of an input or output is a str, but got {name!r:.40}.")
+        raise arguments.refusal("The name of an input or output", "a str", name)
+    return name
 
 
 def checked_dims(dims: Mapping[str, int] | None) -> dict[str, int]:
-    if dims is None:
-        return {}
-    if not isinstance(dims, Mapping):
-        raise InputError(f"dims= takes a dict, but got {dims!r:.40}.")
-    for name, size in dims.items():
-        if not isinstance(size, int | np.integer) or size < 0:
-            raise InputError(f"Dimension {name!r} needs a size from 0 up, but got {size!r:.40}.")
-    return {name: int(size) for name, size in dims.items()}
+    return {} if dims is None else arguments.as_dict("dims=", dims, arguments.as_integer)
 
 
 def zeros(declared: Type, dims: Mapping[str, int]) -> Array | None:

@@ -1,6 +1,6 @@
 """The fastest way to run: when shapes recur, keep the runtime's values between runs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from mmap import ACCESS_COPY, mmap
 from typing import Any, TypeAlias
@@ -29,8 +29,8 @@ _run_bound = lib.run_bound
 class Workspace:
     """What the fixed-shape runs of one plan share, since only one of them runs at a time."""
 
-    def __init__(self, arrange: Arrange, call: CancellableRun) -> None:
-        self.arrange, self.call = arrange, call
+    def __init__(self, arrange: Arrange) -> None:
+        self.arrange, self.call = arrange, CancellableRun()
         # An mmap takes arrays faster than a numpy view does. A forked child gets its own copy.
         self.scratch = mmap(-1, _SCRATCH_SIZE, access=ACCESS_COPY)
         self.strings = StringBudget()
@@ -87,7 +87,7 @@ class FixedShapeRun:
         outputs: Mapping[str, Array],
         workspace: Workspace,
     ) -> None:
-        self._workspace, self._call = workspace, workspace.call
+        self._workspace, self._call, self._arrange = workspace, workspace.call, workspace.arrange
         self._binding = IoBinding(model)
         assert self._call.quiet_options
         self._arguments = self._binding.run_arguments(self._call.quiet_options)
@@ -97,9 +97,6 @@ class FixedShapeRun:
         self._only_output = self._output_makers[0] if len(outputs) == 1 else None
         self.has_failed = False
 
-        self._arrange = workspace.arrange
-        if any(like.dtype == STRING for like in (*inputs.values(), *outputs.values())):
-            self._arrange = partial(_renew_strings_and_arrange, workspace)
         places = {name: self._add_input(name, like) for name, like in inputs.items()}
         self._borrows = not all(isinstance(place, slice) for place in places.values())
         self._places: Any = _MixedPlaces(workspace.scratch) if self._borrows else workspace.scratch
@@ -129,17 +126,17 @@ class FixedShapeRun:
                 if type(array) is not ndarray or array.dtype is not dtype or array.shape != shape:
                     return None
                 self._places[place] = array
+            if self._preparations:
+                for prepare in self._preparations:
+                    prepare()
         except (KeyError, ValueError):
             return None
-        if self._preparations:
-            for prepare in self._preparations:
-                prepare()
         try:
             if call is None:
                 self._call.launch(_run_bound, self._arguments)
             else:
                 assert call.quiet_options
-                call.launch(_run_bound, self._binding.run_arguments(call.quiet_options))
+                self._binding.launch(call, call.quiet_options)
         except (RunCancelled, RunTimeout):
             raise
         except RunError:
@@ -187,11 +184,6 @@ class FixedShapeRun:
 
     def _view(self, place: slice, like: Array) -> Array:
         return ndarray(like.shape, like.dtype, self._workspace.scratch, place.start)
-
-
-def _renew_strings_and_arrange(workspace: Workspace, outputs: Sequence[object]) -> Outputs:
-    workspace.strings.renew_if_spent()
-    return workspace.arrange(outputs)
 
 
 def _normalise_bools(scratch: mmap, place: slice) -> None:

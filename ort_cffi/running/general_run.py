@@ -11,6 +11,7 @@ from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.native import c, check, ffi, lib, runtime, text_array
 from ort_cffi.native.calls import int64s
 from ort_cffi.native.cancellable import CancellableRun
+from ort_cffi.onnx_format.packing import pack
 from ort_cffi.running.input_rules import Converted, InputRule
 from ort_cffi.running.io_binding import IoBinding
 from ort_cffi.running.output_readers import Convert, OutputReader
@@ -18,7 +19,6 @@ from ort_cffi.types.dtypes import STRING, Array, element, is_plain
 from ort_cffi.types.value_types import ANY_TENSOR
 from ort_cffi.values.arrays import as_array
 from ort_cffi.values.output_buffer import OutputBuffer, type_codes, value_array
-from ort_cffi.values.packing import pack
 from ort_cffi.values.strings import write_strings
 
 # Up to this many bytes an input, copying all of them costs less than asking where they are.

@@ -35,8 +35,9 @@ class InputRule:
         self._model, self._name = model, name
         self._sequences = SequenceMaker()
         declared = present(model.input_types[name])
-        is_dense = type(declared) is TensorType and declared.dtype is not None
-        self._tensor = declared if is_dense and isinstance(declared, TensorType) else None
+        self._tensor = None
+        if type(declared) is TensorType and declared.dtype is not None:
+            self._tensor = declared
         self.dtype = self._tensor.dtype if self._tensor else None
         # An array of this dtype can skip `convert`. Bools and scalars have to be looked at.
         needs_a_look = self._tensor is None or self.dtype is BOOL or self._tensor.shape == ()

@@ -1,11 +1,11 @@
 """The one wrapper of the runtime's IoBinding."""
 
-from ort_cffi.errors import InputError, RunError
+from ort_cffi.errors import RunError
 from ort_cffi.hardware.memory import Memory
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.native import c, check, create, encode, failure, ffi, lib
 from ort_cffi.native.calls import int64s
-from ort_cffi.running.control import RunControl
+from ort_cffi.native.cancellable import CancellableRun
 from ort_cffi.types.dtypes import Array, DType, element
 from ort_cffi.values.dense import ValueHandle
 
@@ -39,8 +39,11 @@ class IoBinding:
     def synchronize_outputs(self) -> None:
         check(lib.SynchronizeBoundOutputs(self.pointer), RunError)
 
+    def launch(self, call: CancellableRun, options: c.OrtRunOptions) -> None:
+        call.launch(lib.RunWithBinding, (self._session, options, self.pointer))
+
     def run_arguments(self, options: c.OrtRunOptions) -> tuple[c.BoundRun]:
-        """The arguments of `lib.run_bound`, which are good for any number of runs."""
+        """The arguments of `lib.run_bound`, which is quicker for many runs with the same options."""
         return (ffi.new("BoundRun *", [self._session, options, self.pointer]),)
 
 
@@ -63,9 +66,3 @@ class ArrayBinder:
 
 def encode_shape(array: Array) -> bytes:
     return int64s[1 + array.ndim].pack(array.ndim, *array.shape)
-
-
-def refuse_adapters(control: RunControl) -> None:
-    """The runtime would make a bound run without them, and say nothing."""
-    if control.has_adapters:
-        raise InputError("Adapters do not apply to a binding. Use Session.run().")

@@ -1,6 +1,6 @@
 """A session's plans. Each call takes one out, so threads and nested calls never share one."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Set
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -68,14 +68,11 @@ class Runner:
     ) -> Outputs:
         model = self.model
         wanted = None if outputs is None else name_list(outputs)
-        named: Mapping[str, object]
-        if type(feed) is dict and not model.optional:
-            named = feed
-        else:
-            named = as_dict(feed, model, model.input_names)
-        plan = self._take(named.keys(), wanted, convert)
-        plan = plan or Plan(model, named, wanted, convert, self._varying)
-        results = plan.run(named, call)
+        if type(feed) is not dict or model.optional:
+            feed = as_dict(feed, model, model.input_names)
+        plan = self._take(feed.keys(), wanted, convert)
+        plan = plan or Plan(model, feed, wanted, convert, self._varying)
+        results = plan.run(feed, call)
         self.idle.append(plan)
         del self.idle[:-_MOST_IDLE_PLANS]
         return results

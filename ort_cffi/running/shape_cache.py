@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 from numpy import ndarray
 
 from ort_cffi.loading.loaded_model import LoadedModel
-from ort_cffi.native.cancellable import CancellableRun
 from ort_cffi.running.fixed_shape_run import FixedShapeRun, Workspace
 from ort_cffi.running.outputs import Arrange
 from ort_cffi.types.dtypes import STRING, Array
@@ -62,7 +61,6 @@ class ShapeCache:
         self._model, self._inputs, self._outputs = model, inputs, outputs
         self._arrange, self._varying = arrange, varying
         self._longest_run = _SHORT_RUN_SECONDS + _SECONDS_A_TENSOR * (len(inputs) + len(outputs))
-        self._workspace: Workspace | None = None
         self._patience = _FIRST_PATIENCE
         self.runs_to_skip = 0
         self._forget()
@@ -84,8 +82,8 @@ class ShapeCache:
 
     def learn(self, inputs: Mapping[str, Any], results: list[Any], seconds: float) -> bool:
         """Note a general run that succeeded. False means that this cache is of no more use."""
-        if self._workspace:  # A run may have taken some strings before it turned the feed down.
-            self._workspace.strings.renew_if_spent()
+        if self._workspace and self._workspace.strings.bytes_left < 0:
+            self._forget()
         shapes = self._shapes(inputs)
         earlier = self._runs.get(shapes[0], {}).get(shapes)
         if earlier and earlier.has_failed:
@@ -117,6 +115,7 @@ class ShapeCache:
         # By the shape of the first input, and then by the shapes of all.
         self._runs: dict[Shape, dict[tuple[Shape, ...], FixedShapeRun]] = {}
         self._run_count = 0
+        self._workspace: Workspace | None = None
 
     def _is_worth_keeping(self, inputs: list[Array], results: list[Array]) -> bool:
         arrays = inputs + results
@@ -141,7 +140,7 @@ class ShapeCache:
             # Start again, and more slowly, so that too many shapes cannot make us churn.
             self._forget()
             self._patience *= 4
-        self._workspace = self._workspace or Workspace(self._arrange, CancellableRun())
+        self._workspace = self._workspace or Workspace(self._arrange)
         outputs = dict(zip(self._outputs, results, strict=True))
         run = FixedShapeRun(self._model, inputs, outputs, self._workspace)
         self._runs.setdefault(shapes[0], {})[shapes] = run

@@ -12,7 +12,6 @@ from ort_cffi.running.closed import CLOSED
 from ort_cffi.running.control import RunControl, RunOptions
 from ort_cffi.running.exclusive import Exclusive
 from ort_cffi.running.feeds import Feed, OutputNames
-from ort_cffi.running.io_binding import refuse_adapters
 from ort_cffi.running.outputs import Outputs, make_outputs
 from ort_cffi.running.plan import Plan
 from ort_cffi.running.runner import Runner
@@ -41,8 +40,7 @@ class Stream(Exclusive):
         dims: Mapping[str, int] | None,
     ) -> None:
         self._runner, self._model = runner, runner.model
-        pairs = pairs or {}
-        self._layout = StateLayout(self._model, pairs)
+        self._layout = StateLayout(self._model, pairs := pairs or {})
         self._state_inputs = self._layout.inputs
         self._fed = [name for name in self._model.input_names if name not in self._state_inputs]
         others = [name for name in self._model.output_types if name not in pairs]
@@ -153,7 +151,7 @@ class Stream(Exclusive):
     def _control(self, options: RunOptions | None, timeout: float | None) -> RunControl:
         control = RunControl(options, timeout)
         if not self._model.cpu_only:
-            refuse_adapters(control)
+            control.refuse_adapters()
         return control
 
     def _take_plan(self, feed: Mapping[str, object], wanted: list[str]) -> Plan:

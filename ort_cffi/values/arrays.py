@@ -38,7 +38,8 @@ def is_ready(source: object, dtype: DType | None) -> TypeGuard[Array]:
     return (
         type(source) is ndarray
         and source.dtype is dtype
-        and not why_not_borrowable(source)
+        # The flag is quicker to ask, but it is also false for an array that is only read-only.
+        and (source.flags.carray or not why_not_borrowable(source))
         and not (dtype is BOOL and _has_odd_bools(source))
     )
 

@@ -1,6 +1,7 @@
 """Sequences and maps of the runtime."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -26,17 +27,14 @@ def make_container(kind: int, parts: Sequence[ValueHandle]) -> ValueHandle:
 
 def empty_sequence(item: Type) -> ValueHandle:
     """The C API cannot make one, but a model can."""
-    cause = None
-    try:
+    with suppress(OrtError):
         if isinstance(item, MapType):
             zip_rows = helper_models.row_zipper(("label",) if item.key is STRING else (0,))
             no_rows = dense.from_array(np.empty((0, 1), np.float32))
             return zip_rows(no_rows.pointer)
         if isinstance(item, TensorType) and item.dtype is not None:
             return helper_models.empty_sequence_maker(item.dtype)()
-    except OrtError as error:
-        cause = error
-    raise InputError(f"the runtime cannot make an empty sequence of {item}") from cause
+    raise InputError(f"the runtime cannot make an empty sequence of {item}")
 
 
 class SequenceMaker:

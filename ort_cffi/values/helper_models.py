@@ -1,12 +1,12 @@
 """One-node models, for what the C API cannot do."""
 
-from collections.abc import Sequence
 from functools import cache, lru_cache
 
 import numpy as np
 
 from ort_cffi.native import Handle, c, check, create, ffi, lib, runtime, text_array
 from ort_cffi.onnx_format import fields
+from ort_cffi.onnx_format.declarations import encode_value
 from ort_cffi.onnx_format.wire import field, repeated
 from ort_cffi.types.dtypes import DType, element
 
@@ -14,20 +14,13 @@ from ort_cffi.types.dtypes import DType, element
 class Helper:
     """A loaded model of one node, which is called with its inputs and gives its one output."""
 
-    def __init__(self, operator: str, inputs: Sequence[bytes], *node: bytes) -> None:
-        """`inputs` are encoded types, and `node` is the rest of the node's fields."""
-        names = [f"input{index}" for index in range(len(inputs))]
+    def __init__(self, operator: str, takes_floats: bool, *node: bytes) -> None:
+        """The model has one input if it `takes_floats`. `node` is the rest of the node's fields."""
+        names = ["input"] if takes_floats else []
         model = fields.encode_model(
             {"": 18, "ai.onnx.ml": 1},
             field(fields.Graph.NODES, fields.encode_node(operator, names, "result", *node)),
-            *(
-                field(
-                    fields.Graph.INPUTS,
-                    field(fields.ValueInfo.NAME, name),
-                    field(fields.ValueInfo.TYPE, kind),
-                )
-                for name, kind in zip(names, inputs, strict=True)
-            ),
+            repeated(fields.Graph.INPUTS, [encode_value(name, np.dtype("f")) for name in names]),
             field(fields.Graph.OUTPUTS, field(fields.ValueInfo.NAME, "result")),
         )
         options = create(lib.CreateSessionOptions)
@@ -48,7 +41,8 @@ class Helper:
 @cache
 def empty_sequence_maker(dtype: DType) -> Helper:
     code = field(fields.Attribute.INTEGER, element(dtype).onnx_code)
-    return Helper("SequenceEmpty", [], fields.encode_attribute("dtype", fields.Kind.INTEGER, code))
+    attribute = fields.encode_attribute("dtype", fields.Kind.INTEGER, code)
+    return Helper("SequenceEmpty", False, attribute)
 
 
 @lru_cache(maxsize=16)
@@ -59,9 +53,4 @@ def row_zipper(labels: tuple[str | int, ...]) -> Helper:
     else:
         name, kind, number = "classlabels_int64s", fields.Kind.INTEGERS, fields.Attribute.INTEGERS
     listed = fields.encode_attribute(name, kind, repeated(number, labels))
-    matrix = tensor_proto(np.dtype(np.float32))
-    return Helper("ZipMap", [matrix], field(fields.Node.DOMAIN, "ai.onnx.ml"), listed)
-
-
-def tensor_proto(dtype: DType) -> bytes:
-    return field(fields.Type.TENSOR, field(fields.Type.ELEMENT, element(dtype).onnx_code))
+    return Helper("ZipMap", True, field(fields.Node.DOMAIN, "ai.onnx.ml"), listed)

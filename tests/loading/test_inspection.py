@@ -11,11 +11,7 @@ import ort_cffi as ort
 from ort_cffi.types import dtypes
 
 import models
-from support import (
-    f32,
-    in_subprocess,
-    runtime_is_at_least,
-)
+from support import f32, in_subprocess, runtime_is_at_least
 
 ADD = "(float[N] x) => (float[N] y) { v = Neg(w)  y = Add(x, v) }"
 

@@ -11,12 +11,7 @@ import ort_cffi as ort
 from ort_cffi.loading.options import Options
 
 import models
-from support import (
-    WARM,
-    f32,
-    linux_only,
-    run_scenario,
-)
+from support import WARM, f32, linux_only, run_scenario
 
 ADD = "(float[N] x) => (float[N] y) { v = Neg(w)  y = Add(x, v) }"
 

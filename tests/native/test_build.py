@@ -1,5 +1,6 @@
 """The header, and the extension that is built from it."""
 
+import importlib.util
 import re
 
 import pytest
@@ -8,6 +9,10 @@ import ort_cffi as ort
 from ort_cffi import capi
 
 from support import ROOT
+
+specification = importlib.util.spec_from_file_location("build_ffi", ROOT / "build_ffi.py")
+build_ffi = importlib.util.module_from_spec(specification)
+specification.loader.exec_module(build_ffi)
 
 
 def test_tables_have_every_slot():
@@ -36,3 +41,13 @@ def test_raw_api_reaches_the_last_slot():
     api.ReleaseValue(value[0])
     with pytest.raises(ort.OrtError, match="broken"):
         capi.check(api.CreateStatus(1, b"broken"))
+
+
+def test_the_stub_is_what_the_header_gives():
+    assert build_ffi.stub() == build_ffi.STUB.read_text(encoding="utf-8")
+
+
+def test_the_layout_of_our_c_does_not_matter():
+    source = build_ffi.own_declarations()
+    reflowed = source.replace(" {", "\n{").replace(", ", ",\n  ").replace(";\n", "; // Why.\n")
+    assert build_ffi.StubWriter(build_ffi.interface(reflowed)).stub() == build_ffi.stub()

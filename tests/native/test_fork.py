@@ -10,13 +10,7 @@ import pytest
 import ort_cffi as ort
 
 import models
-from support import (
-    FOREVER,
-    WARM,
-    assert_same,
-    in_subprocess,
-    linux_only,
-)
+from support import FOREVER, WARM, assert_same, in_subprocess, linux_only
 
 
 @linux_only

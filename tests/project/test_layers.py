@@ -14,7 +14,7 @@ LAYERS = [
     ["compat", "cli"],
     ["__init__"],
     ["serving"],
-    ["authoring", "capi"],
+    ["authoring", "migration", "capi"],
     ["session"],
     ["running"],
     ["loading"],

@@ -1,3 +1,5 @@
+import copy
+import pickle
 import threading
 
 import numpy as np
@@ -183,3 +185,9 @@ def test_two_threads_are_told_not_to_share():
     binding.inputs["steps"][...] = 3
     binding.run()
     assert binding.outputs["total"] == 3
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, pickle.dumps])
+def test_a_binding_refuses_to_be_copied(duplicate):
+    with pytest.raises(TypeError, match=r"Session\.bind"):
+        duplicate(ort.Session(NEGATE).bind(dims={"N": 1}))

@@ -1,5 +1,6 @@
 """The fast path for shapes that recur, which must not show in any result."""
 
+import itertools
 import logging
 
 import numpy as np
@@ -87,3 +88,20 @@ def test_a_large_input_that_needs_cleaning_after_clean_ones():
         session(np.ones(50_000, bool))
     for odd in np.full(50_000, 7, np.uint8).view(bool), np.tile([True, False], 50_000)[::2]:
         assert_same(session(odd)[0], np.ones(50_000, np.uint8))
+
+
+def test_a_long_run_is_never_guessed_at(monkeypatch):
+    monkeypatch.setattr("ort_cffi.running.plan.perf_counter", itertools.count().__next__)
+    session = ort.Session(models.relus(1))
+    for _ in range(WARM):
+        assert session(np.ones((1, 16), "f"))[0].sum() == 16
+    assert session._idle[-1].shortcut is None
+
+
+def test_shapes_that_differ_only_after_the_first_input():
+    session = ort.Session(models.relus(2))
+    for rows in [1, 2, 3] * WARM:
+        x = np.full((rows, 16), rows, "f")
+        assert_same(list(session(x[:1], x)), [x[:1], x])
+    [candidates] = session._idle[-1]._shapes._runs.values()
+    assert len(candidates) == 3

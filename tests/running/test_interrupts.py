@@ -23,12 +23,7 @@ from looping import (
     ctrl_c_soon,
     looping_session,
 )
-from support import (
-    FOREVER,
-    in_subprocess,
-    linux_only,
-    wait_until,
-)
+from support import FOREVER, in_subprocess, linux_only, wait_until
 
 
 @linux_only

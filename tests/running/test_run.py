@@ -1,5 +1,7 @@
 """`run` and the call form: feeds, outputs and errors."""
 
+import asyncio
+import copy
 import pickle
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -187,3 +189,56 @@ def test_a_thousand_inputs():
     )
     for _ in range(WARM):
         assert_same(list(session(*x)), list(x))
+
+
+@pytest.mark.parametrize(
+    "names", [3, [3], [["sum"]], [None], b"sum", [b"sum"], np.array("sum"), [np.ones(2)]], ids=repr
+)
+def test_odd_output_names(session, names):
+    session.run(FEED, ["sum"])
+    for use in (
+        lambda: session.run(FEED, names),
+        lambda: session.run_values(FEED, names),
+        lambda: asyncio.run(session.run_async(FEED, names)),
+        lambda: session.bind(FEED, names),
+        lambda: session.bind(FEED).bind_output(names),
+        lambda: session.stream({"negated": "usual"}, dims={"N": 3}).run([[1], [1]], names),
+        lambda: session.stream({"negated": names}),
+    ):
+        with pytest.raises(ort.InputError, match="name"):
+            use()
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda _: ort.RunOptions(tag=3),
+        lambda _: ort.RunOptions(tag="\ud800"),
+        lambda _: ort.RunOptions(config=[1]),
+        lambda _: ort.RunOptions(config={1: 1}),
+        lambda _: ort.RunOptions(log_level=["info"]),
+        lambda _: ort.RunOptions(verbosity="1"),
+        lambda _: ort.RunOptions(verbosity=2**40),
+        lambda _: ort.RunOptions(adapters=["file"]),
+        lambda _: ort.Adapter(3),
+        lambda _: ort.configure(threads="2"),
+        lambda _: ort.configure(library=3),
+        lambda _: ort.register_provider("name", None),
+        lambda _: ort.Tensor.from_address("0x10", [1], "f"),
+        lambda session: session.bind(dims=[1]),
+        lambda session: session.bind(dims={"N": -1}),
+        lambda session: session.bind(dims={"N": 2**62}),
+        lambda session: session.stream(["negated"]),
+        lambda session: session.stream({"negated": "usual"}, [1]),
+    ],
+)
+def test_odd_arguments(use):
+    with pytest.raises(ort.OrtError):
+        use(ort.Session(MIXED))
+
+
+def test_a_copy_of_run_options_is_cancelled_alone(session):
+    options = ort.RunOptions(tag="mine")
+    copy.copy(options).cancel()
+    assert session.run(FEED, options=options)["sum"][0] == 1.5
+    assert copy.copy(options)._running is not options._running

@@ -6,14 +6,8 @@ import pytest
 
 import ort_cffi as ort
 
-from looping import (
-    ENDLESS,
-    assert_still_works,
-    looping_session,
-)
-from support import (
-    in_subprocess,
-)
+from looping import ENDLESS, assert_still_works, looping_session
+from support import in_subprocess
 
 
 @pytest.mark.parametrize("threads", [None, 1, 2])

@@ -13,11 +13,7 @@ import ort_cffi as ort
 
 import models
 from entry_points import as_a_streams_feed, every_way
-from support import (
-    WARM,
-    assert_same,
-    f32,
-)
+from support import WARM, assert_same, f32
 
 
 class OnlyDLPack:

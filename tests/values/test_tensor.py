@@ -1,12 +1,14 @@
 """`Tensor`: its memory and its methods."""
 
 import gc
+import weakref
 
 import numpy as np
 import pytest
 
 import ort_cffi as ort
 
+import models
 from support import f32, in_subprocess
 
 
@@ -56,3 +58,21 @@ def test_softmax():
     for tensor, axis in (ort.Tensor([1]), 0), (ort.Tensor(scores), 2):
         with pytest.raises(ort.InputError):
             tensor.softmax(axis)
+
+
+def test_an_owner_that_keeps_its_own_tensor_is_freed():
+    class Buffer:
+        def __init__(self):
+            self.memory = np.arange(16, dtype="f")
+            self.tensor = ort.Tensor.from_address(self.memory.ctypes.data, (1, 16), "f", owner=self)
+            self.binding = ort.Session(models.relus(1)).bind({"x0": self.tensor})
+            self.binding.run()
+
+    buffer = Buffer()
+    gone, view = weakref.ref(buffer), buffer.tensor.numpy()
+    del buffer
+    gc.collect()
+    assert gone() is not None and view.sum() == 120
+    del view
+    gc.collect()
+    assert gone() is None

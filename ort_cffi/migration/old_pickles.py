@@ -18,7 +18,7 @@ _MOVED = {
 }
 _NEW_HOMES = {
     "metadata": "ort_cffi.types.metadata",
-    "profiling": "ort_cffi.running.profiling",
+    "profiling": "ort_cffi.types.profile",
     "types": "ort_cffi.types.value_types",
 }
 
@@ -30,19 +30,6 @@ def resolve_moved_names() -> None:
         # Two of the old modules are now packages, which have been imported already.
         module = sys.modules.setdefault(name, ModuleType(name))
         vars(module)["__getattr__"] = partial(_find, old_home)
-
-
-def session_state(recipe: dict[str, Any]) -> dict[str, object]:
-    """Today's state of a session, from the attributes of its old recipe."""
-    options = recipe["options"]
-    if "policy" in options:
-        del options["providers"]
-    return {
-        "model": recipe["builder"] or recipe["model"],
-        "options": options,
-        "plugins": recipe["_plugins"],
-        "digests": recipe["_digests"],
-    }
 
 
 def _find(old_home: str, name: str) -> object:

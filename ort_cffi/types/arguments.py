@@ -1,4 +1,4 @@
-"""Checks of the arguments that describe a model or a session.
+"""Checks of the arguments that users give.
 
 Each takes the argument's name as the error should show it, and gives the value in its plain form.
 """
@@ -16,6 +16,7 @@ from ort_cffi.types.dtypes import DType, canonical
 from ort_cffi.types.paths import absolute
 
 T = TypeVar("T")
+_MOST_THREADS = 4096
 
 
 def refusal(what: str, wanted: str, value: object) -> InputError:
@@ -51,6 +52,14 @@ def as_integer(what: str, value: object, least: int = 0, most: int = 2**63 - 1) 
         if isinstance(value, SupportsIndex) and least <= value.__index__() <= most:
             return int(value.__index__())
     raise refusal(what, f"a whole number from {least} to {most}", value)
+
+
+def as_thread_count(what: str, value: object) -> int:
+    return as_integer(what, value, least=1, most=_MOST_THREADS)
+
+
+def as_verbosity(what: str, value: object) -> int:
+    return as_integer(what, value, least=-(2**31), most=2**31 - 1)
 
 
 def as_dtype(value: DTypeLike) -> DType:

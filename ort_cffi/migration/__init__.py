@@ -1,0 +1,1 @@
+"""What keeps the files that earlier releases stored readable."""
