@@ -40,6 +40,5 @@ class Adapter:
             cause = getattr(error, "strerror", error)
             raise ModelError(f"Cannot load the adapter {label}: {cause}.") from None
         except ModelError as error:
-            cause = "it is damaged, or not an .onnx_adapter file"
-            message = f"Cannot load the adapter {label}: {cause}."
+            message = f"Cannot load the adapter {label}: it is damaged, or no .onnx_adapter file."
             raise ModelError(message, error.code, error.detail) from None

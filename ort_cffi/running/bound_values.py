@@ -58,7 +58,10 @@ def bound_input(source: object, declared: Type, dims: Mapping[str, int]) -> Boun
     if not isinstance(source, Value):
         is_literal = isinstance(source, (list, tuple, range, bytes, SCALARS))
         source = as_array(source, declared) if is_literal else source
-        return _array_input(_borrowed(source, "a refill would be missed"), declared)
+        array = _borrowed(source, "a refill would be missed")
+        ready = as_array(array, declared)
+        check_shape(declared, ready.shape)
+        return BoundValue(ready) if can_stay_bound(ready) else _staged_input(array, declared)
 
     value = to_native(source, declared)
     _, shape, _ = dense.describe(value.pointer)
@@ -69,12 +72,6 @@ def bound_input(source: object, declared: Type, dims: Mapping[str, int]) -> Boun
         if is_viewable(source) and not can_stay_bound(source.numpy()):
             return _staged_input(source, declared)
     return BoundValue(source, value)
-
-
-def _array_input(array: Array, declared: TensorType) -> BoundValue:
-    ready = as_array(array, declared)
-    check_shape(declared, ready.shape)
-    return BoundValue(ready) if can_stay_bound(ready) else _staged_input(array, declared)
 
 
 def _staged_input(source: Array | Tensor[Any], declared: TensorType) -> BoundValue:

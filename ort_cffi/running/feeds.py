@@ -100,6 +100,12 @@ def by_position(
     return feed
 
 
+def positional_names(model: LoadedModel, fed: Collection[str]) -> list[str]:
+    """These inputs in order, if a feed by position could give just them. Otherwise it is empty."""
+    leading = model.input_names[: len(fed)]
+    return leading if set(fed) == set(leading) else []
+
+
 def name_problems(model: LoadedModel, fed: Collection[str]) -> list[str]:
     problems = [
         unknown("input", name, model.input_types) for name in fed if name not in model.input_types

@@ -13,6 +13,7 @@ from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.native import lib
 from ort_cffi.native.cancellable import CancellableRun
 from ort_cffi.running.bound_strings import BoundStrings, StringBudget
+from ort_cffi.running.feeds import positional_names
 from ort_cffi.running.io_binding import ArrayBinder, IoBinding, encode_shape
 from ort_cffi.running.outputs import Arrange, Outputs
 from ort_cffi.types.dtypes import BOOL, STRING, Array, DType
@@ -102,10 +103,8 @@ class FixedShapeRun:
         self._places: Any = _MixedPlaces(workspace.scratch) if self._borrows else workspace.scratch
         wanted = {name: (like.dtype, like.shape, places[name]) for name, like in inputs.items()}
         self._by_name: list[_Input] = [(name, *rest) for name, rest in wanted.items()]
-        self._by_position: list[_Input] = []
-        leading = model.input_names[: len(inputs)]
-        if inputs.keys() == set(leading):
-            self._by_position = [(position, *wanted[name]) for position, name in enumerate(leading)]
+        in_order = enumerate(positional_names(model, inputs))
+        self._by_position: list[_Input] = [(position, *wanted[name]) for position, name in in_order]
 
     def run(self, feed: Any, call: CancellableRun | None = None) -> Outputs | None:
         """The outputs, or None if this feed has to be run the general way."""

@@ -40,8 +40,7 @@ class Plan:
         self.input_names, self.wanted, self.convert = set(feed), wanted, convert
         # Unless a feed may hold None, or the caller wants values, `Session.run` may pass it on as it is.
         self._is_direct = convert is to_python and model.optional.isdisjoint(feed)
-        leading = model.input_names[: len(feed)]
-        self._by_position = leading if self.input_names == set(leading) else []
+        self._by_position = feeds.positional_names(model, feed)
 
         finishers = {
             name: zip_map.rows if convert is to_python else zip_map.value

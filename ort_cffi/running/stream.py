@@ -16,6 +16,7 @@ from ort_cffi.running.outputs import Outputs, make_outputs
 from ort_cffi.running.plan import Plan
 from ort_cffi.running.runner import Runner
 from ort_cffi.running.state import State, StateLayout
+from ort_cffi.types.arguments import as_dict
 from ort_cffi.types.value_types import SequenceType
 
 
@@ -142,8 +143,7 @@ class Stream(Exclusive):
         return f"<Stream carrying {list(self._state_inputs)}>"
 
     def _by_state_name(self, values: Mapping[str, object]) -> Mapping[str, object]:
-        if not isinstance(values, Mapping):
-            raise InputError(f"State is given as a dict by input name, but got {values!r:.40}.")
+        values = as_dict("A stream's state", values, lambda _, value: value)
         if strangers := [name for name in values if name not in self._state_inputs]:
             raise InputError(unknown("state input", strangers[0], self._state_inputs))
         return values

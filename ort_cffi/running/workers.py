@@ -57,17 +57,15 @@ class JobQueue:
                 self._permits.pop()
             except IndexError:
                 return
-            try:
-                self._do_next_job()
-            finally:
-                self._permits.append(None)
+            self._do_next_job()
+            self._permits.append(None)
 
     def _do_next_job(self) -> None:
         try:
             job = self._jobs.popleft()
         except IndexError:
             return
-        with suppress(RuntimeError):  # If the system has no thread to spare, this one does it all.
+        with suppress(Exception):  # If the system has no thread to spare, this one does it all.
             self._call_worker()
         try:
             job()

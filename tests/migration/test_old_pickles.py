@@ -12,7 +12,7 @@ import ort_cffi as ort
 import models
 from support import TESTS, assert_same, f32, linux_only
 
-FIXTURES = TESTS / "loading" / "old_pickles"
+FIXTURES = TESTS / "migration" / "old_pickles"
 SESSIONS = "bytes path data_dir policy device options initializers shared graph around operators"
 
 

@@ -5,14 +5,7 @@ import pytest
 
 import ort_cffi as ort
 
-from serving.batching import (
-    Doubler,
-    assert_like_single_runs,
-    numbers,
-    row,
-    session_of,
-    together,
-)
+from serving.batching import Doubler, assert_like_single_runs, numbers, row, session_of, together
 from support import assert_same
 
 
