@@ -7,9 +7,9 @@ class Exclusive:
     """A call starts with `_acquire()`, and sets `_is_free` again in a `finally`.
 
     Deleting an attribute is atomic, and unlike taking a lock, Ctrl-C cannot strike just after it.
+    It must not be a slot: in early releases of free-threaded 3.14, two threads can delete one.
     """
 
-    __slots__ = ("_is_free",)
     _is_free: bool
 
     def close(self) -> None:

@@ -197,8 +197,8 @@ class Batcher:
         return BatcherStats(
             pending=len(scheduler.pending),
             running=len(scheduler.busy),
-            stopped=tuple(self._executor.checker.stopped.values()),
-            **vars(self._executor.counters),
+            stopped=tuple(self._executor.checker.stopped.copy().values()),
+            **self._executor.counters.totals(),
         )
 
     @property

@@ -150,7 +150,7 @@ class Executor:
         singles, errors = {}, {}
         for index in chosen:
             if not isinstance(known.get(prints[index]), Outputs):
-                self.counters.checks += 1
+                self.counters.own().checks += 1
                 known[prints[index]] = self._run_single(requests[index], feeds[index])
             single = known[prints[index]]
             if requests[index].done:  # Its caller may be changing the arrays by now.
@@ -184,7 +184,7 @@ class Executor:
         else:
             trials.append((merging.pick_rows(layout, feed, rows[-1:]), rows[-1:], slice(1)))
         for arrays, sample, place in trials:
-            self.counters.checks += 1
+            self.counters.own().checks += 1
             outputs = self._run(arrays, [split.request], 0)
             if isinstance(outputs, BaseException):
                 return  # A model that takes only one row at a time has no other answer to give.
@@ -230,7 +230,7 @@ class Executor:
         self._under_way[options] = requests
         if all(request.done for request in requests):
             options.cancel()
-        self.counters.runs += 1
+        self.counters.own().runs += 1
         start = perf_counter()
         try:
             outputs = self.session.run(feed, None if wanted is None else [*wanted], options=options)
@@ -238,7 +238,7 @@ class Executor:
             return error
         finally:
             seconds = perf_counter() - start
-            self.counters.run_seconds += seconds
+            self.counters.own().run_seconds += seconds
             del self._under_way[options]
         if len(requests) == 1:
             self.sizer.note_single(seconds)

@@ -60,7 +60,7 @@ class Scheduler:
         self._counters = executor.counters
         self._sizer = executor.sizer
         self._unfinished: dict[Request, None] = {}
-        self._arrivals: OrderedDict[Request, None] = OrderedDict()
+        self._arrivals: dict[Request, None] = {}  # Without the GIL, an OrderedDict needs a lock.
         self._wake_ups: SimpleQueue[None] = SimpleQueue()
         self._notifier = Notifier()
         self._workers: list[threading.Thread] = []
@@ -71,7 +71,7 @@ class Scheduler:
         self, feed: Feed, outputs: OutputNames, timeout: float | None, size: int = 0
     ) -> Outputs | None:
         """Run on the caller's thread, or give None if the request had better join the queue."""
-        thread, busy, sizer, counters = get_ident(), self.busy, self._sizer, self._counters
+        thread, busy, sizer, counters = get_ident(), self.busy, self._sizer, self._counters.own()
         if thread in busy:  # See `is_nested`.
             return self.executor.session.run(feed, outputs, timeout=timeout)
         try:
@@ -107,7 +107,7 @@ class Scheduler:
             self.pending.add(request)
             if len(self.pending) > self._max_pending and not self.closed:
                 self.pending.discard(request)
-                self._counters.rejected += 1
+                self._counters.own().rejected += 1
                 raise Overloaded(f"{self._max_pending} requests are already waiting (max_pending).")
         while len(self._workers) < self.slots and not self.closed:
             worker = threading.Thread(target=self._work, name="ort_cffi batcher", daemon=True)
@@ -118,7 +118,7 @@ class Scheduler:
         if self.closed:
             self._withdraw(request)
             raise RunError("The batcher is closed.")
-        self._counters.requests += 1
+        self._counters.own().requests += 1
         self._wake()
 
     def wait(self, request: Request, timeout: float | None = None) -> Outputs:
@@ -133,13 +133,13 @@ class Scheduler:
 
     def expire(self, request: Request, timeout: float) -> RunTimeout:
         """Give up on a request, and give the error to raise."""
-        self._counters.timed_out += self._withdraw(request)
+        self._counters.own().timed_out += self._withdraw(request)
         return RunTimeout(f"The request was stopped after {timeout:g} s.")
 
     def abandon(self, request: Request) -> None:
         """The caller has no more use for a request, which may have finished."""
         if not request.done:
-            self._counters.cancelled += self._withdraw(request)
+            self._counters.own().cancelled += self._withdraw(request)
 
     def stop(self) -> None:
         """Accept nothing more, and let the workers end once they have finished."""
@@ -166,11 +166,11 @@ class Scheduler:
 
     def _count_error(self, error: BaseException) -> None:
         if isinstance(error, RunTimeout):
-            self._counters.timed_out += 1
+            self._counters.own().timed_out += 1
         elif isinstance(error, KeyboardInterrupt):
-            self._counters.cancelled += 1
+            self._counters.own().cancelled += 1
         else:
-            self._counters.failed += 1
+            self._counters.own().failed += 1
 
     def _wake(self) -> None:
         if self._wake_ups.empty():
@@ -217,13 +217,12 @@ class Scheduler:
 
     def _next_job(self) -> Job | None:
         """The lanes and the split requests take turns."""
-        with suppress(KeyError):
-            while True:
-                request, _ = self._arrivals.popitem(last=False)
-                lane = self._turns.get(request.lane)
-                if not isinstance(lane, Lane):
-                    lane = self._turns[request.lane] = Lane()
-                lane.add(request)
+        for request in self._arrivals.copy():
+            self._arrivals.pop(request, None)
+            lane = self._turns.get(request.lane)
+            if not isinstance(lane, Lane):
+                lane = self._turns[request.lane] = Lane()
+            lane.add(request)
         while self._turns:
             key, source = self._turns.popitem(last=False)
             if isinstance(source, Split):
@@ -248,7 +247,7 @@ class Scheduler:
         now = perf_counter()
         for request in requests:
             self.pending.discard(request)
-            self._counters.wait_seconds += now - request.made
+            self._counters.own().wait_seconds += now - request.made
 
         if len(requests) > 1:
             return requests, partial(executor.run_batch, requests)

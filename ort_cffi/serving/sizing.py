@@ -1,7 +1,6 @@
 """How large a batch should be, found from how long runs take."""
 
 import math
-from collections import deque
 
 _SAMPLES = 7
 _TRIAL_SAMPLES = 3
@@ -29,7 +28,7 @@ class BatchSizer:
         # How long one feed takes. It falls at once and rises slowly, so as to ignore pauses.
         self.single_seconds = math.inf
         self._runs = 0
-        self._samples: dict[int, deque[float]] = {}
+        self._samples: dict[int, tuple[float, ...]] = {}
         self._costs: dict[int, tuple[float, int]] = {}  # Seconds an element, and when last seen.
 
     def note_single(self, seconds: float) -> None:
@@ -43,8 +42,7 @@ class BatchSizer:
         """Any thread may call this. A timing that is lost in a race does no harm."""
         self._runs = now = self._runs + 1
         level = (size - 1).bit_length()
-        samples = self._samples.setdefault(level, deque(maxlen=_SAMPLES))
-        samples.append(seconds / size)
+        samples = self._samples[level] = (*self._samples.get(level, ()), seconds / size)[-_SAMPLES:]
         ordered = sorted(samples)
         costs = {key: each for key, each in self._costs.items() if now - each[1] < _MEMORY}
         costs[level] = ordered[len(ordered) // 3], now  # Other work only ever adds time.

@@ -1,6 +1,8 @@
 """What a batcher counts."""
 
 from dataclasses import dataclass
+from threading import get_ident
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -42,10 +44,25 @@ class BatcherStats:
     stopped: tuple[str, ...]
 
 
-class Counters:
-    """The running totals behind `BatcherStats`. Under the GIL, adding to one needs no lock."""
+class _Counts:
+    """One thread's share of the totals."""
 
     def __init__(self) -> None:
         self.requests = self.runs = self.checks = 0
         self.rejected = self.failed = self.timed_out = self.cancelled = 0
         self.wait_seconds = self.run_seconds = 0.0
+
+
+class Counters:
+    """The running totals behind `BatcherStats`. Each thread adds to its own, and needs no lock."""
+
+    def __init__(self) -> None:
+        self._by_thread = {get_ident(): _Counts()}
+
+    def own(self) -> _Counts:
+        thread = get_ident()
+        return self._by_thread.get(thread) or self._by_thread.setdefault(thread, _Counts())
+
+    def totals(self) -> dict[str, Any]:
+        shares = self._by_thread.copy().values()
+        return {name: sum(getattr(share, name) for share in shares) for name in vars(_Counts())}

@@ -26,6 +26,8 @@ _TYPE_CODES = {
 }
 # A versioned tensor starts with its version, two pointers and its flags.
 _VERSIONED_HEADER_SIZE = 16 + 2 * ctypes.sizeof(ctypes.c_void_p)
+# An older numpy neither makes nor takes versioned capsules.
+_HAS_VERSIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -72,7 +74,7 @@ def produce(array: Array, device: tuple[int, int], max_version: tuple[int, int] 
     """A capsule over an array's memory, which is said to be on `device`."""
     type_code = _TYPE_CODES.get(array.dtype.name)
     shown = array.view(f"u{array.itemsize}") if type_code else array
-    capsule = shown.__dlpack__(max_version=max_version)
+    capsule = shown.__dlpack__(max_version=max_version) if _HAS_VERSIONS else shown.__dlpack__()
     head = _head(capsule)
     head.type_code = type_code or head.type_code
     head.device_type, head.device_id = device
@@ -83,7 +85,7 @@ def consume(source: Any) -> tuple[Array, int, int]:
     """An array over the source's memory, whichever device that is on, and the device."""
     try:
         try:
-            capsule = source.__dlpack__(max_version=(1, 0))
+            capsule = source.__dlpack__(max_version=(1, 0) if _HAS_VERSIONS else None)
         except TypeError:  # The protocol had no such keyword before version 1.0.
             capsule = source.__dlpack__()
         head = _head(capsule)
