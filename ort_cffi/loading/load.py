@@ -121,7 +121,9 @@ def _create(draft: Draft) -> LoadedModel:
         lib.CreateSessionFromArrayWithPrepackedWeightsContainer,
         shared.prepacked.pointer if shared else ffi.NULL,
     )
-    return LoadedModel(handle, native.providers, draft.options, draft.zip_maps, draft.hidden)
+    return LoadedModel(
+        handle, native.providers, native.threads, draft.options, draft.zip_maps, draft.hidden
+    )
 
 
 def _load_and_save(source: ModelFile, options: Options, target: str) -> LoadedModel:

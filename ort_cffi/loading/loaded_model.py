@@ -13,7 +13,6 @@ from ort_cffi.loading.options import Options
 from ort_cffi.loading.providers import OptionValue, as_setting
 from ort_cffi.loading.zip_map import ZipMap
 from ort_cffi.native import Handle, c, check, fetch, ffi, lib, quirks, runtime, text_array
-from ort_cffi.native.cores import usable_cores
 from ort_cffi.native.environment import settings
 from ort_cffi.onnx_format.temporary_folder import TemporaryFolder
 from ort_cffi.types.arguments import as_dict
@@ -28,13 +27,14 @@ class LoadedModel:
         self,
         handle: Handle[c.OrtSession],
         providers: tuple[str, ...],
+        threads: int,
         options: Options,
         zip_maps: Mapping[str, ZipMap],
         hidden: Collection[str],
     ) -> None:
         self.handle = handle
         self.zip_maps = zip_maps
-        self.threads: int = options.threads or settings["threads"] or usable_cores()
+        self.threads = threads
         self.is_parallel = options.execution_mode == "parallel"
         # The runtime's side of a Python operator does not keep its function alive.
         self.operators = options.operators

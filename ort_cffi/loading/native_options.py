@@ -8,8 +8,8 @@ from typing import NamedTuple
 from ort_cffi.errors import InputError, LibraryError, OrtError
 from ort_cffi.loading import providers
 from ort_cffi.loading.options import DATA_FOLDER, CustomOperator, Options
+from ort_cffi.loading.thread_pools import choose_pool
 from ort_cffi.native import Handle, c, check, create, encode, encode_path, ffi, lib, runtime
-from ort_cffi.native.cores import allowed_cores
 from ort_cffi.native.log import severity
 from ort_cffi.onnx_format.model_file import ModelFile
 from ort_cffi.types.dtypes import Array
@@ -21,14 +21,13 @@ OPTIMIZATION_LEVELS = {
     "layout": lib.ORT_ENABLE_LAYOUT,
     "all": lib.ORT_ENABLE_ALL,
 }
-# Config entries that only a session's own pool heeds.
-_POOL_SETTINGS = ("session.intra_op", "session.dynamic_block_base", "session.set_denormal_as_zero")
 _ALWAYS = {"session.record_ep_graph_assignment_info": "1"}
 
 
 class NativeOptions(NamedTuple):
     handle: Handle[c.OrtSessionOptions]
     providers: tuple[str, ...]
+    threads: int
     needs: list[object]  # What a session made with these options borrows.
 
 
@@ -37,16 +36,19 @@ def build(options: Options, source: ModelFile) -> NativeOptions:
     needs: list[object] = []
     handle = create(lib.CreateSessionOptions, needs=needs)
     native = handle.pointer
-    _set_threads(native, options)
+    pool = choose_pool(native, options)
+    needs.append(pool.token)
     _set_switches(native, options)
     config = _source_config(source, options)
     if options.arena == "shared":
         _register_shared_arena()
         config["session.use_env_allocators"] = "1"
-    for key, value in {**config, **options.config, **_ALWAYS}.items():
+    for key, value in {**config, **pool.config, **options.config, **_ALWAYS}.items():
         check(lib.AddSessionConfigEntry(native, encode(key), encode(value)), InputError)
     needs.append(_add_operators(native, options.operators))
-    return NativeOptions(handle, providers.append_all(native, options.providers), needs)
+    return NativeOptions(
+        handle, providers.append_all(native, options.providers), pool.threads, needs
+    )
 
 
 def add_files_in_memory(native: c.OrtSessionOptions, files: Mapping[str, Array]) -> None:
@@ -56,20 +58,6 @@ def add_files_in_memory(native: c.OrtSessionOptions, files: Mapping[str, Array])
     sizes = [data.nbytes for data in files.values()]
     add = lib.AddExternalInitializersFromFilesInMemory
     check(add(native, names, buffers, sizes, len(names)), InputError)
-
-
-def _set_threads(native: c.OrtSessionOptions, options: Options) -> None:
-    is_parallel = options.execution_mode == "parallel"
-    mode = lib.ORT_PARALLEL if is_parallel else lib.ORT_SEQUENTIAL
-    check(lib.SetSessionExecutionMode(native, mode))
-    tunes_pool = any(key.startswith(_POOL_SETTINGS) for key in options.config)
-    forked = os.getpid() != runtime().process
-    if not (options.threads or is_parallel or tunes_pool or forked):
-        check(lib.DisablePerSessionThreads(native))
-        return
-    check(lib.SetIntraOpNumThreads(native, options.threads or allowed_cores() or 0))
-    if is_parallel:
-        check(lib.SetInterOpNumThreads(native, options.inter_threads or allowed_cores() or 0))
 
 
 def _set_switches(native: c.OrtSessionOptions, options: Options) -> None:

@@ -77,7 +77,8 @@ class SessionOptions(TypedDict, total=False):
             a name and its options. The CPU's comes last unless it is named.
         provider_options: Options for those providers, with keys such as "cuda.device_id".
         policy: Has the runtime choose the providers, in place of `providers`.
-        threads: The size of a thread pool of the session's own, from 1 to 4,096.
+        threads: The size of a thread pool of the session's own, from 1 to 4,096. The default is
+            `ORT_INTRA_OP_NUM_THREADS`, or else the usable cores.
         execution_mode: "parallel" runs independent nodes at the same time.
         inter_threads: How many nodes run at once in parallel mode.
         optimization: How far the graph is optimised. The default is "all".

@@ -9,7 +9,7 @@ from ort_cffi.errors import LibraryError
 from ort_cffi.native import c, log
 from ort_cffi.native._ffi import lib
 from ort_cffi.native.calls import check, decode, encode, fetch
-from ort_cffi.native.cores import allowed_cores
+from ort_cffi.native.cores import default_threads
 from ort_cffi.native.handle import create
 from ort_cffi.native.library import Library, choose_library, open_library
 from ort_cffi.native.log import LogLevel, severity
@@ -29,6 +29,8 @@ class Runtime(NamedTuple):
     cpu: c.OrtMemoryInfo  # It describes ordinary host memory.
     choice: Library
     version: str
+    configured_threads: int | None
+    shared_threads: int  # Zero stands for the runtime's own count.
     process: int  # The one in which the shared thread pool has workers.
 
     @property
@@ -67,7 +69,8 @@ def configure(
             one that comes with this package.
         name: A tag for the runtime's log.
         log_level: The least severe message that the runtime logs; "warning" by default.
-        threads: The size of the pool of workers that sessions share.
+        threads: The size of one pool of workers, which sessions then share unless they are given
+            `threads=` of their own. Its idle workers sleep at once.
         telemetry: Whether the runtime may collect and upload telemetry. By default it may not.
 
     Raises:
@@ -173,7 +176,11 @@ def _start() -> Runtime:
     wants_telemetry = settings.setdefault("telemetry", False)
 
     pool = create(lib.CreateThreadingOptions)
-    threads = settings.setdefault("threads", allowed_cores() or 0)
+    configured = settings.get("threads")
+    threads = settings.setdefault(
+        "threads", configured or default_threads("ORT_INTRA_OP_NUM_THREADS")
+    )
+    check(lib.SetGlobalSpinControl(pool.pointer, False))
     check(lib.SetGlobalIntraOpNumThreads(pool.pointer, threads))
     check(lib.SetGlobalInterOpNumThreads(pool.pointer, 1))
     with _telemetry(wants_telemetry):
@@ -185,7 +192,17 @@ def _start() -> Runtime:
     lib.host_allocator = fetch(lib.GetAllocatorWithDefaultOptions)
     lib.host_memory = fetch(lib.CreateCpuMemoryInfo, lib.OrtDeviceAllocator, lib.OrtMemTypeDefault)
     version = decode(base.GetVersionString())
-    return Runtime(base, env, lib.host_allocator, lib.host_memory, library, version, os.getpid())
+    return Runtime(
+        base,
+        env,
+        lib.host_allocator,
+        lib.host_memory,
+        library,
+        version,
+        configured,
+        threads,
+        os.getpid(),
+    )
 
 
 @contextmanager

@@ -19,6 +19,11 @@ def copies_packed_sequence_items(version: str) -> bool:
     return is_at_least(version, 32)
 
 
+def can_limit_spinning(version: str) -> bool:
+    """An earlier runtime ignores the config entries that say how long idle workers spin."""
+    return is_at_least(version, 26)
+
+
 def loop_collects_strings(version: str) -> bool:
     """An earlier runtime crashes on a Loop that has strings as a scan output."""
     return is_at_least(version, 28)

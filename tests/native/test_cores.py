@@ -24,6 +24,18 @@ from support import linux_only, run_scenario
             },
             1,
         ),
+        *(
+            (
+                {
+                    "proc/self/cgroup": f"5:memory:/x\n4:{listed}:/docker/x",
+                    f"sys/fs/cgroup/{folder}/cpu.cfs_quota_us": "100000",
+                    f"sys/fs/cgroup/{folder}/cpu.cfs_period_us": "100000",
+                },
+                1,
+            )
+            for listed in ("cpu,cpuacct", "cpuacct,cpu")
+            for folder in ("cpuacct,cpu", "cpu,cpuacct", "cpu")
+        ),
         (
             {
                 f"sys/devices/system/cpu/cpu{n}/topology/thread_siblings_list": "0-511"
