@@ -34,9 +34,9 @@ def abandon_existing() -> None:
 class _Releaser(Generic[P]):
     __slots__ = ("generation", "needs", "pointer", "release")
 
-    def __init__(self, pointer: P, release: Callable[[P], object], needs: object) -> None:
+    def __init__(self, pointer: P, release: Callable[[P], object] | None, needs: object) -> None:
         self.pointer = pointer
-        self.release: Callable[[P], object] | None = release
+        self.release = release
         self.needs = needs
         self.generation = _generation
 
@@ -61,7 +61,7 @@ class Handle(Generic[P]):
 
     __slots__ = ("claim", "owner", "pointer")
 
-    def __init__(self, pointer: P, release: Callable[[P], object], *needs: object) -> None:
+    def __init__(self, pointer: P, release: Callable[[P], object] | None, *needs: object) -> None:
         self.pointer = pointer
         self.owner: object = None
         self.claim = np.empty(1, object)

@@ -4,9 +4,14 @@ from collections.abc import Mapping
 from copy import deepcopy
 from typing import NamedTuple
 
+import numpy as np
+
 from ort_cffi.errors import InputError, unknown
 from ort_cffi.loading.loaded_model import LoadedModel
+from ort_cffi.native import c
 from ort_cffi.running import feeds
+from ort_cffi.running.row_picking import pick_rows, picked_shape
+from ort_cffi.types.dtypes import Array
 from ort_cffi.types.value_types import TensorType, present, without_shapes
 from ort_cffi.values import dense
 from ort_cffi.values.dense import ValueHandle
@@ -38,6 +43,7 @@ class StateLayout:
             # An output that is also an input would go on pointing into the caller's array.
             is_own = output not in model.input_types and not model.may_empty(name)
             (self.tensors if is_dense and is_own else self.others)[output] = name
+        self._positions = {name: index for index, name in enumerate(self.tensors.values())}
 
     def new_array(self) -> ValueArray:
         # A device's value crashes if it is released after its session.
@@ -48,19 +54,30 @@ class StateLayout:
         tensors, others = self.new_array(), {}
         for index, name in enumerate(self.tensors.values()):
             if given := self._checked(name, sources.get(name)):
-                copy = dense.transfer(given.pointer, dense.locate(given.pointer))
-                copy.surrender()
-                tensors.pointer[index] = copy.pointer
+                _put(tensors, index, dense.transfer(given.pointer, dense.locate(given.pointer)))
         for name in self.others.values():
             if given := self._checked(name, sources.get(name)):
                 others[name] = to_python(given, self._model.input_types[name], shared=True)
         return State(tensors, others)
 
-    def read(self, state: State, name: str, to_host: bool) -> object:
+    def reordered(self, state: State, rows: Array, axes: Mapping[str, int]) -> State:
+        """A state of these rows of each value. `axes` has the axis of the rows, by input name."""
+        tensors, others = self.new_array(), {}
+        for index, name in enumerate(self.tensors.values()):
+            if (tensor := state.tensors.pointer[index]) and has_value(tensor):
+                _put(tensors, index, pick_rows(tensor, rows, axes[name]))
+        for name, value in state.others.items():
+            if not isinstance(value, np.ndarray):
+                raise InputError(f"State {name!r} is not a tensor, so it has no rows.")
+            picked_shape(value.shape, rows, axes[name])
+            others[name] = value.take(rows, axes[name])
+        return State(tensors, others)
+
+    def read(self, state: State, name: str, to_host: bool = False) -> object:
         """A copy of one input's value. On a device it is a `Tensor`, unless it is wanted `to_host`."""
-        if name in self.others.values():
+        if name not in self._positions:
             return deepcopy(state.others.get(name))
-        tensor = state.tensors.pointer[list(self.tensors.values()).index(name)]
+        tensor = self._tensor(state, name)
         if not tensor or not has_value(tensor):
             return None
         memory = dense.locate(tensor)
@@ -68,6 +85,15 @@ class StateLayout:
             return dense.read(tensor)
         copy = adopt_tensor(dense.transfer(tensor, memory))
         return copy.to_python() if to_host else copy
+
+    def shape(self, state: State, name: str) -> tuple[int, ...]:
+        """Of a value that is a tensor."""
+        if name in state.others:
+            return np.shape(np.asarray(state.others[name]))
+        return dense.describe(self._tensor(state, name))[1]
+
+    def _tensor(self, state: State, name: str) -> c.OrtValue:
+        return state.tensors.pointer[self._positions[name]]
 
     def _checked(self, name: str, source: object) -> ValueHandle | None:
         if source is None and name in self._model.optional:
@@ -80,6 +106,11 @@ class StateLayout:
         except InputError as cause:
             raise InputError(feeds.input_problem(name, declared, cause)) from None
         return value
+
+
+def _put(tensors: ValueArray, index: int, tensor: ValueHandle) -> None:
+    tensor.surrender()
+    tensors.pointer[index] = tensor.pointer
 
 
 def _check_pairs(model: LoadedModel, pairs: Mapping[str, str]) -> None:

@@ -1,10 +1,10 @@
 """`Stream`: runs that carry state from one to the next."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
-from ort_cffi.errors import InputError, unknown
-from ort_cffi.loading.loaded_model import LoadedModel
+from ort_cffi.errors import InputError, listing, unknown
 from ort_cffi.native import lib
 from ort_cffi.native.cancellable import CancellableRun
 from ort_cffi.running import feeds
@@ -14,10 +14,13 @@ from ort_cffi.running.exclusive import Exclusive
 from ort_cffi.running.feeds import Feed, OutputNames
 from ort_cffi.running.outputs import Outputs, make_outputs
 from ort_cffi.running.plan import Plan
+from ort_cffi.running.row_picking import as_rows
 from ort_cffi.running.runner import Runner
 from ort_cffi.running.state import State, StateLayout
-from ort_cffi.types.arguments import as_dict
-from ort_cffi.types.value_types import SequenceType
+from ort_cffi.running.state_names import Blank, batch_axis, find_pairs
+from ort_cffi.types.arguments import as_dict, as_integer
+from ort_cffi.types.dtypes import Array
+from ort_cffi.values import dense
 
 
 class Stream(Exclusive):
@@ -41,17 +44,23 @@ class Stream(Exclusive):
         dims: Mapping[str, int] | None,
     ) -> None:
         self._runner, self._model = runner, runner.model
-        self._layout = StateLayout(self._model, pairs := pairs or {})
+        pairs = find_pairs(self._model) if pairs is None else pairs
+        self._layout = StateLayout(self._model, pairs)
         self._state_inputs = self._layout.inputs
         self._fed = [name for name in self._model.input_names if name not in self._state_inputs]
         others = [name for name in self._model.output_types if name not in pairs]
         self._usual_outputs = others or list(pairs)
         given = {} if initial is None else self._by_state_name(initial)
         sizes = feeds.checked_dims(dims)
-        blanks = {
-            name: _blank(self._model, name, sizes) for name in self._state_inputs - given.keys()
+        self._blanks = {
+            name: Blank(self._model, name, sizes, self._fed)
+            for name in self._state_inputs
+            if name not in given
         }
+        blanks = {name: blank.make() for name, blank in self._blanks.items()}
+        # Until a feed shows the batch size, the blanks that need it have no rows.
         self._start = self._state = self._layout.make({**blanks, **given})
+        self._waits_for_batch = any(blank.batch for blank in self._blanks.values())
         # A step puts its results in the state's own array, unless anything else may be using that.
         self._is_state_shared = True
         self._plan: Plan | None = None
@@ -86,11 +95,44 @@ class Stream(Exclusive):
         wanted = self._usual_outputs if outputs is None else feeds.name_list(outputs) or []
         self._acquire()
         try:
-            plan = self._take_plan(feed, wanted)
+            plan, state = self._take_plan(feed, wanted), self._state
+            if self._waits_for_batch and state is self._start:
+                state = self._first_state(feed)
             if control:
-                results = control.run(_step, plan, self._state, feed)
+                results = control.run(_step, plan, state, feed)
             else:
-                results = _step(plan, self._state, feed, None)
+                results = _step(plan, state, feed, None)
+            return self._finish_step(plan, results, wanted)
+        finally:
+            self._is_free = True
+
+    async def run_async(
+        self,
+        feed: Feed = (),
+        outputs: OutputNames = None,
+        *,
+        timeout: float | None = None,
+        options: RunOptions | None = None,
+    ) -> Outputs:
+        """Make one step in another thread, while the event loop goes on.
+
+        Its arguments, result and errors are those of `run`. Cancelling the task stops the step, and
+        leaves the state as it was.
+        """
+        from ort_cffi.running.event_loops import run_in_worker
+
+        control = self._control(options, timeout)
+        named = feeds.as_dict(feed, self._model, self._fed)
+        wanted = self._usual_outputs if outputs is None else feeds.name_list(outputs) or []
+        self._acquire()
+        try:
+            plan, state = self._take_plan(named, wanted), self._state
+            if self._waits_for_batch and state is self._start:
+                state = self._first_state(named)
+            # The worker of a cancelled step goes on reading the state until its next operator.
+            self._is_state_shared = True
+            step = partial(_step, plan, state, named)
+            results = await run_in_worker(self._runner.jobs, control, step)
             return self._finish_step(plan, results, wanted)
         finally:
             self._is_free = True
@@ -101,20 +143,47 @@ class Stream(Exclusive):
 
     @property
     def state(self) -> dict[str, Any]:
-        """A copy of the state, by input name. It can be another stream's `initial`."""
+        """A copy of the state, by input name. What is on a device is a `Tensor` there.
+
+        Assign it, or any dict of every state's value, to rewind. It can also be another stream's
+        `initial`. While the batch size is not yet known, the values have no rows.
+        """
         self._acquire()
         try:
-            return {name: self._layout.read(self._state, name, True) for name in self._state_inputs}
+            return {name: self._layout.read(self._state, name) for name in self._state_inputs}
         finally:
             self._is_free = True
 
+    @state.setter
+    def state(self, values: Mapping[str, object]) -> None:
+        values = self._by_state_name(values)
+        if missing := [name for name in self._state_inputs if name not in values]:
+            raise InputError(f"The new state lacks {listing(missing)}.")
+        state = self._layout.make(values)
+        if self._waits_for_batch and self._has_no_rows(state):
+            state = self._start
+        self._replace_state(lambda: state)
+
+    def reorder(self, rows: Sequence[int] | Array, axis: int | None = None) -> None:
+        """Keep these rows of the state, in this order, as beam search does. The state stays in place.
+
+        Args:
+            rows: The numbers of the rows. One may be repeated, so the batch can grow or shrink.
+            axis: The batch axis of every state, if the names of the dimensions do not show it.
+
+        Raises:
+            InputError: There is no such row, or the batch axis cannot be told.
+        """
+        indices, model = as_rows(rows), self._model
+        axes = {
+            name: batch_axis(model, name, self._fed) if axis is None else as_integer("axis=", axis)
+            for name in self._state_inputs
+        }
+        self._replace_state(lambda: self._layout.reordered(self._state, indices, axes))
+
     def reset(self) -> None:
-        """Go back to the initial state."""
-        self._acquire()
-        try:
-            self._is_state_shared, self._state = True, self._start
-        finally:
-            self._is_free = True
+        """Go back to the initial state. A batch size that came from a feed comes from the next."""
+        self._replace_state(lambda: self._start)
 
     def close(self) -> None:
         """Let go of the session and the state."""
@@ -147,6 +216,34 @@ class Stream(Exclusive):
         if strangers := [name for name in values if name not in self._state_inputs]:
             raise InputError(unknown("state input", strangers[0], self._state_inputs))
         return values
+
+    def _replace_state(self, make: Callable[[], State]) -> None:
+        self._acquire()
+        try:
+            self._is_state_shared, self._state = True, make()
+        finally:
+            self._is_free = True
+
+    def _has_no_rows(self, state: State) -> bool:
+        """Whether this is a copy of the state from before the first feed."""
+        return all(
+            self._layout.shape(state, name)[blank.batch.axis] == 0
+            for name, blank in self._blanks.items()
+            if blank.batch
+        )
+
+    def _first_state(self, feed: Mapping[str, object]) -> State:
+        values = {name: self._layout.read(self._start, name) for name in self._state_inputs}
+        for name, blank in self._blanks.items():
+            if blank.batch:
+                _, fed_name, fed_axis = blank.batch
+                try:
+                    fed = feeds.to_input(self._model, fed_name, feed[fed_name])
+                    values[name] = blank.make(dense.describe(fed.pointer)[1][fed_axis])
+                except (InputError, LookupError):
+                    cause = InputError(f"Input {fed_name!r} has to show the batch size.")
+                    raise feeds.explain(self._model, feed, cause, self._state_inputs) from None
+        return self._layout.make(values)
 
     def _control(self, options: RunOptions | None, timeout: float | None) -> RunControl:
         control = RunControl(options, timeout)
@@ -194,15 +291,3 @@ def _step(
 ) -> Outputs:
     plan.general.pointer.state = state.tensors.pointer
     return plan.run({**feed, **state.others} if state.others else feed, call)
-
-
-def _blank(model: LoadedModel, name: str, dims: Mapping[str, int]) -> object:
-    """The first value of a state that was given none."""
-    declared = model.input_types[name]
-    if name in model.optional:
-        return None
-    if isinstance(declared, SequenceType):
-        return []
-    if (blank := feeds.zeros(declared, dims)) is None:
-        raise InputError(f"State {name!r} is {declared}, so it needs initial= or dims=.")
-    return blank

@@ -1,5 +1,6 @@
 """Providers and device memory: on WebGPU over a software Vulkan driver, and on CUDA if present."""
 
+import copy
 import gc
 import itertools
 import os
@@ -235,8 +236,20 @@ def test_stream_state_stays_on_the_device(provider):
     streams = [session.stream(cache, dims={"past": 0}) for session in sessions]
     for token in range(6):
         np.testing.assert_allclose(*(stream([token])[0] for stream in streams), atol=1e-4)
-    assert streams[0]._layout.read(streams[0]._state, "keys", to_host=False).device == device
+    assert streams[0].state["keys"].device == device
     assert streams[0].state["keys"].shape == (6, 16)
+
+    def change(stream):
+        saved, branch = stream.state, copy.copy(stream)
+        stream.reorder([5, 0, 0], axis=0)
+        seen = [stream([1])[0], branch([2])[0]]
+        stream.state = saved
+        return [*seen, stream([3])[0], stream.run([[4]], ["new_keys"])[0][-1:]]
+
+    np.testing.assert_allclose(*map(change, streams), atol=1e-4)
+    binding = streams[0]._plan.general._binding
+    streams[0].run([[4]], ["new_keys"])
+    assert binding is not None and streams[0]._plan.general._binding is binding
 
 
 @in_subprocess

@@ -1,10 +1,14 @@
+import asyncio
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
 import ort_cffi as ort
 
 import models
-from support import FOREVER, assert_same, f32
+from support import FOREVER, assert_same, f32, in_subprocess
 
 CACHE = {"new_keys": "keys", "new_values": "values"}
 
@@ -94,7 +98,6 @@ def test_timeout_leaves_the_state():
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ([CACHE], "needs initial= or dims="),
         ([{"new_key": "keys"}], "Did you mean 'new_keys'"),
         ([{"new_keys": "key"}], "Did you mean 'keys'"),
         ([{"logits": "token"}], "wants tensor.int64"),
@@ -106,3 +109,125 @@ def test_timeout_leaves_the_state():
 def test_bad_state(arguments, words):
     with pytest.raises(ort.InputError, match=words):
         ort.Session(models.decoder()).stream(*arguments)
+
+
+def cached_sums(past="batch,2,past", present="batch,2,total", names=("past_key_values", "present")):
+    """Appends each row's tokens to a cache, and gives the sum of all that the row has seen."""
+    model = models.proto(
+        f"""(float[batch,length] tokens, float[{past}] old) => (float[batch] sums, float[{present}] new)
+        <int64[1] one = {{1}}, int64[2] inner = {{1, 2}}> {{
+            head = Unsqueeze(tokens, one)  heads = Concat<axis=1>(head, head)
+            new = Concat<axis=2>(old, heads)  sums = ReduceSum<keepdims=0>(new, inner) }}"""
+    )
+    old, new = (f"{name}.0.key" for name in names)
+    graph = model.graph
+    graph.input[1].name = graph.node[2].input[0] = old
+    graph.output[1].name = graph.node[2].output[0] = graph.node[3].input[0] = new
+    return model.SerializeToString()
+
+
+def halves(outputs):
+    return (outputs["sums"] / 2).tolist()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        cached_sums(),
+        cached_sums("?,2,?", "?,2,?"),
+        cached_sums("batch,2,length", "batch,2,length"),
+        cached_sums("batch_size,2,cached", names=("past", "present")),
+    ],
+    ids=["named", "unnamed", "one name for all lengths", "other names"],
+)
+def test_a_cache_is_found_and_starts_empty(model):
+    stream = ort.Session(model).stream()
+    before = stream.state
+    for rows in [[1, 2], [3, 4]], [[5]], [[1], [2], [3]]:
+        with pytest.raises(ort.InputError, match="tokens"):
+            stream(["a"])
+        totals = np.sum(rows, axis=1)
+        assert halves(stream(rows)) == totals.tolist()
+        assert halves(stream([[10]] * len(rows))) == (totals + 10).tolist()
+        if len(rows) == 1:
+            stream.state = before
+        else:
+            stream.reset()
+
+
+def test_what_cannot_be_told_is_named():
+    two_lengths = ort.Session(cached_sums("batch,heads,past"))
+    with pytest.raises(ort.InputError, match="dimension 'heads' it needs initial= or dims="):
+        two_lengths.stream()
+    assert halves(two_lengths.stream(dims={"heads": 2})([[4]])) == [4]
+    with pytest.raises(ort.InputError, match=r"state=\{output: input\}.*'y0'.*'x0'"):
+        ort.Session(models.relus(1)).stream()
+    with pytest.raises(ort.InputError, match="axis 0 it needs initial="):
+        ort.Session(models.relus(1, "?,16")).stream({"y0": "x0"})
+    assert ort.Session(models.decoder()).stream()([1]).keys() == ["logits"]
+
+
+def test_rewinding_reordering_and_branching():
+    stream = ort.Session(cached_sums()).stream()
+    stream([[1], [2]])
+    saved, branch = stream.state, copy.copy(stream)
+    stream.reorder([1, 1, 0])
+    assert halves(stream([[10], [20], [30]])) == [12, 22, 31]
+    twig = copy.deepcopy(stream)
+    stream.reorder(np.array([2]))
+    assert halves(stream([[100]])) == [131] and halves(stream([[100]])) == [231]
+    assert halves(twig([[0]] * 3)) == [12, 22, 31] and halves(branch([[5], [5]])) == [6, 7]
+    stream.state = saved
+    saved["past_key_values.0.key"][:] = 99
+    assert halves(stream([[0], [0]])) == [1, 2]
+
+    for rows in [2], [-1], [0.5], [[0]], [True, False], "0":
+        with pytest.raises(ort.InputError, match="rows"):
+            stream.reorder(rows)
+    for state, words in ({}, "lacks"), ({"other": 1}, "no state input"), ([1], "dict"):
+        with pytest.raises(ort.InputError, match=words):
+            stream.state = state
+    with pytest.raises(TypeError, match="cannot be pickled"):
+        pickle.dumps(stream)
+    assert halves(stream([[0], [0]])) == [1, 2]
+
+
+def test_reordering_any_kind_of_tensor():
+    model = models.build("""(string[2,1] text, float[2,1] x, float[2,1] last, optional(float[2,1]) none)
+        => (string[2,1] same, float[2,1] x, optional(float[2,1]) still) {
+            same = Identity(text)  still = Identity(none) }""")
+    pairs = {"same": "text", "x": "last", "still": "none"}
+    stream = ort.Session(model).stream(pairs, {"text": [["a"], ["b"]]})
+    stream([[1], [2]])
+    with pytest.raises(ort.InputError, match="Give axis="):
+        stream.reorder([1, 0])
+    stream.reorder([1, 0], axis=0)
+    text, last, none = stream.state.values()
+    assert (text.tolist(), last.tolist(), none) == ([["b"], ["a"]], [[2], [1]], None)
+
+
+def test_a_branch_closes_with_the_session():
+    with ort.Session(cached_sums()) as session:
+        branch = copy.copy(session.stream())
+    with pytest.raises(ort.RunError, match="closed"):
+        branch([[1]])
+
+
+@in_subprocess(quiet=True)
+def test_run_async():
+    model = models.build("""(int64 steps, int64 start) => (int64 total) <int64 one = {1}, bool yes = {1}> {
+        total = Loop(steps, yes, start) <body = body (int64 i, bool go, int64 sum)
+            => (bool again, int64 next) { again = Identity(go)  next = Add(sum, one) }> }""")
+    stream = ort.Session(model).stream({"total": "start"})
+
+    async def main():
+        for total in range(2, 12, 2):
+            assert (await stream.run_async([2]))[0] == total
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(stream.run_async([FOREVER]), 0.02)
+            with pytest.raises(ort.RunTimeout):
+                await stream.run_async([FOREVER], timeout=0.01)
+            assert stream([0])[0] == total
+        assert halves(await ort.Session(cached_sums()).stream().run_async([[[3]]])) == [3]
+
+    asyncio.run(main())
