@@ -1,5 +1,6 @@
 """The official package's module-level functions."""
 
+import operator
 import os
 import warnings
 from collections.abc import Mapping
@@ -8,6 +9,7 @@ import ort_cffi as ort
 from ort_cffi.compat.descriptions import OrtArenaCfg, OrtEpDevice, OrtMemoryInfo
 from ort_cffi.compat.errors import as_official_error
 from ort_cffi.compat.options import LOG_LEVELS
+from ort_cffi.compat.session import InferenceSession
 from ort_cffi.hardware.devices import CPU_PROVIDER
 from ort_cffi.hardware.nvidia import preload_nvidia, preload_nvidia_wheels
 from ort_cffi.loading.providers import KNOWN
@@ -75,7 +77,7 @@ def print_debug_info() -> None:
 def set_default_logger_severity(severity: int, /) -> None:
     """Log only from this severity up, where 0 is verbose and 4 is fatal.
 
-    Here the messages go to the "ort_cffi" logger of `logging`, and are not printed.
+    Here the messages go to the "ort_cffi" logger, and are printed only if that has no handler.
     """
     if severity not in LOG_LEVELS:
         raise RuntimeError(f"A logging severity is from 0 to 4, but got {severity}.")
@@ -117,11 +119,11 @@ def _set_telemetry(wanted: bool) -> None:
 
 
 def set_seed(seed: int, /) -> None:
-    """Only warn. The official function seeds random operators, but the C API has no such call."""
-    warnings.warn(
-        "set_seed has no effect, as the C API lacks it. Seed the model's random nodes.",
-        stacklevel=2,
-    )
+    """Seed the random operators of the sessions that are made from now on.
+
+    The numbers repeat from one process to the next, but are not those of the official package.
+    """
+    InferenceSession._seed = operator.index(seed)
 
 
 def preload_dlls(

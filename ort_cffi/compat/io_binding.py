@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -119,6 +119,13 @@ class IOBinding:
             self._binding.synchronize()
 
     synchronize_outputs = synchronize_inputs
+
+    def __copy__(self) -> Self:
+        """A binding of the same arrays and buffers, which is then rebound and run on its own."""
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self), _inputs=dict(self._inputs), _targets=dict(self._targets))
+        twin._changed()
+        return twin
 
     def _bind_target(self, name: str, target: object) -> None:
         if self._targets.get(name, _UNBOUND) is not target:

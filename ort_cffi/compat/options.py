@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, TypeVar, cast
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Literal, Self, TypeVar, cast
 from weakref import WeakSet
 
 import ort_cffi as ort
@@ -133,6 +133,14 @@ class SessionOptions:
         """Whether a provider or a policy has been set."""
         return bool(self._native.get("providers") or self._native.get("policy"))
 
+    def __copy__(self) -> Self:
+        """Options that start with these settings, and then change on their own."""
+        twin = type(self).__new__(type(self))
+        for setting in fields(self):
+            setattr(twin, setting.name, getattr(self, setting.name))
+        twin._native, twin._shared = self._native.copy(), self._shared.copy()
+        return twin
+
     def _keywords(self) -> ort.SessionOptions:
         """The keywords of `ort.Session` for the settings as they are now."""
         if self._shared and "weights" not in self._native:
@@ -213,6 +221,12 @@ class RunOptions:
         every output on the CPU, and is an error otherwise.
         """
         self._adapters = [*self._adapters, adapter._adapter]
+
+    def __copy__(self) -> Self:
+        """Options with the same settings, whose `terminate` stops only their own runs."""
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self), _made=WeakSet(), _current=None)
+        return twin
 
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)

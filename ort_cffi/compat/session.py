@@ -1,10 +1,11 @@
 """`InferenceSession`."""
 
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import ort_cffi as ort
 from ort_cffi.compat import descriptions, providers as choosing
@@ -17,8 +18,11 @@ from ort_cffi.compat.descriptions import (
 )
 from ort_cffi.compat.errors import InvalidProtobuf, NoSuchFile, as_runtime_error, official
 from ort_cffi.compat.io_binding import IOBinding
+from ort_cffi.compat.missing_text import with_nan_as_text
 from ort_cffi.compat.options import RunOptions, SessionOptions, merged
 from ort_cffi.compat.values import ElementType, OrtValue, contents
+from ort_cffi.loading.options import SCALARS_TAKE_ANY_SHAPE
+from ort_cffi.loading.rewrites.seeds import CannotSeed
 from ort_cffi.types.value_types import Type
 
 Names: TypeAlias = Sequence[str] | None
@@ -34,6 +38,10 @@ class InferenceSession:
     session also falls back when a provider fails during a run, but this one raises the error. The
     keywords that it heeds are `enable_fallback` and `disabled_optimizers`.
     """
+
+    _seed: ClassVar[int | None] = None  # From `set_seed`.
+    # Looking through strings takes time, so a session does that only once it has been fed a NaN.
+    _expects_nan = False
 
     def __init__(
         self,
@@ -55,10 +63,11 @@ class InferenceSession:
     def _load(self, chosen: choosing.Options) -> None:
         keywords = self._keywords(chosen)
         try:
-            self._native = native = self._open(keywords)
+            self._native = native = self._open_with_seed(keywords)
         except ort.OrtError as error:
             is_missing = self._model_path is not None and not os.path.exists(self._model_path)
             raise official(error, NoSuchFile if is_missing else InvalidProtobuf) from None
+        self._expects_nan = False
         self._providers = choosing.in_use(chosen, native)
         self._provider_options = {name: chosen.get(name, {}) for name in self._providers}
         # These have the official attributes' names, because some programs read them.
@@ -74,16 +83,29 @@ class InferenceSession:
         if chosen:
             keywords["providers"] = choosing.native_providers(chosen, self._enable_fallback)
             keywords["policy"] = None
+        config = {SCALARS_TAKE_ANY_SHAPE: "1"}
         if self._disabled_optimizers:
-            disabled = {"optimization.disable_specified_optimizers": self._disabled_optimizers}
-            keywords["config"] = merged(keywords.get("config"), disabled)
+            config["optimization.disable_specified_optimizers"] = self._disabled_optimizers
+        keywords["config"] = merged(keywords.get("config"), config)
         return keywords
+
+    def _open_with_seed(self, keywords: ort.SessionOptions) -> ort.Session:
+        if self._seed is None:
+            return self._open(keywords)
+        if keywords.get("save_optimized"):  # The seed is this process's, so it must not be saved.
+            self._open(keywords | {"profile": False}).close()
+            keywords = keywords | {"save_optimized": None}
+        try:
+            return self._open(keywords | {"seed": self._seed})
+        except CannotSeed as error:
+            warnings.warn(f"set_seed has no effect here. {error}", stacklevel=4)
+            return self._open(keywords)
 
     def _open(self, keywords: ort.SessionOptions) -> ort.Session:
         path = self._model_path
         if path is None:
             return ort.Session(self._model_bytes or b"", **keywords)
-        if _is_same_file(path, self._sess_options.optimized_model_filepath):
+        if _is_same_file(path, keywords.get("save_optimized")):
             # The official package can save the optimized model over the original.
             keywords["data_dir"] = os.path.dirname(path)
             return ort.Session(Path(path).read_bytes(), **keywords)
@@ -95,10 +117,13 @@ class InferenceSession:
         """Run the model, and give the named outputs, or all of them for None.
 
         Input that the official method would garble or convert in silence is either read rightly or
-        refused with `InvalidArgument`. A missing input is a `ValueError`, as it is there.
+        refused with `InvalidArgument`. A missing input is a `ValueError`, as it is there. A NaN
+        among strings is the text "nan", which is what converted encoders call a missing category.
         """
         if OrtValue in map(type, input_feed.values()):
             input_feed = contents(input_feed)
+        if self._expects_nan:
+            input_feed = with_nan_as_text(input_feed, self._input_types)
         try:
             if run_options is None:
                 return [*self._native.run(input_feed, output_names or None)]
@@ -106,7 +131,11 @@ class InferenceSession:
             return [*self._native.run(input_feed, output_names or None, options=options)]
         except ort.OrtError as error:
             self._check_complete(input_feed)
-            raise official(error) from None
+            if with_nan_as_text(input_feed, self._input_types) is input_feed:
+                raise official(error) from None
+        # A NaN is refused before the model starts, so this does not run it twice.
+        self._expects_nan = True
+        return InferenceSession.run(self, output_names, input_feed, run_options)
 
     def run_with_ort_values(
         self,
@@ -267,7 +296,7 @@ def _types(infos: Sequence[ort.ValueInfo]) -> Mapping[str, Type]:
     return {info.name: info.type for info in infos}
 
 
-def _is_same_file(first: str, second: str | None) -> bool:
+def _is_same_file(first: str, second: str | os.PathLike[str] | None) -> bool:
     try:
         return second is not None and os.path.samefile(first, second)
     except OSError:

@@ -160,6 +160,10 @@ class OrtValue:
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._tensor().__dlpack_device__()
 
+    def _get_c_value(self) -> "OrtValue":
+        """PyTorch calls this, to take bfloat16 and float8 outputs through DLPack."""
+        return self
+
     def _tensor(self) -> ort.Tensor[Any]:
         if not self.is_tensor():
             raise RuntimeError("This OrtValue is not a tensor.")

@@ -14,6 +14,7 @@ from ort_cffi.hardware.devices import plugins
 from ort_cffi.loading.cache_directory import GRAPH, WEIGHTS, CacheDirectory
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.loading.options import EXTERNAL_WEIGHTS, Options
+from ort_cffi.loading.rewrites import locales
 from ort_cffi.loading.rewrites.ordered import revisions
 from ort_cffi.native import quirks, runtime
 from ort_cffi.native.environment import build_info
@@ -138,7 +139,7 @@ def _runtime_build() -> object:
         for name, value in sorted(os.environ.items())
         if name.startswith("ORT_") and not name.startswith(ignored)
     }
-    build = runtime().version, build_info(), revisions()
+    build = runtime().version, build_info(), revisions(), locales.is_absent(locales.DEFAULT_LOCALE)
     return build, switches, sorted(map(FileFingerprint.lasting, plugins.values()))
 
 

@@ -9,7 +9,7 @@ from ort_cffi.errors import ProviderError
 from ort_cffi.hardware.devices import CPU_PROVIDER, Device
 from ort_cffi.hardware.memory import Memory, host, memory_at
 from ort_cffi.loading import describe, traits
-from ort_cffi.loading.options import Options
+from ort_cffi.loading.options import SCALARS_TAKE_ANY_SHAPE, Options
 from ort_cffi.loading.providers import OptionValue, as_setting
 from ort_cffi.loading.zip_map import ZipMap
 from ort_cffi.native import Handle, c, check, fetch, ffi, lib, quirks, runtime, text_array
@@ -17,7 +17,7 @@ from ort_cffi.native.environment import settings
 from ort_cffi.onnx_format.temporary_folder import TemporaryFolder
 from ort_cffi.types.arguments import as_dict
 from ort_cffi.types.metadata import FrozenDict, PlacedNode
-from ort_cffi.types.value_types import OptionalType, Type, ValueInfo
+from ort_cffi.types.value_types import OptionalType, Type, ValueInfo, scalars_as_any_shape
 
 
 class LoadedModel:
@@ -56,6 +56,8 @@ class LoadedModel:
 
         feedable = self.inputs + self.overridable_initializers
         self.input_types: dict[str, Type] = {info.name: info.type for info in feedable}
+        if SCALARS_TAKE_ANY_SHAPE in options.config:
+            self.input_types = {info.name: scalars_as_any_shape(info.type) for info in feedable}
         self.output_types: dict[str, Type] = {info.name: info.type for info in self.outputs}
         # As the runtime has them: with the hidden ones, and with scores for each ZipMap.
         self.fetchable_types: dict[str, Type] = {info.name: info.type for info in every_output}

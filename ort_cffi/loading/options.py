@@ -55,6 +55,8 @@ Policy: TypeAlias = Literal[
 ]
 DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 EXTERNAL_WEIGHTS = "session.optimized_model_external_initializers_file_name"
+# A config entry of our own, which `compat` sets: an input that is declared [] takes any shape.
+SCALARS_TAKE_ANY_SHAPE = "ort_cffi.scalars_take_any_shape"
 
 
 @runtime_checkable
@@ -86,6 +88,8 @@ class SessionOptions(TypedDict, total=False):
             sessions take turns with one pool of it.
         memory_pattern: Whether to keep a memory plan for each set of input shapes. On by default.
         deterministic: Whether providers must prefer kernels that give repeatable results.
+        seed: Makes the random operators give the same series in every session that has this seed.
+            A node that the model seeds keeps its own. A model that is saved keeps the seeds.
         dims: Sizes for dynamic dimensions, by name. One that the model lacks is ignored.
         denotations: The same, by denotation.
         initializers: Arrays that replace the model's, copied and applied before optimisation.
@@ -119,6 +123,7 @@ class SessionOptions(TypedDict, total=False):
     arena: bool | Literal["shared"] | None
     memory_pattern: bool | None
     deterministic: bool | None
+    seed: int | None
     dims: Mapping[str, int] | None
     denotations: Mapping[str, int] | None
     initializers: Mapping[str, object] | None
@@ -206,6 +211,7 @@ class Options:
     arena: bool | Literal["shared"] = _option(True, _as_arena)
     memory_pattern: bool = _option(True, as_flag)
     deterministic: bool = _option(False, as_flag)
+    seed: int | None = _option(None, partial(as_integer, least=-(2**63), most=2**64 - 1))
     dims: Mapping[str, int] = _option(FrozenDict(), _dict_of(as_integer))
     denotations: Mapping[str, int] = _option(FrozenDict(), _dict_of(as_integer))
     weights: SharedWeights | None = _option(None, _as_weights)

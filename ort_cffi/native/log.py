@@ -1,10 +1,10 @@
-"""The runtime's log, sent to `logging` under "ort_cffi"."""
+"""The runtime's log, sent to `logging` under "ort_cffi", or to stderr if that has no handler."""
 
 from functools import cache
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from ort_cffi.errors import printable
-from ort_cffi.native import c, callbacks
+from ort_cffi.native import c, callbacks, quirks
 from ort_cffi.native._ffi import ffi, lib
 from ort_cffi.native.calls import decode
 from ort_cffi.types.arguments import as_choice
@@ -26,9 +26,7 @@ def severity(level: LogLevel) -> int:
 def logger() -> "logging.Logger":
     import logging  # It is slow to import, and most programs never log.
 
-    package_logger = logging.getLogger("ort_cffi")
-    package_logger.addHandler(logging.NullHandler())
-    return package_logger
+    return logging.getLogger("ort_cffi")
 
 
 @ffi.def_extern(onerror=callbacks.raise_later)
@@ -41,7 +39,27 @@ def on_log(
     text: c.Pointer[bytes],
 ) -> None:
     extra = {"ort_category": decode(category), "ort_name": decode(name), "ort_place": decode(place)}
-    logger().log(_LOGGING_LEVELS[level], "%s", printable(decode(text).strip()), extra=extra)
+    _emit(_LOGGING_LEVELS[level], printable(decode(text).strip()), extra)
+
+
+def _emit(level: int, text: str, extra: dict[str, str]) -> None:
+    import logging
+
+    log = logger()
+    # The runtime sends less than a warning only on request, and that counts for more than the
+    # root logger's default level. A level that is set on our own logger still has the last word.
+    takes_requests = not log.level and log.isEnabledFor(logging.WARNING)
+    if not (log.isEnabledFor(level) or (takes_requests and level > log.manager.disable)):
+        return
+    record = log.makeRecord(log.name, level, __file__, 0, "%s", (text,), None, extra=extra)
+    if log.hasHandlers():
+        log.handle(record)
+        return
+    is_raised = level >= logging.ERROR and quirks.is_also_raised(extra["ort_place"], text)
+    if logging.lastResort and not is_raised and log.filter(record):
+        tag = f" [{extra['ort_name']}]" if extra["ort_name"] else ""
+        record.args = (f"ONNX Runtime {record.levelname.lower()}{printable(tag)}: {text}",)
+        logging.lastResort.handle(record)
 
 
 def connect() -> c.CData:

@@ -34,6 +34,11 @@ def records_every_provider(version: str) -> bool:
     return is_at_least(version, 32)
 
 
+def is_also_raised(place: str, text: str) -> bool:
+    """Whether a message in the log repeats the error of the run or the load that wrote it."""
+    return place.endswith(" ExecuteKernel") or text.startswith("Exception during ")
+
+
 def blames_unknown_operator(detail: str) -> bool:
     return "not a registered function/op" in detail
 

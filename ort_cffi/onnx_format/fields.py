@@ -19,7 +19,7 @@ class Entry:
 
 
 class Function:
-    NODES, OPSETS = 7, 9
+    NAME, NODES, OPSETS, DOMAIN, DEFAULTS, OVERLOAD = 1, 7, 9, 10, 11, 13
 
 
 class Graph:
@@ -28,12 +28,12 @@ class Graph:
 
 
 class Node:
-    INPUTS, OUTPUTS, NAME, OPERATOR, ATTRIBUTES, DOMAIN = 1, 2, 3, 4, 5, 7
+    INPUTS, OUTPUTS, NAME, OPERATOR, ATTRIBUTES, DOMAIN, OVERLOAD = 1, 2, 3, 4, 5, 7, 8
 
 
 class Attribute:
     NAME, INTEGER, TENSOR, GRAPH, INTEGERS, TEXTS, TENSORS, GRAPHS = 1, 3, 5, 6, 8, 9, 10, 11
-    FLOAT, TEXT, FLOATS, KIND, SPARSE_TENSOR = 2, 4, 7, 20, 22
+    FLOAT, TEXT, FLOATS, KIND, REFERENCE, SPARSE_TENSOR = 2, 4, 7, 20, 21, 22
 
 
 class Kind:

@@ -57,4 +57,5 @@ REPEATABLE = (
     | _in_domain("ai.onnx.ml", _MACHINE_LEARNING)
     | _in_domain("com.microsoft", _CONTRIBUTED)
 )
-LEAVE_INPUTS_ALONE = REPEATABLE | _in_domain("", _RANDOM)
+RANDOM = _in_domain("", _RANDOM)
+LEAVE_INPUTS_ALONE = REPEATABLE | RANDOM

@@ -237,6 +237,15 @@ def plain_dtype(declared: Type) -> DType | None:
     return None
 
 
+def scalars_as_any_shape(declared: Type) -> Type:
+    """The type as the runtime checks it, which lets a tensor of any shape pass for a scalar."""
+    if isinstance(declared, SequenceType | OptionalType):
+        return type(declared)(scalars_as_any_shape(declared.element))
+    if type(declared) is TensorType and declared.shape == ():
+        return TensorType(declared.dtype)
+    return declared
+
+
 def present(declared: Type) -> Type:
     """The type of a value that is not None."""
     return declared.element if isinstance(declared, OptionalType) else declared

@@ -122,4 +122,4 @@ def test_the_extensions_modules_have_the_public_names(module):
     assert inner.InferenceSession is compat.InferenceSession
     assert inner.get_available_providers is compat.get_available_providers
     with pytest.raises(AttributeError, match="does not offer"):
-        _ = inner.quantize_matmul_4bits
+        _ = inner.get_all_operator_schema

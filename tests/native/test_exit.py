@@ -9,7 +9,9 @@ from support import ROOT, run_scenario
 
 @pytest.mark.parametrize("work", ["endless", "brief", "logging", "loading", "python"])
 def test_exit_with_work_in_flight(work):
-    assert run_scenario("exit_during_work", work).stderr == ""
+    lines = run_scenario("exit_during_work", work).stderr.splitlines()
+    verbose_log = ("ONNX Runtime debug", "ONNX Runtime info")
+    assert [line for line in lines if not line.startswith(verbose_log)] == []
 
 
 def test_the_users_atexit_handlers_still_have_their_threads():

@@ -10,6 +10,8 @@ from typing import NamedTuple
 from ort_cffi.loading.rewrites.draft import Draft
 from ort_cffi.loading.rewrites.external_data import own_external_data
 from ort_cffi.loading.rewrites.initializers import pin_lent_weights, replace_initializers
+from ort_cffi.loading.rewrites.locales import replace_absent_locales
+from ort_cffi.loading.rewrites.seeds import seed_random_operators
 from ort_cffi.loading.rewrites.subgraphs import copy_subgraph_outputs
 from ort_cffi.loading.rewrites.zip_maps import remove_zip_maps
 
@@ -23,6 +25,8 @@ REWRITES = (
     Rewrite(replace_initializers, revision=1),  # First, since it makes the model smaller.
     Rewrite(pin_lent_weights, revision=1),
     Rewrite(remove_zip_maps, revision=1),
+    Rewrite(seed_random_operators, revision=1),
+    Rewrite(replace_absent_locales, revision=1),
     Rewrite(copy_subgraph_outputs, revision=2),
     Rewrite(own_external_data, revision=1),  # Last, since it asks whether any other has applied.
 )

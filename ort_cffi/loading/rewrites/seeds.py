@@ -1,0 +1,71 @@
+"""Seeding a model's random operators, for which the C API has no call."""
+
+import itertools
+import struct
+from collections.abc import Iterator
+
+from ort_cffi.errors import ModelError
+from ort_cffi.loading.rewrites.draft import Draft
+from ort_cffi.onnx_format import fields
+from ort_cffi.onnx_format.attributes import AttributeRule, with_attribute
+from ort_cffi.onnx_format.model_file import ModelFile
+from ort_cffi.onnx_format.operators import RANDOM
+from ort_cffi.onnx_format.wire import Message, field, float_fields
+
+_FUSED_DROPOUTS = ("BiasDropout", "BitmaskBiasDropout", "BitmaskDropout")
+_OPERATORS = RANDOM | {("com.microsoft", name) for name in _FUSED_DROPOUTS}
+# Most operators take their seed as a 32-bit float, which holds whole numbers of this size exactly.
+_SEED_BYTES = 3
+
+
+class CannotSeed(ModelError):
+    """The model has random operators, but is in a format that we cannot edit."""
+
+
+def seed_random_operators(draft: Draft) -> None:
+    """Give each random node a seed of its own, unless the model has given it one."""
+    if draft.options.seed is None:
+        return
+    if draft.source.is_ort_format:
+        _check_has_no_random_operator(draft.source)
+        return
+    seeds = _node_seeds(draft.options.seed)
+
+    def next_seed(node: Message) -> tuple[int, bytes]:
+        if node.text(fields.Node.OPERATOR).endswith("Dropout"):
+            return fields.Kind.INTEGER, field(fields.Attribute.INTEGER, next(seeds))
+        return fields.Kind.FLOAT, float_fields(fields.Attribute.FLOAT, [next(seeds)])
+
+    rule = AttributeRule(_OPERATORS, "seed", _needs_seed, next_seed)
+    draft.source = with_attribute(draft.source, rule)
+
+
+def _needs_seed(node: Message, seed: Message | None) -> bool:
+    # Dropout is random only with its third input, `training_mode`. Early opsets refuse a seed.
+    if node.text(fields.Node.OPERATOR) == "Dropout" and len(node.blobs(fields.Node.INPUTS)) < 3:
+        return False
+    return seed is None
+
+
+def _node_seeds(seed: int) -> Iterator[int]:
+    """Seeds that all differ. The runtime gives related numbers for nearby ones, so they are hashed."""
+    from hashlib import sha256  # It is slow to import, and most programs set no seed.
+
+    used = {0}  # The runtime's generator treats 0 as 1.
+    for index in itertools.count():
+        digest = sha256(f"{seed} {index}".encode()).digest()
+        candidate = int.from_bytes(digest[:_SEED_BYTES])
+        if candidate not in used:
+            used.add(candidate)
+            yield candidate
+
+
+def _check_has_no_random_operator(source: ModelFile) -> None:
+    contents = source.contents()
+    for _, name in sorted(_OPERATORS):
+        # This is how ORT format stores a string.
+        if struct.pack("<I", len(name)) + name.encode() + b"\0" in contents:
+            raise CannotSeed(
+                f"Cannot seed the {name} operator of {source.label}, which is in ORT format. "
+                "Load the ONNX model instead, or give the seed when you convert it."
+            )
