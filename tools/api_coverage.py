@@ -24,17 +24,15 @@ ASSEMBLED = {
     r"(Create|Update|Release)(CUDA|TensorRT|ROCM|Dnnl|CANN)ProviderOptions": 'f"Create{word}ProviderOptions"',
     r"SessionOptionsAppendExecutionProvider_(CUDA_V2|TensorRT_V2|ROCM|Dnnl|CANN)": "Provider_{suffix}",
     r"Release(SessionOptions|RunOptions|TypeInfo|TensorTypeAndShapeInfo|ModelMetadata|MemoryInfo|IoBinding"
-    r"|CustomOpDomain|ThreadingOptions|PrepackedWeightsContainer|LoraAdapter|Graph|Model|ValueInfo|OpAttr"
-    r"|ModelCompilationOptions)": 'f"Release{kind',
+    r"|CustomOpDomain|ThreadingOptions|PrepackedWeightsContainer|LoraAdapter"
+    r"|ModelCompilationOptions)": 'f"Release{thing',
 }
 
 
 def is_wrapped(name: str, python: str, loops: str) -> bool:
-    option = name.removeprefix("ModelCompilationOptions_Set")
     return bool(
         re.search(rf"\blib\.{name}\b", python)
         or re.search(rf"\b{name}\b(?=[( )])(?! [a-z])", loops)
-        or (option != name and re.search(rf'set_option\(\s*"{option}"', python))
         or any(
             re.fullmatch(pattern, name) and code in python for pattern, code in ASSEMBLED.items()
         )

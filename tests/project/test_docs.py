@@ -6,10 +6,18 @@ import sys
 import numpy as np
 import pytest
 
+import ort_cffi as ort
+
 import models
 from support import ROOT, run_printed, run_process, run_scenario
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RUNNING_TOTAL = models.build("""(float[batch,2] x, float[1] total)
+    => (float[batch,2] y, float[1] new_total) {
+        y = Relu(x)  sum = ReduceSum<keepdims=0>(x)  new_total = Add(total, sum) }""")
+NEGATED_TOKENS = models.build(
+    "(int64[batch,length] tokens) => (int64[batch,length] scores) { scores = Neg(tokens) }"
+)
 
 
 def blocks(page, language):
@@ -30,6 +38,8 @@ def test_first_run():
     "page", [page for page in PAGES if blocks(page, "pycon")], ids=lambda page: page.name
 )
 def test_examples(page, tmp_path):
+    (tmp_path / "model.onnx").write_bytes(RUNNING_TOTAL)
+    (tmp_path / "tokens.onnx").write_bytes(NEGATED_TOKENS)
     (tmp_path / "relu.onnx").write_bytes(models.relus(1))
     (tmp_path / "adaptable.onnx").write_bytes(models.low_rank_adaptable())
     models.save_adapter(
@@ -42,7 +52,12 @@ def test_examples(page, tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
     for path, anchor in re.findall(
-        r"\]\((?!http)([\w./]*)#?([\w-]*)\)", page.read_text(encoding="utf-8")
+        r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text(encoding="utf-8")
     ):
         text = (page.parent / path).read_text(encoding="utf-8")
         assert not anchor or re.search(rf"(?im)^#+ {anchor.replace('-', '.')}$", text), anchor
+
+
+def test_the_reference_has_every_public_name_once():
+    listed = re.findall(r"(?m)^::: ort_cffi\.(\w+)$", (ROOT / "docs/api.md").read_text("utf-8"))
+    assert sorted(listed) == ort.__all__
