@@ -14,18 +14,18 @@ from bench import batching, features, idle_workers, processes, report, runs, sca
 from bench.timing import Result, measure
 
 GROUPS = {
-    "small": runs.small_models,
-    "sizes": runs.tensor_sizes,
-    "real": runs.real_models,
-    "threads": runs.threads,
     "idle": idle_workers.idle_workers,
     "map": batching.many_inputs,
     "clients": batching.many_clients,
     "batched": batching.other_models,
-    "values": features.values,
-    "features": features.features,
+    "real": runs.real_models,
     "loading": processes.loading,
     "processes": processes.new_processes,
+    "threads": runs.threads,
+    "small": runs.small_models,
+    "sizes": runs.tensor_sizes,
+    "values": features.values,
+    "features": features.features,
     "scale": scale.ten_times_the_size,
 }
 
@@ -40,13 +40,14 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.groups) - GROUPS.keys():
         parser.error(f"no such group: {', '.join(unknown)}")
-    if arguments.write and (arguments.groups or arguments.match):
-        parser.error("--write needs every workload")
+    if arguments.write and arguments.match:
+        parser.error("--write needs whole groups")
 
     onnxruntime.set_default_logger_severity(3)
+    titles = {name: group.__doc__ or name for name, group in GROUPS.items()}
     sections: dict[str, list[Result]] = {}
     for name in arguments.groups or GROUPS:
-        title = GROUPS[name].__doc__ or name
+        title = titles[name]
         print(f"\n{title}\n\n{report.HEADER}")
         with tempfile.TemporaryDirectory() as folder:
             for workload in GROUPS[name](Path(folder)):
@@ -55,7 +56,7 @@ def main() -> None:
                     sections.setdefault(title, []).append(result)
                     print(report.row(result), flush=True)
     if arguments.write:
-        report.write(sections)
+        report.write(titles.values(), sections)
 
 
 if __name__ == "__main__":

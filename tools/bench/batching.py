@@ -41,9 +41,7 @@ def _is_close(ours: Any, theirs: Any) -> bool:
     return np.shape(ours) == np.shape(theirs) and np.allclose(ours, theirs, 1e-4, 1e-4)
 
 
-def _compared(
-    name: str, official: Job, ours: Job, target: float | None = None, **settings: Unpack[Settings]
-) -> Workload:
+def _compared(name: str, official: Job, ours: Job, **settings: Unpack[Settings]) -> Workload:
     """The rows for "p99 latency" and for "peak memory" give that figure instead of the time."""
 
     def side(job: Job) -> Reading:
@@ -56,9 +54,7 @@ def _compared(
 
     unit, rounds = ("MB", 1) if name.startswith("peak memory") else ("s", 3)
     settings = Settings(rounds=rounds, threaded=True) | settings
-    return Workload(
-        name, partial(side, official), partial(side, ours), target, unit=unit, **settings
-    )
+    return Workload(name, partial(side, official), partial(side, ours), unit=unit, **settings)
 
 
 def _sentences(count: int, least: int = 4, most: int = 256) -> list[list[int]]:
@@ -96,8 +92,8 @@ def many_inputs(_: Path) -> Iterator[Workload]:
     cores = ort.usable_cores()
     tuned = partial(jobs.embed_in_batches, Setup(model, False, 1), sentences, by_tokens, cores)
     name, in_sorted = "`map`, against batches of 32", in_32s(by_length)
-    yield _compared(f"{name} in order", in_32s(in_order), with_map(), 4, rounds=2, headline=True)
-    yield _compared(f"{name} sorted by length", in_sorted, with_map(), 1.25)
+    yield _compared(f"{name} in order", in_32s(in_order), with_map(), rounds=2)
+    yield _compared(f"{name} sorted by length", in_sorted, with_map())
     yield _compared(f"{name} sorted by length, a new batcher", in_sorted, with_map(is_new=True))
     yield _compared(f"{name} sorted by length, a default session", in_sorted, with_map(None))
     yield _compared("`map`, against sorted batches of 256 tokens on each core", tuned, with_map())
@@ -113,19 +109,19 @@ def many_clients(_: Path) -> Iterator[Workload]:
         return partial(jobs.serve_text, setup, way, share, clients, ort.usable_cores())
 
     ours = served("Batcher", 1, 64)
-    for rival, official, target in (
-        ("`asyncio.to_thread`", served("to_thread", None, 64), 2),
-        ("a one-thread run on each core", served("executor", 1, 64), None),
-        ("the `batched` package", served("batched", None, 64), None),
+    for rival, official in (
+        ("`asyncio.to_thread`", served("to_thread", None, 64)),
+        ("a one-thread run on each core", served("executor", 1, 64)),
+        ("the `batched` package", served("batched", None, 64)),
     ):
         name = f"`Batcher`, 64 clients, against {rival}"
-        yield _compared(name, official, ours, target, headline=bool(target))
+        yield _compared(name, official, ours)
         yield _compared(f"p99 latency, {name}", official, ours)
         yield _compared(f"peak memory, {name}", official, ours)
 
     name = "`Batcher`, one client, a default session, against `asyncio.to_thread`"
     official, ours = served("to_thread", None, 1), served("Batcher", None, 1)
-    yield _compared(name, official, ours, 1, rounds=9)
+    yield _compared(name, official, ours, rounds=9)
     yield _compared(f"p99 latency, {name}", official, ours, rounds=5)
 
     tiny, feeds = models.relus(1, "1,16"), [{"x0": floats(1, 16)} for _ in range(3200)]
@@ -133,7 +129,7 @@ def many_clients(_: Path) -> Iterator[Workload]:
     official = partial(jobs.serve, to_thread, feeds, 64)
     ours = partial(jobs.serve, ort.Session(tiny).run_async, feeds, 64)
     name = "`run_async`, small model, 64 clients, against `asyncio.to_thread`"
-    yield _compared(name, official, ours, 5, rounds=9, headline=True)
+    yield _compared(name, official, ours, rounds=9)
     yield _compared(f"p99 latency, {name}", official, ours, rounds=5)
 
 

@@ -45,28 +45,15 @@ def values(_: Path) -> Iterator[Workload]:
                 [floats(1 + i % 7) for i in range(count)],
             )
         for name, (kind, source) in cases.items():
-            headline = count == 100_000 and name in ("ASCII words", "sequence")
             yield pair(
-                f"{name}, {size}",
-                models.identity(kind),
-                {"x": source},
-                1,
-                with_c=False,
-                rounds=9,
-                headline=headline,
+                f"{name}, {size}", models.identity(kind), {"x": source}, with_c=False, rounds=9
             )
     sequences = [{"x": [floats(1 + (i + step) % 7) for i in range(100)]} for step in range(7)]
     yield in_turn(
-        "sequence of changing shapes, 100 items", models.identity("seq(float[])"), sequences, 1
+        "sequence of changing shapes, 100 items", models.identity("seq(float[])"), sequences
     )
     for rows in 1, 10_000:
-        yield pair(
-            f"ZipMap, {counted(rows, 'row')}",
-            models.zip_map(),
-            {"x": floats(rows, 3)},
-            1,
-            headline=rows > 1,
-        )
+        yield pair(f"ZipMap, {counted(rows, 'row')}", models.zip_map(), {"x": floats(rows, 3)})
     for count in 16, 1_000_000:
         yield _low_precision("bfloat16", onnx.TensorProto.BFLOAT16, count)
         yield _low_precision("int4", onnx.TensorProto.INT4, count)
@@ -97,7 +84,6 @@ def _stream(
     initial: Feed,
     feed: Feed,
     steps: int,
-    target: float | None = None,
     **settings: Unpack[Settings],
 ) -> Workload:
     """A stream, against a loop that passes the state back by hand."""
@@ -118,7 +104,7 @@ def _stream(
             (first,) = stream.run(feed)
         return first
 
-    return Workload(f"`stream`, {name}", official, ours, target, calls=steps, **settings)
+    return Workload(f"`stream`, {name}", official, ours, calls=steps, **settings)
 
 
 def features(folder: Path) -> Iterator[Workload]:
@@ -127,14 +113,7 @@ def features(folder: Path) -> Iterator[Workload]:
         model, state = models.counters(count)
         initial = {name: floats(1, 16) for name in state.values()}
         yield _stream(
-            counted(count, "state tensor"),
-            model,
-            state,
-            initial,
-            {"x": floats(1, 16)},
-            100,
-            2 if count == 32 else None,
-            headline=count == 32,
+            counted(count, "state tensor"), model, state, initial, {"x": floats(1, 16)}, 100
         )
     audio = {"input": floats(1, 576), "sr": np.array(16000)}
     start = {"state": floats(2, 1, 128)}
@@ -192,7 +171,6 @@ def _small_runs(folder: Path) -> Iterator[Workload]:
         "`compat` binding, rebound for each run",
         lambda: rebind_and_run(theirs, their_binding),
         lambda: rebind_and_run(adapter, compat_binding),
-        1,
     )
 
     their_binding.bind_cpu_input("x0", feed["x0"])
@@ -210,12 +188,9 @@ def _small_runs(folder: Path) -> Iterator[Workload]:
         binding.bind_input("x0", feed["x0"][:])
         return [ours_varying()]
 
-    yield Workload("`bind`, output of varying shape", official_varying, ours_varying, 1)
+    yield Workload("`bind`, output of varying shape", official_varying, ours_varying)
     yield Workload(
-        "`bind`, rebound for each run",
-        lambda: rebind_and_run(theirs, their_binding),
-        ours_rebound,
-        1,
+        "`bind`, rebound for each run", lambda: rebind_and_run(theirs, their_binding), ours_rebound
     )
     dynamic = {"ep.dynamic.workload_type": "Efficient"}
     yield Workload(

@@ -18,16 +18,16 @@ def idle_workers(_: Path) -> Iterator[Workload]:
     silero, minilm = pretrained.silero_vad(), pretrained.minilm()
     audio = {"input": floats(1, 576), "state": floats(2, 1, 128), "sr": np.array(16000)}
     query = minilm_feed(1, 16)
-    for label, model, feed, interval, target, threads in (
-        ("Silero VAD in real time", silero, audio, 0.032, 20, 1),
-        ("a MiniLM query every 50 ms", minilm, query, 0.05, 4, None),
+    for label, model, feed, interval, threads in (
+        ("Silero VAD in real time", silero, audio, 0.032, 1),
+        ("a MiniLM query every 50 ms", minilm, query, 0.05, None),
     ):
         cpu_time = partial(_cpu_time, feed, interval)
         ours = partial(cpu_time, Setup(model, True))
         official = partial(cpu_time, Setup(model, False))
         tuned = partial(cpu_time, Setup(model, False, threads, spinning=False))
         name = f"CPU time, {label}"
-        yield Workload(name, official, ours, target, unit="s", rounds=3, headline=True)
+        yield Workload(name, official, ours, unit="s", rounds=3)
         name += f", against {'one thread' if threads else 'spinning turned off'}"
         yield Workload(name, tuned, ours, unit="s", rounds=3)
 
@@ -38,19 +38,19 @@ def idle_workers(_: Path) -> Iterator[Workload]:
         "scales": np.array([0, 1, 0], np.float32),
     }
     image = {"gpu_0/data_0": floats(1, 3, 224, 224)}
-    for label, model, feed, least in (
-        ("Silero VAD", silero, audio, 0.95),
-        ("MiniLM", minilm, query, 0.97),
-        ("ResNet-50 (onnx's, with constant weights)", pretrained.light_resnet50(), image, 0.97),
-        ("Piper voice", pretrained.piper_voice(), phonemes, 0.97),
+    for label, model, feed in (
+        ("Silero VAD", silero, audio),
+        ("MiniLM", minilm, query),
+        ("ResNet-50 (onnx's, with constant weights)", pretrained.light_resnet50(), image),
+        ("Piper voice", pretrained.piper_voice(), phonemes),
     ):
         name = f"back to back, {label}"
-        yield pair(name, model.read_bytes(), feed, least, with_c=False, threaded=True)
+        yield pair(name, model.read_bytes(), feed, with_c=False, threaded=True)
 
     ours = partial(_four_processes, query, Setup(minilm, True))
     name = "four processes of MiniLM"
     official = partial(_four_processes, query, Setup(minilm, False))
-    yield Workload(name, official, ours, 1.4, unit="s", rounds=3, headline=True)
+    yield Workload(name, official, ours, unit="s", rounds=3)
     tuned = partial(_four_processes, query, Setup(minilm, False, threads=1))
     yield Workload(f"{name}, against one thread each", tuned, ours, unit="s", rounds=3)
 

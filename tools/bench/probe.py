@@ -61,12 +61,6 @@ def megabytes(field: str) -> float:
     return int(line.split()[1]) / 1024
 
 
-def import_time(side: str) -> None:
-    start = time.perf_counter()
-    __import__("onnxruntime" if side == "official" else "ort_cffi")
-    print(time.perf_counter() - start)
-
-
 def first_result(side: str, figure: str, model: str, kind: str, size: str) -> None:
     """`figure` is "time", for the clock's reading at the result, or "memory", for its peak."""
     [run] = load(side, model)
@@ -96,7 +90,6 @@ def four_sessions(side: str, model: str, sharing: str) -> None:
 
 
 MEASUREMENTS: dict[str, Callable[..., None]] = {
-    "import_time": import_time,
     "first_result": first_result,
     "inspection": inspection,
     "four_sessions": four_sessions,

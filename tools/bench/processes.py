@@ -22,27 +22,20 @@ _PROBE = Path(__file__).with_name("probe.py")
 def loading(folder: Path) -> Iterator[Workload]:
     """Loading, against making an official session"""
     (folder / "small.onnx").write_bytes(models.relus(1))
-    for name, path, cache_target, inspect_target in (
-        ("small model", folder / "small.onnx", None, None),
-        ("MiniLM", pretrained.minilm(), 3, 2),
-        ("Piper voice", pretrained.piper_voice(), 4, 5),
+    for name, path in (
+        ("small model", folder / "small.onnx"),
+        ("MiniLM", pretrained.minilm()),
+        ("Piper voice", pretrained.piper_voice()),
     ):
         official = partial(_official_input_names, path)
-        ways: list[tuple[str, Callable[[Path], ort.Session | ort.ModelInfo], float | None]] = [
-            ("`Session`", ort.Session, None),
-            ("`cache_dir=`", partial(ort.Session, cache_dir=folder), cache_target),
-            ("`inspect_model`", ort.inspect_model, inspect_target),
+        ways: list[tuple[str, Callable[[Path], ort.Session | ort.ModelInfo]]] = [
+            ("`Session`", ort.Session),
+            ("`cache_dir=`", partial(ort.Session, cache_dir=folder)),
+            ("`inspect_model`", ort.inspect_model),
         ]
-        for way, load, target in ways:
+        for way, load in ways:
             ours = partial(_input_names, load, path)
-            yield Workload(
-                f"{way}, {name}",
-                official,
-                ours,
-                target,
-                rounds=9,
-                headline=(way, name) == ("`cache_dir=`", "Piper voice"),
-            )
+            yield Workload(f"{way}, {name}", official, ours, rounds=9)
 
 
 def _official_input_names(path: Path) -> list[str]:
@@ -77,25 +70,22 @@ def _sides(
 
 
 def in_new_processes(
-    label: str, model: Path, feed: tuple[str, int], target: float | None = None, rounds: int = 21
+    label: str, model: Path, feed: tuple[str, int], rounds: int = 21
 ) -> Iterator[Workload]:
     """The time and the memory that a first result takes. `feed` is for `probe.make_feed`."""
     sides = _sides(_wall_clock, "first_result", "time", model, *feed)
-    yield Workload(f"time to the first result, {label}", *sides, target, unit="s", rounds=rounds)
+    yield Workload(f"time to the first result, {label}", *sides, unit="s", rounds=rounds)
     sides = _sides(_reported, "first_result", "memory", model, *feed)
-    yield Workload(f"peak memory, {label}", *sides, target, unit="MB", rounds=1)
+    yield Workload(f"peak memory, {label}", *sides, unit="MB", rounds=1)
 
 
 def new_processes(_: Path) -> Iterator[Workload]:
     """New processes"""
     # As pip does when it installs, and as it has done for the official package.
     compileall.compile_dir(Path(ort.__file__).parent, quiet=1)
-    sides = _sides(_reported, "import_time")
-    yield Workload("import, beyond numpy's", *sides, target=2, unit="s", headline=True)
-
     minilm = pretrained.minilm()
-    yield from in_new_processes("small model", pretrained.bundled("mul_1.onnx"), ("matrix", 3), 1)
-    yield from in_new_processes("MiniLM", minilm, ("tokens", 16), 1)
+    yield from in_new_processes("small model", pretrained.bundled("mul_1.onnx"), ("matrix", 3))
+    yield from in_new_processes("MiniLM", minilm, ("tokens", 16))
     sides = _sides(_wall_clock, "inspection", minilm)
     yield Workload("`ort-inspect` on MiniLM, against a script", *sides, unit="s", rounds=9)
 

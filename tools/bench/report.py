@@ -2,6 +2,7 @@
 
 import platform
 import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -11,44 +12,40 @@ import ort_cffi as ort
 from bench.timing import Result
 
 DOCS = Path(__file__).parents[2] / "docs"
-HEADER = (
-    "| Workload | Official | ort_cffi | C loop | Ratio | Target |\n|---|---:|---:|---:|---:|---|"
-)
+HEADER = "| Workload | Official | ort_cffi | Ratio | C loop |\n|---|---:|---:|---:|---:|"
+# The workloads in the README's chart, from the top, and their labels there.
+CHARTED = {
+    "CPU time, Silero VAD in real time": "Live audio: CPU time of voice detection",
+}
 # Two sides that do the same work differ by about this much from one run to the next.
-_NOISE = 0.03
-# A run of more than this many seconds should be within 2% of the C loop, so its row says if it is.
-_LONG_RUN = 1e-3
+_NOISE = 0.05
 
 
 def row(result: Result) -> str:
     """A result as a row under `HEADER`."""
-    figures = [_figure(each, result.unit) for each in (result.official, result.ours, result.c_loop)]
-    if result.c_loop and result.c_loop > _LONG_RUN:
-        figures[1] += f" (C {result.ours / result.c_loop - 1:+.1%})"
-    return f"| {result.name} | {' | '.join(figures)} | {result.ratio:.2f} | {_verdict(result)} |"
+    official, ours, c_loop = (
+        _figure(each, result.unit) for each in (result.official, result.ours, result.c_loop)
+    )
+    return f"| {result.name} | {official} | {ours} | {result.ratio:.2f} | {c_loop} |"
 
 
-def write(sections: dict[str, list[Result]]) -> None:
-    """Replace the results in docs/performance.md, and draw the chart again."""
+def write(titles: Iterable[str], measured: Mapping[str, list[Result]]) -> None:
+    """Update the tables in docs/performance.md, and draw the chart from them.
+
+    Args:
+        titles: Those of all the tables, in order. A table that was not measured is kept.
+        measured: The new results, by title.
+    """
     page = DOCS / "performance.md"
-    method = page.read_text(encoding="utf-8").partition("\n## Results\n")[0]
-    tables = (
-        f"### {title}\n\n{HEADER}\n" + "\n".join(map(row, results))
-        for title, results in sections.items()
-    )
-    page.write_text(
-        "\n\n".join([f"{method}\n## Results", _machine(), *tables]) + "\n", encoding="utf-8"
-    )
-    _draw([result for results in sections.values() for result in results if result.headline])
+    method, _, results = page.read_text(encoding="utf-8").partition("\n## Results\n")
+    tables = dict(re.findall(r"^### (.*)\n\n((?:\|.*\n)+)", results, re.MULTILINE))
+    for title, rows in measured.items():
+        tables[title] = "\n".join([HEADER, *map(row, rows), ""])
+    results = "\n".join(f"### {title}\n\n{tables[title]}" for title in titles if title in tables)
+    page.write_text(f"{method}\n## Results\n\n{_machine()}\n\n{results}", encoding="utf-8")
 
-
-def _verdict(result: Result) -> str:
-    if result.target is None:
-        return ""
-    if round(result.ratio, 2) >= result.target:
-        return f"{result.target:g}"
-    is_tie = result.target == 1 and result.ratio > 1 - _NOISE
-    return f"{result.target:g} ({'a tie' if is_tie else 'missed'})"
+    ratios = dict(re.findall(r"^\| (.*?) \|.*\| ([\d.]+) \|[^|]*\|$", results, re.MULTILINE))
+    _draw({label: float(ratios[name]) for name, label in CHARTED.items()})
 
 
 def _colour(ratio: float) -> str:
@@ -76,19 +73,22 @@ def _machine() -> str:
     )
 
 
-def _draw(results: list[Result]) -> None:
+def _draw(ratios: Mapping[str, float]) -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
-    results = sorted(results, key=lambda result: result.ratio)
-    ratios = [result.ratio for result in results]
-    colours = list(map(_colour, ratios))
-    figure = Figure(figsize=(8, 0.9 + 0.28 * len(results)), layout="constrained")
+    figure = Figure(figsize=(8, 0.9 + 0.3 * len(ratios)), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh([result.name.replace("`", "") for result in results], ratios, color=colours)
-    axes.bar_label(bars, fmt="%.2f", padding=3)
+    # Each bar starts at 1 on a logarithmic axis, so twice and half as fast are equally long.
+    lengths = [ratio - 1 for ratio in ratios.values()]
+    bars = axes.barh(list(ratios), lengths, left=1, color=list(map(_colour, ratios.values())))
+    axes.set_xscale("log", base=2)
+    axes.bar_label(bars, [f"{ratio:.2g}x" for ratio in ratios.values()], padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xlabel="official time / ort_cffi time (above 1 is faster)", ymargin=0.02, xmargin=0.08)
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.set_xlim(min(ratios.values()) / 1.7, max(ratios.values()) * 1.7)
+    axes.set(xlabel="official cost / ort_cffi's (above 1 is cheaper)", ymargin=0.02)
+    axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "fixed"}):
         figure.savefig(DOCS / "benchmark.svg", metadata={"Date": None, "Creator": None})

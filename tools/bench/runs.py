@@ -33,28 +33,17 @@ def counted(count: int, noun: str) -> str:
 
 
 def pair(
-    name: str,
-    model: bytes,
-    feed: Feed,
-    target: float | None = None,
-    with_c: bool = True,
-    **settings: Unpack[Settings],
+    name: str, model: bytes, feed: Feed, with_c: bool = True, **settings: Unpack[Settings]
 ) -> Workload:
     """`run` against the official `run`, both with default settings."""
     theirs = onnxruntime.InferenceSession(model)
     ours = ort.Session(model)
     floor = c_loop(model, feed, [info.name for info in ours.outputs]) if with_c else None
-    return Workload(
-        name, lambda: theirs.run(None, feed), lambda: ours.run(feed), target, floor, **settings
-    )
+    return Workload(name, lambda: theirs.run(None, feed), lambda: ours.run(feed), floor, **settings)
 
 
 def in_turn(
-    name: str,
-    model: bytes,
-    feeds: Sequence[Feed],
-    target: float | None,
-    **settings: Unpack[Settings],
+    name: str, model: bytes, feeds: Sequence[Feed], **settings: Unpack[Settings]
 ) -> Workload:
     """Like `pair`, but it goes round several feeds."""
     theirs = onnxruntime.InferenceSession(model)
@@ -70,27 +59,19 @@ def in_turn(
             outputs = ours.run(feed)
         return outputs
 
-    return Workload(name, official, own, target, calls=len(feeds), **settings)
+    return Workload(name, official, own, calls=len(feeds), **settings)
 
 
-def interfaces(
-    label: str, model: bytes, feed: Feed, small: bool, headline: bool, threaded: bool = False
-) -> Iterator[Workload]:
+def interfaces(label: str, model: bytes, feed: Feed, threaded: bool = False) -> Iterator[Workload]:
     """`run`, the call form and `compat`, each against the official `run`."""
-    run = pair(
-        f"`run`, {label}", model, feed, 2 if small else 1, headline=headline, threaded=threaded
-    )
+    run = pair(f"`run`, {label}", model, feed, threaded=threaded)
     yield run
     session = ort.Session(model)
     adapter = compat.InferenceSession(model)
     inputs = tuple(feed.values())
     yield Workload(f"call form, {label}", run.official, lambda: session(*inputs), threaded=threaded)
     yield Workload(
-        f"`compat`, {label}",
-        run.official,
-        lambda: adapter.run(None, feed),
-        1.5 if small else 1,
-        threaded=threaded,
+        f"`compat`, {label}", run.official, lambda: adapter.run(None, feed), threaded=threaded
     )
 
 
@@ -99,33 +80,18 @@ def small_models(_: Path) -> Iterator[Workload]:
     for count in 1, 4, 32:
         label = counted(count, "tensor")
         feeds = [{f"x{i}": floats(rows, 16) for i in range(count)} for rows in range(1, 33)]
-        yield from interfaces(
-            label, models.relus(count, "1,16"), feeds[0], small=True, headline=count != 4
-        )
-        yield in_turn(
-            f"`run`, {label}, batch cycles 1 to 32",
-            models.relus(count),
-            feeds,
-            1.3,
-            headline=count == 4,
-        )
-        yield from _bound(label, models.relus(count, "1,16"), feeds[0], headline=count == 1)
+        yield from interfaces(label, models.relus(count, "1,16"), feeds[0])
+        yield in_turn(f"`run`, {label}, batch cycles 1 to 32", models.relus(count), feeds)
+        yield from _bound(label, models.relus(count, "1,16"), feeds[0])
         # More shapes than the binding keeps, so each run takes the general path.
         shapes = [shape for shape in np.ndindex(*[6] * 5) if np.prod(np.add(shape, 1)) <= 512]
         arrays = [floats(*np.add(shapes[index], 1)) for index in RANDOM.permutation(len(shapes))]
         feeds = [{f"x{i}": array for i in range(count)} for array in arrays]
         any_shape = models.relus(count, dims="A,B,C,D,E")
-        yield in_turn(
-            f"`run`, {label}, {len(feeds):,} shapes in turn",
-            any_shape,
-            feeds,
-            1.3,
-            rounds=9,
-            headline=count == 4,
-        )
+        yield in_turn(f"`run`, {label}, {len(feeds):,} shapes in turn", any_shape, feeds, rounds=9)
 
 
-def _bound(label: str, model: bytes, feed: Feed, headline: bool) -> Iterator[Workload]:
+def _bound(label: str, model: bytes, feed: Feed) -> Iterator[Workload]:
     theirs = onnxruntime.InferenceSession(model)
     binding = ort.Session(model).bind(feed)
     views = list(binding.outputs.values())
@@ -145,25 +111,15 @@ def _bound(label: str, model: bytes, feed: Feed, headline: bool) -> Iterator[Wor
         theirs.run_with_iobinding(their_binding)
         return their_views
 
-    yield Workload(f"`bind`, {label}", lambda: theirs.run(None, feed), ours, 3, headline=headline)
-    yield Workload(
-        f"`bind` against `run_with_iobinding`, {label}",
-        official_bound,
-        ours,
-        1.5 if len(feed) == 1 else 1,
-    )
+    yield Workload(f"`bind`, {label}", lambda: theirs.run(None, feed), ours)
+    yield Workload(f"`bind` against `run_with_iobinding`, {label}", official_bound, ours)
 
 
 def tensor_sizes(_: Path) -> Iterator[Workload]:
     """One Relu node on a larger tensor"""
     for label, rows in ("4 KB", 64), ("64 KB", 1024), ("1 MB", 2**14), ("32 MB", 2**19):
         yield from interfaces(
-            label,
-            models.relus(1),
-            {"x0": floats(rows, 16)},
-            small=False,
-            headline=label == "32 MB",
-            threaded=rows > 1024,
+            label, models.relus(1), {"x0": floats(rows, 16)}, threaded=rows > 1024
         )
 
 
@@ -196,7 +152,6 @@ def real_models(_: Path) -> Iterator[Workload]:
         "policy network, 24-64-64-4",
         models.perceptron(24, 64, 64, 4).SerializeToString(),
         {"h0": floats(1, 24)},
-        headline=True,
     )
     audio = {"input": floats(1, 576), "state": floats(2, 1, 128), "sr": np.array(16000)}
     yield pair("Silero VAD, 1 chunk", pretrained.silero_vad().read_bytes(), audio, threaded=True)
@@ -205,10 +160,8 @@ def real_models(_: Path) -> Iterator[Workload]:
             f"MiniLM, {batch} x {length} tokens",
             pretrained.minilm().read_bytes(),
             minilm_feed(batch, length),
-            1,
             threaded=True,
             rounds=41,
-            headline=batch == 1,
         )
     # Scales of zero turn its noise off, so that each run has the same length.
     phonemes = {
@@ -220,7 +173,6 @@ def real_models(_: Path) -> Iterator[Workload]:
         "Piper voice, 40 phonemes",
         pretrained.piper_voice().read_bytes(),
         phonemes,
-        1,
         threaded=True,
         rounds=41,
     )
@@ -242,26 +194,22 @@ def threads(_: Path) -> Iterator[Workload]:
     minilm = pretrained.minilm().read_bytes()
     feed = minilm_feed(1, 16)
     with ThreadPoolExecutor(2) as pool:
-        small = pair("small model", models.relus(1, "1,16"), {"x0": floats(1, 16)}, 2, with_c=False)
-        for one, count in (small, 5000), (pair("MiniLM", minilm, feed, 1, with_c=False), 10):
+        small = pair("small model", models.relus(1, "1,16"), {"x0": floats(1, 16)}, with_c=False)
+        for one, count in (small, 5000), (pair("MiniLM", minilm, feed, with_c=False), 10):
             yield Workload(
                 f"{one.name}, two threads at once",
                 _in_two_threads(pool, one.official, count),
                 _in_two_threads(pool, one.ours, count),
-                one.target,
                 calls=2 * count,
                 threaded=True,
-                headline=one is small,
             )
     three = [pair("", minilm, feed, with_c=False) for _ in range(3)]
     yield Workload(
         "three MiniLM sessions in turn",
         lambda: [one.official() for one in three],
         lambda: [one.ours() for one in three],
-        1.8,
         calls=3,
         threaded=True,
-        headline=True,
     )
     yield _asynchronous("small model", models.relus(1, "1,16"), {"x0": floats(1, 16)}, 200)
     yield _asynchronous("MiniLM", minilm, feed, 5)

@@ -23,25 +23,21 @@ class Workload(NamedTuple):
         name: The row's label, in Markdown.
         official: Does the job with the official package.
         ours: Does it with ort_cffi.
-        target: The ratio of their time to ours that we aim for.
         c_loop: Makes a given number of runs in a plain C loop.
         calls: How many calls of the interface each side's function makes.
         rounds: How many times each side is measured.
         threaded: Whether the runtime's worker threads take part.
         unit: If it is given, each side measures itself and gives a `Reading` in this unit.
-        headline: Whether it appears in the chart.
     """
 
     name: str
     official: Callable[[], object]
     ours: Callable[[], object]
-    target: float | None = None
     c_loop: Callable[[int], object] | None = None
     calls: int = 1
     rounds: int = 21
     threaded: bool = False
     unit: str | None = None
-    headline: bool = False
 
 
 class Settings(TypedDict, total=False):
@@ -49,7 +45,6 @@ class Settings(TypedDict, total=False):
 
     rounds: int
     threaded: bool
-    headline: bool
 
 
 class Reading(NamedTuple):
@@ -66,9 +61,7 @@ class Result(NamedTuple):
     official: float
     ours: float
     c_loop: float | None
-    target: float | None
     unit: str
-    headline: bool
 
     @property
     def ratio(self) -> float:
@@ -106,9 +99,7 @@ def measure(workload: Workload) -> Result:
         official=_typical(official, beside=ours),
         ours=statistics.median(ours),
         c_loop=_typical(c_loop[0], beside=ours) if c_loop else None,
-        target=workload.target,
         unit=workload.unit or "s",
-        headline=workload.headline,
     )
 
 
