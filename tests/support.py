@@ -6,7 +6,6 @@ import os
 import pickle
 import subprocess
 import sys
-import textwrap
 import time
 from pathlib import Path
 
@@ -22,15 +21,6 @@ WARM = 30
 FOREVER = 10**12
 # An `env` for tests that measure memory, because poison touches pages that nothing uses.
 UNPOISONED = {"MALLOC_PERTURB_": None, "GLIBC_TUNABLES": None}
-
-PRELUDE = """\
-import gc, os, signal, sys, threading, time
-import numpy as np
-import pytest
-import ort_cffi as ort
-import models
-from support import *
-"""
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
@@ -64,11 +54,6 @@ def run_process(command, *, env=None, timeout=180, check=True, **options):
         f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
     )
     return done
-
-
-def isolated(code, prelude=PRELUDE, **options):
-    """Run code that could crash or hang in a process of its own."""
-    return run_process([sys.executable, "-c", prelude + textwrap.dedent(code)], **options)
 
 
 def run_printed(program, **options):
