@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Self, Unpack, cast
+from typing import Any, Self, Unpack, cast
 from weakref import WeakSet
 
 from ort_cffi.hardware.devices import Device
@@ -16,6 +16,7 @@ from ort_cffi.running.binding import Binding, Targets
 from ort_cffi.running.closed import CLOSED
 from ort_cffi.running.control import RunOptions
 from ort_cffi.running.feeds import Feed, OutputNames, by_position
+from ort_cffi.running.memory import release_memory, reserve_first_region
 from ort_cffi.running.outputs import Outputs
 from ort_cffi.running.plan import Plan
 from ort_cffi.running.profiling import end_profiling
@@ -25,6 +26,7 @@ from ort_cffi.types.display import as_html, signature
 from ort_cffi.types.metadata import Metadata, PlacedNode
 from ort_cffi.types.profile import Profile
 from ort_cffi.types.value_types import ValueInfo
+from ort_cffi.values.frames.tables import Columns
 
 
 class Session:
@@ -82,9 +84,9 @@ class Session:
         """Run the model.
 
         Args:
-            feed: The inputs, as a dict by name, a list by position, or a data frame. Arrays are
-                never cast, but lists and numbers take the input's type if they fit. Leave them
-                alone until the run has ended.
+            feed: The inputs, as a dict by name, a list by position, or a data frame, which goes
+                through `prepare`. Arrays are never cast, but lists and numbers take the input's
+                type if they fit. Leave them alone until the run has ended.
             outputs: The names of the outputs to give; all of them by default.
             timeout: The seconds, counted from this call, after which the run is stopped.
             options: Settings for the run, and a way to cancel it.
@@ -150,6 +152,39 @@ class Session:
         thread. Cancelling the task stops the run at its next operator.
         """
         return await self._runner.run_async(feed, outputs, timeout, options)
+
+    def prepare(
+        self, data: object, *, columns: Columns | None = None, missing: object = None
+    ) -> dict[str, Any]:
+        """Make a feed from a table, records or a tokenizer's output.
+
+        Columns go to the inputs of the same name, also where scikit-learn's converter changed it,
+        and the others are left out. If the model has one input and no column has its name, all the
+        columns make up its rows, in order. Numbers round to a float type, and must fit any other
+        exactly. Missing axes are added.
+
+        Args:
+            data: A pandas, polars or Arrow frame, a dict of columns, a record, a list of records,
+                or a tokenizer's output. A model with one input also takes an array or a list.
+            columns: The columns that make up the only input, in order, or a dict that gives the
+                column or columns of any input.
+            missing: What stands for a null or a NaN, or a dict of that by column. Without it, a
+                null is NaN for a float input, and an error for any other.
+
+        Returns:
+            Arrays by input name, for `run`. They may share memory with the data.
+
+        Raises:
+            InputError: An input has no column or the wrong number of them, or a value does not fit.
+
+        Examples:
+            >>> session = ort.Session("relu.onnx")
+            >>> record = {f"sensor {number}": number / 2 for number in range(16)}
+            >>> feed = session.prepare([record, record])
+            >>> feed["x0"].dtype, feed["x0"].shape
+            (dtype('float32'), (2, 16))
+        """
+        return self._runner.preparer.prepare(data, columns, missing)
 
     def bind(
         self,
@@ -237,6 +272,19 @@ class Session:
         """
         return end_profiling(self._runner.model)
 
+    def release_memory(self) -> None:
+        """Hand back the host's working memory that earlier runs have left behind.
+
+        A session keeps what its largest run needed, for the next. What runs under way use stays,
+        and so does the memory around each output over 64 KB that is still held.
+
+        Examples:
+            >>> session = ort.Session("relu.onnx")
+            >>> total = session(np.ones((100_000, 16), np.float32))["y0"].sum()
+            >>> session.release_memory()
+        """
+        release_memory(self._runner.model)
+
     @property
     def closed(self) -> bool:
         """Whether `close()` has been called."""
@@ -276,6 +324,7 @@ class Session:
         self.overridable_initializers = model.overridable_initializers
         self.metadata, self.providers, self.threads = model.metadata, model.providers, model.threads
         self._recipe = recipe
+        reserve_first_region(model)
         self._use(model)
         if model.is_parallel:
             _parallel_sessions.add(self)

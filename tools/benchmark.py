@@ -10,7 +10,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import onnxruntime
 
-from bench import batching, features, idle_workers, processes, report, runs, scale
+from bench import batching, features, idle_workers, processes, report, runs, scale, tables
 from bench.timing import Result, measure
 
 GROUPS = {
@@ -18,6 +18,7 @@ GROUPS = {
     "map": batching.many_inputs,
     "clients": batching.many_clients,
     "batched": batching.other_models,
+    "tables": tables.tables,
     "real": runs.real_models,
     "loading": processes.loading,
     "processes": processes.new_processes,

@@ -1,20 +1,22 @@
 """What the caller feeds and asks for: the forms it may take, and what is wrong with it."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias, cast
+from typing import Protocol, TypeAlias, cast
 
 import numpy as np
 
 from ort_cffi.errors import InputError, OrtError, RunCancelled, RunTimeout, listing, unknown
 from ort_cffi.hardware.memory import host
 from ort_cffi.loading.loaded_model import LoadedModel
+from ort_cffi.running import advice
+from ort_cffi.running.preparing import preparer_for
 from ort_cffi.types import arguments
 from ort_cffi.types.dtypes import STRING, Array
 from ort_cffi.types.value_types import TensorType, Type, present
 from ort_cffi.values import dense
-from ort_cffi.values.arrays import foreign_array
 from ort_cffi.values.containers import SequenceMaker
 from ort_cffi.values.dense import ValueHandle
+from ort_cffi.values.frames.tables import is_frame, is_record
 from ort_cffi.values.value import Value, is_on_foreign_device, to_native
 
 
@@ -35,20 +37,33 @@ _MOST_PROBLEMS = 10
 def as_dict(feed: Feed, model: LoadedModel, positions: Sequence[str]) -> dict[str, object]:
     """A new dict of the inputs, less the optionals that are None: the runtime wants those left out."""
     if isinstance(feed, (list, tuple)) and not hasattr(feed, "keys"):
+        if feed and type(feed[0]) is not np.ndarray and _is_record(feed[0], model, positions):
+            raise InputError(f"A list is a feed by position, not rows. {advice.PREPARE_RECORDS}")
         named = by_position(feed, {}, positions)
-    elif hasattr(feed, "columns"):
-        named = _from_columns(feed, model)
+    elif type(feed) is not dict and is_frame(feed):
+        named = preparer_for(model, positions).prepare(feed)
     elif hasattr(feed, "keys"):
         named = dict(cast(Mapping[str, object], feed))
     else:
         raise InputError(
             f"A feed is a dict by name or a list by position, but got a {type(feed).__name__}. "
-            f"Use session(x), or name the inputs: {listing(positions)}."
+            + (
+                advice.PREPARE_RECORDS
+                if is_record(feed)
+                else f"Use session(x), or name the inputs: {listing(positions)}."
+            )
         )
     for name in model.optional:
         if named.get(name) is None:
             named.pop(name, None)
     return named
+
+
+def _is_record(first: object, model: LoadedModel, positions: Sequence[str]) -> bool:
+    """Whether a list's first item is a record, which the first input could not take."""
+    if not positions or not is_record(first):
+        return False
+    return type(present(model.input_types[positions[0]])) is TensorType
 
 
 def name_list(names: OutputNames) -> list[str] | None:
@@ -107,10 +122,9 @@ def positional_names(model: LoadedModel, fed: Collection[str]) -> list[str]:
 
 
 def name_problems(model: LoadedModel, fed: Collection[str]) -> list[str]:
-    problems = [
-        unknown("input", name, model.input_types) for name in fed if name not in model.input_types
-    ][:_MOST_PROBLEMS]
     present_names = set(fed)
+    strangers = [name for name in fed if name not in model.input_types][:_MOST_PROBLEMS]
+    problems = [advice.no_such_input(name, model.input_types, present_names) for name in strangers]
     if missing := [name for name in model.required if name not in present_names]:
         problems.append(f"Missing input{'s' * (len(missing) > 1)}: {listing(missing)}.")
     return problems
@@ -157,6 +171,7 @@ def explain(
     """
     if isinstance(error, RunCancelled | RunTimeout):
         return error
+    given = list(given)
     problems = name_problems(model, [*feed, *given])
     # For each named dimension, the first input in which it has each size.
     sizes: dict[str, dict[int, str]] = {}
@@ -167,6 +182,8 @@ def explain(
             except InputError as cause:
                 problems.append(input_problem(name, declared, cause))
     if problems:
+        if not given and _could_be_prepared(model, feed):
+            problems.append(advice.PREPARE_FEED)
         return InputError("\n".join(problems), error.code, error.detail if error.code else None)
     # Real models reuse names such as "?", so sizes that differ are no error in themselves.
     message = str(error)
@@ -176,6 +193,15 @@ def explain(
             message += f" Dimension {dim!r} is {places}."
     error.args = (message,)
     return error
+
+
+def _could_be_prepared(model: LoadedModel, feed: Mapping[str, object]) -> bool:
+    try:
+        for name, source in preparer_for(model, model.input_names).prepare(feed).items():
+            _check_value(name, source, model.input_types[name], {})
+    except InputError:
+        return False
+    return True
 
 
 def _check_value(
@@ -192,14 +218,4 @@ def _check_value(
 
 def check_shape(declared: TensorType, shape: tuple[int, ...]) -> None:
     if not declared.admits(shape):
-        hint = "; add a first axis with x[None]" if declared.admits((1, *shape)) else ""
-        raise InputError(f"got shape {list(shape)}{hint}")
-
-
-def _from_columns(frame: Any, model: LoadedModel) -> dict[str, object]:
-    feed: dict[str, Any] = {}
-    for name in set(getattr(frame, "column_names", frame.columns)) & model.input_types.keys():
-        feed[name], declared = foreign_array(frame[name]), present(model.input_types[name])
-        if feed[name].ndim == 1 and len(getattr(declared, "shape", None) or ()) == 2:
-            feed[name] = feed[name][:, None]
-    return feed
+        raise InputError(f"got shape {list(shape)}{advice.for_shape(declared, shape)}")

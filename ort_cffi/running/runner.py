@@ -1,11 +1,13 @@
 """A session's plans. Each call takes one out, so threads and nested calls never share one."""
 
 from collections.abc import Set
-from functools import partial
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
 from numpy import ndarray
 
+from ort_cffi.errors import InputError
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.native.cancellable import CancellableRun
 from ort_cffi.running.control import RunControl, RunOptions
@@ -14,9 +16,14 @@ from ort_cffi.running.feeds import Feed, OutputNames, as_dict, name_list
 from ort_cffi.running.output_readers import Convert
 from ort_cffi.running.outputs import Outputs
 from ort_cffi.running.plan import Plan
+from ort_cffi.running.preparing import preparer_for
+from ort_cffi.running.state_names import find_pairs
 from ort_cffi.running.workers import JobQueue
 from ort_cffi.values.tensor import Tensor, to_value
 from ort_cffi.values.value import to_python
+
+if TYPE_CHECKING:
+    from ort_cffi.values.frames.preparer import Preparer
 
 _MOST_IDLE_PLANS = 32
 
@@ -29,6 +36,17 @@ class Runner:
         # The bindings and streams, which are closed with the session.
         self.dependents: WeakValueDictionary[int, Exclusive] = WeakValueDictionary()
         self._varying: set[tuple[str, ...]] = set()
+
+    @cached_property
+    def preparer(self) -> "Preparer":
+        """It needs no columns for the state that a stream would find and feed."""
+        model = self.model
+        try:
+            state = set(find_pairs(model).values())
+        except InputError:
+            state = set()
+        fed = [name for name in model.input_names if name not in state]
+        return preparer_for(model, fed or model.input_names)
 
     def run(
         self,

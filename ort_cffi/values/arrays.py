@@ -107,8 +107,18 @@ def foreign_array(source: Any) -> Array:
         raise InputError(f"got {got}, which is not an array, a number or a list") from None
 
 
+def refuse_sparse(source: object, dtype: DType | None) -> None:
+    if hasattr(source, "tocoo"):
+        needs_cast = dtype is not None and getattr(source, "dtype", dtype) != dtype
+        cast = f".astype({dtype_name(dtype)!r})" if needs_cast else ""
+        raise InputError(f"got a sparse matrix; make it dense with {cast}.toarray()")
+    if isinstance(source, tuple) and hasattr(source, "shape"):  # It is a `Coo` or a `Csr`.
+        raise InputError("got a sparse tensor; give a dense array")
+
+
 def _any_array(source: object, dtype: DType | None, depth: int) -> Array:
     if type(source) is not ndarray:
+        refuse_sparse(source, dtype)
         if isinstance(source, (list, tuple, range)):
             return _from_nested(source, dtype, depth)
         if isinstance(source, SCALARS) or (isinstance(source, bytes) and _may_be_text(dtype)):

@@ -3,7 +3,7 @@
 import math
 import struct
 from collections.abc import Callable, Sequence
-from functools import lru_cache, reduce
+from functools import cache, lru_cache, reduce
 from numbers import Integral, Real
 from operator import iadd
 from typing import Any
@@ -121,7 +121,7 @@ def _fits(item: float, dtype: DType) -> bool:
 
 def _pack(items: Sequence[float], kinds: set[type], dtype: DType) -> Array:
     if dtype not in _FORMATS:
-        return _cast(_pack(items, kinds, np.dtype(np.float64)), dtype)
+        return cast(_pack(items, kinds, np.dtype(np.float64)), dtype)
     if float in kinds and dtype.kind != "f":
         whole = list(map(math.trunc, items))
         if whole != list(items):
@@ -142,24 +142,64 @@ def _packer(count: int, code: str) -> Callable[..., bytes]:
 def from_numbers(array: Array, dtype: DType) -> Array:
     """An array that was an item of a list, and so takes the list's dtype if its numbers fit."""
     try:
-        return _cast(array, dtype)
+        return cast(array, dtype)
     except ValueError:
         raise InputError(
             f"got a list of {array.dtype} arrays that do not fit in {dtype_name(dtype)}"
         ) from None
 
 
-def _cast(wide: Array, dtype: DType) -> Array:
-    """Floats may round; nothing else may change."""
+class DoesNotFit(ValueError):
+    """`index` is the place of the first such number in the flattened array."""
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+
+
+@cache
+def is_float(dtype: DType) -> bool:
+    return "float" in dtype.name
+
+
+def cast(wide: Array, dtype: DType) -> Array:
+    """Numbers may round to a float type; nothing else may change. It may give `wide` itself."""
+    if wide.dtype == dtype:
+        return wide
+    if dtype in _FORMATS and (dtype.kind == "f" or np.can_cast(wide.dtype, dtype)):
+        try:
+            with np.errstate(all="ignore", over="raise"):
+                return wide.astype(dtype)
+        except FloatingPointError:
+            pass  # The comparison below finds the number.
     with np.errstate(all="ignore"):
         narrow = wide.astype(dtype)
         result = narrow if dtype in _FORMATS else narrow.astype(np.float64)
         fits = (result == wide) | (np.isnan(result) & np.isnan(wide))
-        if "float" in dtype.name:
+        if is_float(dtype):
             from ml_dtypes import finfo
 
             largest = np.float64(finfo(dtype).max)  # type: ignore[no-untyped-call]
             fits |= np.isfinite(result) & (np.abs(wide) <= largest)
     if not fits.all():
-        raise ValueError
+        raise DoesNotFit(int(fits.argmin()))
     return narrow
+
+
+def tuple_packer(dtype: DType, shape: tuple[int, ...]) -> Callable[[tuple[Any, ...]], Array | None]:
+    """What `from_plain_lists` does, made ready for flat tuples that fill one shape."""
+    if dtype not in _FORMATS:
+        kind = str if dtype is STRING else bool
+        return lambda items: (
+            np.array(items, dtype).reshape(shape) if set(map(type, items)) == {kind} else None
+        )
+    pack = _packer(math.prod(shape), _FORMATS[dtype])
+
+    def pack_numbers(items: tuple[Any, ...]) -> Array | None:
+        try:
+            if type(items[0]) in _PLAIN_NUMBERS and type(sum(items)) in _PLAIN_NUMBERS:
+                return np.ndarray(shape, dtype, bytearray(pack(*items)))
+        except (ArithmeticError, TypeError, ValueError, struct.error):
+            pass
+        return None
+
+    return pack_numbers

@@ -70,7 +70,7 @@ def test_chosen_outputs(session):
     ("call", "words"),
     [
         (
-            lambda run: run(FEED | {"Wide": 1}),
+            lambda run: run({"small": [1], "Wide": [1], "usual": [1]}),
             "no input 'Wide'. Did you mean 'wide'.*'small', 'wide'",
         ),
         (lambda run: run({"small": [1], "wide": [1], "Usual": [1]}), "Did you mean 'usual'"),

@@ -1,0 +1,1 @@
+"""Feeds from frames, columns, records and tokens, which `Session.prepare` makes."""
