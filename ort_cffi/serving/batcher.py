@@ -78,7 +78,7 @@ class Batcher:
             raise InputError(
                 f"max_rows is {max_rows}, but the model's batch is fixed at {layout.fixed_rows}."
             )
-        self._reader = FeedReader(layout)
+        self._reader = FeedReader(layout, session.prepare)
         self._executor = Executor(session, layout, max_rows, tolerance)
         self._sizer = self._executor.sizer
         self._limits_rows = bool(layout.fixed_rows or max_rows)

@@ -1,6 +1,6 @@
 """A feed as arrays, and what it can be merged with."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import lru_cache, partial
 from math import prod
 from typing import NamedTuple
@@ -41,8 +41,8 @@ class Rows(NamedTuple):
 class FeedReader:
     """The one place where a feed turns into arrays."""
 
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
+    def __init__(self, layout: Layout, prepare: Callable[[object], dict[str, Array]]) -> None:
+        self._layout, self._prepare = layout, prepare
         self._form = lru_cache(maxsize=1024)(partial(_form, layout))
 
     def rows(self, feed: Feed, wanted: Wanted) -> Rows | None:
@@ -76,6 +76,8 @@ class FeedReader:
         if type(feed) is not dict:
             if type(feed) in (list, tuple) and len(feed) <= len(layout.positions):
                 feed = dict(zip(layout.positions, feed, strict=False))
+            elif hasattr(type(feed), "columns"):
+                feed = self._prepare(feed)
             elif not isinstance(feed, Mapping):
                 return None
         arrays = {}

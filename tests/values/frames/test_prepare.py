@@ -103,6 +103,15 @@ def test_every_entry_point_takes_a_frame(form):
             assert_same(outputs[0], -f32([1.5, 3], [2.5, 4]))
 
 
+def test_a_batcher_splits_a_frame():
+    session = ort.Session(models.relus(1, "1,2"))
+    frame = pd.DataFrame({"a": [1.5, None, -1], "b": [3, 4, 5]})
+    with ort.Batcher(session) as batcher:
+        assert batcher.run(frame)[0][:, 1].tolist() == [3, 4, 5]
+        with pytest.raises(ort.InputError, match="columns="):
+            batcher.run(frame.assign(c=0))
+
+
 def test_one_record_in_any_form():
     session, record = taking("float[N,1] a, int64[N] b"), {"b": 2, "other": "x", "a": 0.1}
     row = collections.namedtuple("Row", record)(**record)
