@@ -11,7 +11,7 @@ from ort_cffi.loading.options import SessionOptions
 from ort_cffi.loading.providers import OptionValue
 from ort_cffi.loading.recipe import Builder, Recipe
 from ort_cffi.native import lifecycle, runtime
-from ort_cffi.onnx_format.model_file import ModelData
+from ort_cffi.onnx_format.model_file import ModelSource
 from ort_cffi.running.binding import Binding, Targets
 from ort_cffi.running.closed import CLOSED
 from ort_cffi.running.control import RunOptions
@@ -35,7 +35,8 @@ class Session:
     It is a context manager that closes it. It pickles as its options, and its bytes or its path.
 
     Args:
-        model: A path or bytes, in ONNX or ORT format, or a `Graph`.
+        model: A path, bytes or an open binary file, in ONNX or ORT format, an `onnx.ModelProto` or
+            a `Graph`. Only a path tells where external data is; the others need `data_dir=`.
         **options: The keywords that `SessionOptions` lists.
 
     Attributes:
@@ -69,7 +70,7 @@ class Session:
     _runner: Runner
     _idle: list[Plan]
 
-    def __init__(self, model: ModelData | Builder, **options: Unpack[SessionOptions]) -> None:
+    def __init__(self, model: ModelSource | Builder, **options: Unpack[SessionOptions]) -> None:
         runtime()
         self._open(Recipe(model, options))
 

@@ -1,21 +1,70 @@
 """Why a model did not load, in words that the runtime does not have."""
 
-from ort_cffi.errors import ModelError
-from ort_cffi.native import quirks, runtime
+from ort_cffi.errors import ModelError, OrtError
+from ort_cffi.loading import describe, native_options
+from ort_cffi.loading.options import Options
+from ort_cffi.native import Handle, fetch, lib, quirks, runtime
+from ort_cffi.onnx_format import fields
 from ort_cffi.onnx_format.model_file import ModelFile
 from ort_cffi.onnx_format.other_formats import DAMAGED, why_not_a_model
-from ort_cffi.onnx_format.wire import WireError
+from ort_cffi.onnx_format.wire import WireError, field
+from ort_cffi.types.dtypes import dtype_name
 
 
 def explain(source: ModelFile, error: ModelError) -> ModelError:
     """A better error than the runtime's."""
     try:
-        cause = why_not_a_model(source) or _too_new(error.detail)
+        cause = why_not_a_model(source) or _too_new(error.detail) or _no_kernel(source, error)
+        if not cause and quirks.blames_external_data(error.detail):
+            cause = source.damaged_data()
     except WireError:
         cause = DAMAGED
     if not cause and quirks.blames_unknown_operator(error.detail):
         cause = f"{error}. Supply the operator, or its library, with operators=[...]."
     return source.error(cause or str(error), error)
+
+
+def _no_kernel(source: ModelFile, error: ModelError) -> str | None:
+    """The runtime names the node, but the cause is nearly always the type of its inputs."""
+    blamed = quirks.node_without_kernel(error.detail)
+    if blamed is None:
+        return None
+    # Nodes need not have names, so several may answer to it.
+    suspects = [
+        [name for name in node.texts(fields.Node.INPUTS) if name]
+        for node in source.graph.messages(fields.Graph.NODES)
+        if (node.text(fields.Node.OPERATOR), node.text(fields.Node.NAME)) == blamed
+    ]
+    dtypes = _element_types(source, {name for inputs in suspects for name in inputs})
+    found = {
+        " and ".join(dict.fromkeys(dtypes[name] for name in inputs if name in dtypes))
+        for inputs in suspects
+    }
+    kinds = ", or else ".join(sorted(found - {""})) or "the type of its inputs"
+    return (
+        f"{str(error).strip()}: there is no {blamed[0]} kernel for {kinds}. "
+        "Export that part of the model in another type. Nearly all kernels take float32."
+    )
+
+
+def _element_types(source: ModelFile, names: set[str]) -> dict[str, str]:
+    """The runtime infers them if they are outputs, even of a session that it makes no kernels for."""
+    if not names:
+        return {}
+    outputs = [
+        field(fields.Graph.OUTPUTS, field(fields.ValueInfo.NAME, name))
+        for name in names - source.output_names
+    ]
+    try:
+        data = source.contents() + field(fields.Model.GRAPH, *outputs)
+        native = native_options.build(Options(threads=1), source)
+        arguments = runtime().env, data, len(data), native.handle.pointer
+        made = fetch(lib.CreateModelEditorSessionFromArray, *arguments)
+        session = Handle(made, lib.ReleaseSession, native.handle)
+        infos = describe.value_infos(session.pointer, "Output")
+    except OrtError:
+        return {}
+    return {info.name: dtype_name(info.dtype) for info in infos if info.dtype is not None}
 
 
 def _too_new(detail: str) -> str | None:

@@ -9,18 +9,18 @@ from ort_cffi.loading.load import open_session
 from ort_cffi.loading.options import Options
 from ort_cffi.native import c, encode, fetch, lib, quirks
 from ort_cffi.onnx_format.declarations import declared_info
-from ort_cffi.onnx_format.model_file import ONNX_DOMAIN, ModelData, ModelFile
+from ort_cffi.onnx_format.model_file import ONNX_DOMAIN, ModelFile, ModelSource
 from ort_cffi.types.metadata import FrozenDict, ModelInfo
 
 
-def inspect_model(model: ModelData) -> ModelInfo:
+def inspect_model(model: ModelSource) -> ModelInfo:
     """Describe a model, much faster than making a session.
 
     It makes no kernels and needs no external weights. If the runtime lacks one of the model's
     operators, the result is what the file declares.
 
     Args:
-        model: A path or bytes, in ONNX or ORT format.
+        model: A path, bytes or an open binary file, in ONNX or ORT format, or an `onnx.ModelProto`.
 
     Returns:
         The model's inputs, outputs, metadata and opsets.

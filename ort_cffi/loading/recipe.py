@@ -13,7 +13,7 @@ from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.loading.options import Options
 from ort_cffi.loading.weights import own_overrides
 from ort_cffi.onnx_format.fingerprint import FileFingerprint, digest
-from ort_cffi.onnx_format.model_file import ModelData, ModelFile, changed_files
+from ort_cffi.onnx_format.model_file import ModelFile, ModelSource, changed_files
 from ort_cffi.onnx_format.temporary_folder import TemporaryFolder
 
 
@@ -28,7 +28,7 @@ class Builder(Protocol):
 class State(TypedDict):
     """A pickled session. Stored ones must load in every later release."""
 
-    model: ModelData | Builder
+    model: ModelSource | Builder
     options: dict[str, object]  # As keywords of `Session`.
     plugins: dict[str, str]  # The path of each provider's library, by name.
     digests: list[str] | None  # Of the model's file and its external data.
@@ -37,7 +37,7 @@ class State(TypedDict):
 class Recipe:
     """A model and its options, which the caller's later changes cannot alter."""
 
-    def __init__(self, model: ModelData | Builder, keywords: Mapping[str, object]) -> None:
+    def __init__(self, model: ModelSource | Builder, keywords: Mapping[str, object]) -> None:
         self.options = Options.from_keywords(keywords)
         self._model = copy(model) if isinstance(model, Builder) else model
         self._plugins: dict[str, str] = {}

@@ -43,6 +43,16 @@ def blames_unknown_operator(detail: str) -> bool:
     return "not a registered function/op" in detail
 
 
+def node_without_kernel(detail: str) -> tuple[str, ...] | None:
+    """The node's operator and name, if a model was refused for want of its kernel."""
+    found = re.search(r"find an implementation for (\w+)\(\d+\) node with name '(.*)'", detail)
+    return found.groups() if found else None
+
+
+def blames_external_data(detail: str) -> bool:
+    return bool(re.search(r"(?i)external (initializer|data)", detail))
+
+
 def can_only_be_read_as_declared(detail: str) -> bool:
     """Whether a model has an unknown operator or type, or a subgraph with linked external data."""
     others = "not currently registered or supported", "is a symbolic link"

@@ -6,17 +6,29 @@ import stat
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO, Protocol, TypeAlias
 
 from ort_cffi.errors import ModelError, listing
 from ort_cffi.onnx_format import fields
 from ort_cffi.onnx_format.fingerprint import FileFingerprint, wait_out
 from ort_cffi.onnx_format.outline import read_outline
-from ort_cffi.onnx_format.tensors import external_tensors, location_of
+from ort_cffi.onnx_format.tensors import extent_of, external_tensors, location_of
 from ort_cffi.onnx_format.wire import Blob, Message, Truncated, WireError, field
 from ort_cffi.types.paths import StrPath, absolute
 
+
+class ModelProto(Protocol):
+    """A model of the onnx package."""
+
+    def SerializeToString(self) -> bytes: ...
+
+
+class BinaryFile(Protocol):
+    def read(self) -> bytes: ...
+
+
 ModelData: TypeAlias = StrPath | bytes | bytearray | memoryview
+ModelSource: TypeAlias = ModelData | ModelProto | BinaryFile
 ONNX_DOMAIN = "ai.onnx"
 MAX_BYTES = 2**31 - 1
 _HEAD_SIZE = 1024
@@ -37,7 +49,7 @@ class ModelFile:
 
     def __init__(
         self,
-        model: ModelData,
+        model: ModelSource,
         data_dir: StrPath | None = None,
         supplied: Mapping[str, bytes] | None = None,
     ) -> None:
@@ -58,8 +70,25 @@ class ModelFile:
         elif isinstance(model, str | os.PathLike):
             self._open(os.fsdecode(model))
         else:
-            hint = "; call its SerializeToString()" if hasattr(model, "SerializeToString") else ""
-            raise ModelError(f"A model is a path or bytes, not a {type(model).__name__}{hint}.")
+            self._take(self._bytes_of(model))
+
+    def _bytes_of(self, model: object) -> bytes:
+        if isinstance(model, io.TextIOBase):
+            raise self.error('its file is open as text. Open it with "rb".')
+        if hasattr(model, "SerializeToString"):
+            read, remedy = model.SerializeToString, " Over 2 GB, save it with external data."
+        elif hasattr(model, "read"):
+            read, remedy = model.read, ""
+        else:
+            kinds = "a path, bytes, an open binary file or a ModelProto"
+            raise ModelError(f"A model is {kinds}, not a {type(model).__name__}.")
+        try:
+            data = b"".join([read()])  # This takes any buffer, and does not copy bytes.
+        except Exception as error:  # Each kind of file has its own errors, and so has protobuf.
+            raise self.error(f"it cannot be read ({error!r}).{remedy}") from error
+        if not data and hasattr(model, "seek"):
+            raise self.error("its file is empty, or was read to its end and needs seek(0).")
+        return data
 
     def _open(self, path: str) -> None:
         self.label = repr(path)
@@ -114,8 +143,10 @@ class ModelFile:
         except (WireError, RecursionError):
             self.check_unchanged()
             raise self.error("it is damaged.") from None
-        except ModelError:
+        except ModelError as error:
             self.check_unchanged()
+            if "external data cannot be read" in str(error) and (cause := self.damaged_data()):
+                raise self.error(cause) from None
             raise
         self.check_unchanged()
 
@@ -174,6 +205,36 @@ class ModelFile:
             if self.folder and name not in self.supplied:
                 paths.append(os.path.join(self.folder, name))
         return paths
+
+    def damaged_data(self) -> str | None:
+        """What is wrong with the first file of external data that cannot hold its tensors."""
+        ends: dict[str, int] = {}
+        for tensor in external_tensors(self.proto.data):
+            try:
+                name, offset, length = extent_of(tensor)
+            except ValueError as error:
+                return f"in its external data {location_of(tensor)!r}, {error}."
+            ends[name] = max(ends.get(name, 0), offset + length)
+        for name, end in ends.items():
+            size, head = self._size_and_head(name) or (end, b"")
+            if size >= end:
+                continue
+            if head.startswith(b"version https://git-lfs"):
+                return f"its external data {name!r} is a Git LFS pointer. Run `git lfs pull`."
+            return (
+                f"its external data {name!r} is cut short: it has {size:,} bytes of {end:,}. "
+                "Download or copy it again."
+            )
+        return None
+
+    def _size_and_head(self, name: str) -> tuple[int, bytes] | None:
+        if name in self.supplied:
+            return len(self.supplied[name]), bytes(self.supplied[name][:_HEAD_SIZE])
+        path = os.path.join(self.folder or "", name)
+        if self.folder and not (os.path.isabs(name) or ".." in name) and os.path.isfile(path):
+            with suppress(OSError), open(path, "rb") as file:
+                return os.path.getsize(path), file.read(_HEAD_SIZE)
+        return None
 
     def edited(
         self, edits: Mapping[int, Callable[[Message], Blob]], more: bytes = b""

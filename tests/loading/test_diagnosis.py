@@ -76,8 +76,8 @@ def test_not_a_file(load, tmp_path):
         load(tmp_path)
     with pytest.raises(ort.ModelError, match="no such file"):
         load("nowhere.onnx")
-    with pytest.raises(ort.ModelError, match="SerializeToString"):
-        load(models.proto(ADD))
+    with pytest.raises(ort.ModelError, match="A model is a path"):
+        load(7)
     with pytest.raises(ort.ModelError, match="null"):
         load(f"{tmp_path}/m.onnx\0")
 
