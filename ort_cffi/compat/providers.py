@@ -6,9 +6,12 @@ from typing import TypeAlias
 
 import ort_cffi as ort
 from ort_cffi.hardware.devices import CPU_PROVIDER
+from ort_cffi.loading.providers import as_settings, ignored_options
 
 # It only serves operators that call remote endpoints, so listing it need change nothing.
 AZURE_PROVIDER = "AzureExecutionProvider"
+
+_BOOLS = {"True": True, "False": False}
 
 # The options of each provider, in order of priority.
 Options: TypeAlias = dict[str, dict[str, str]]
@@ -56,7 +59,13 @@ def native_providers(chosen: Options, fallback: bool) -> list[ort.Provider]:
             provider = ort.Provider(
                 name, optional=fallback or name not in ort.available_providers()
             )
-            provider.options = options  # As keywords, they could clash with `optional`.
+            # As keywords, the options could clash with `optional`.
+            values = {key: _BOOLS.get(text, text) for key, text in options.items()}
+            provider.options = as_settings(name, values)
+            # Programs that set these run on the official package, so here they only warn.
+            for key, reason in ignored_options(provider).items():
+                warnings.warn(f"Ignoring an option of {name}: {reason}", stacklevel=5)
+                del provider.options[key]
             providers.append(provider)
     return providers
 

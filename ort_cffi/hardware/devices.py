@@ -1,12 +1,13 @@
 """The devices that providers can run on, and the plugins that bring more of them."""
 
 import os
-from dataclasses import dataclass
+import sys
+from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import cache
 
 from ort_cffi.errors import ProviderError
-from ort_cffi.hardware.nvidia import missing_library_hint
+from ort_cffi.hardware import cuda_driver
+from ort_cffi.hardware.nvidia import missing_library_hint, preload_nvidia_wheels
 from ort_cffi.native import (
     c,
     check,
@@ -19,10 +20,15 @@ from ort_cffi.native import (
     lib,
     runtime,
 )
+from ort_cffi.native.log import logger
 from ort_cffi.types.metadata import FrozenDict
 from ort_cffi.types.paths import StrPath
 
 CPU_PROVIDER = "CPUExecutionProvider"
+CUDA_PROVIDER = "CUDAExecutionProvider"
+OPENVINO_PROVIDER = "OpenVINOExecutionProvider"
+# These come as libraries beside the runtime's, and list no device until loaded as plugins.
+_BUNDLED = {"cuda": CUDA_PROVIDER, "openvino": OPENVINO_PROVIDER}
 
 
 class DeviceType(StrEnum):
@@ -77,16 +83,27 @@ class Device:
 # The path of each registered plugin, by name. No plugin is ever unregistered, since its tensors
 # would be left dangling.
 plugins: dict[str, str] = {}
+# The same for the bundled providers that have been loaded.
+_bundled_plugins: dict[str, str] = {}
+# Every device so far. One that the runtime does not list has no pointer.
+_devices: dict[Device, c.OrtEpDevice | None] = {}
 
 
 def devices() -> list[Device]:
-    """List the devices of every built-in or registered provider that lists its own.
+    """List the devices of the CPU's provider, CUDA, OpenVINO and any other that lists its own.
+
+    If the runtime has CUDA or OpenVINO but cannot load it, a warning says why.
 
     Examples:
         >>> "cpu" in [device.type for device in ort.devices()]
         True
     """
-    return list(_device_pointers())
+    for provider in _BUNDLED:
+        try:
+            load_bundled(provider)
+        except ProviderError as error:
+            logger().warning("Some devices cannot be listed. %s", error)
+    return loaded_devices()
 
 
 def register_provider(name: str, path: StrPath) -> None:
@@ -104,55 +121,119 @@ def register_provider(name: str, path: StrPath) -> None:
         Traceback (most recent call last):
         ort_cffi.errors.ProviderError: Cannot register provider 'mine': there is no file 'mine.so'.
     """
-    encoded_name = encode(name)
+    encode(name)
     if not isinstance(path, str | os.PathLike) or not os.path.isfile(path):
         raise ProviderError(f"Cannot register provider {name!r}: there is no file {path!r}.")
-    path = os.path.abspath(path)
     with environment.lock:
-        # After a second registration, the runtime crashes on the next session.
-        if any(os.path.realpath(path) == os.path.realpath(known) for known in plugins.values()):
-            return
-        if name in plugins:
-            raise ProviderError(f"The name {name!r} already stands for {plugins[name]!r}.")
+        _register(name, os.path.abspath(path), plugins)
+
+
+def load_bundled(provider: str) -> None:
+    """Have a provider list its devices, if it is one that comes beside the runtime."""
+    key = short_name(provider)
+    if key not in _BUNDLED or devices_of(key):
+        return
+    stem = f"onnxruntime_providers_{key}"
+    file = f"{stem}.dll" if sys.platform == "win32" else f"lib{stem}.so"
+    path = os.path.join(os.path.dirname(runtime().library), file)
+    if not os.path.isfile(path):
+        return
+    if key == "cuda":
+        preload_nvidia_wheels()
+    with environment.lock:
+        _register(_BUNDLED[key], os.path.abspath(path), _bundled_plugins)
+
+
+def loaded_devices() -> list[Device]:
+    """The devices of the providers that are loaded already. Loading CUDA takes a while."""
+    with environment.lock:
+        if not _devices:
+            _devices.update(_listed_devices())
+        return list(_devices)
+
+
+def device_pointer(device: Device) -> c.OrtEpDevice | None:
+    """The runtime's object for a device, or None if the runtime does not list it."""
+    load_bundled(device.provider)
+    if device not in loaded_devices():
+        raise ProviderError(f"This process has no such device; see devices(). Got {device}.")
+    return _devices[device]
+
+
+def _register(name: str, path: str, record: dict[str, str]) -> None:
+    # After a second registration, the runtime crashes on the next session.
+    known = plugins | _bundled_plugins
+    if os.path.realpath(path) not in map(os.path.realpath, known.values()):
+        if name in known:
+            raise ProviderError(f"The name {name!r} already stands for {known[name]!r}.")
         try:
-            arguments = runtime().env, encoded_name, encode_path(path)
+            arguments = runtime().env, encode(name), encode_path(path)
             check(lib.RegisterExecutionProviderLibrary(*arguments), ProviderError)
         except ProviderError as error:
             cause = missing_library_hint(error.detail) or error
             message = f"Cannot register provider {name!r}: {cause}"
             raise ProviderError(message, error.code, error.detail) from None
-        plugins[name] = path
-        _device_pointers.cache_clear()
+        record[name] = path
+    _devices.update(_listed_devices())
+    for key, provider in _BUNDLED.items():
+        if f"onnxruntime_providers_{key}." in os.path.basename(path):
+            _devices.update(dict.fromkeys(_overlooked_devices(provider)))
 
 
-@cache
-def _device_pointers() -> dict[Device, c.OrtEpDevice]:
-    with environment.lock:
-        pointers, count = fetch_array(lib.GetEpDevices, runtime().env)
-        found: dict[Device, c.OrtEpDevice] = {}
-        for pointer in ffi.unpack(pointers, count):
-            hardware, provider = lib.EpDevice_Device(pointer), decode(lib.EpDevice_EpName(pointer))
-            device = Device(
+def _listed_devices() -> dict[Device, c.OrtEpDevice]:
+    pointers, count = fetch_array(lib.GetEpDevices, runtime().env)
+    found: dict[Device, c.OrtEpDevice] = {}
+    for pointer in ffi.unpack(pointers, count):
+        hardware, provider = lib.EpDevice_Device(pointer), decode(lib.EpDevice_EpName(pointer))
+        device = Device(
+            provider=provider,
+            provider_vendor=decode(lib.EpDevice_EpVendor(pointer)),
+            type=_DEVICE_TYPES[lib.HardwareDevice_Type(hardware)],
+            id=lib.HardwareDevice_DeviceId(hardware),
+            vendor=decode(lib.HardwareDevice_Vendor(hardware)),
+            metadata=FrozenDict(
+                _as_dict(lib.HardwareDevice_Metadata(hardware))
+                | _as_dict(lib.EpDevice_EpMetadata(pointer))
+            ),
+            vendor_id=lib.HardwareDevice_VendorId(hardware),
+            index=sum(other.provider == provider for other in found),
+        )
+        found[device] = pointer
+    return found
+
+
+def _overlooked_devices(provider: str) -> list[Device]:
+    """The devices that a bundled provider can run on, but does not list."""
+    listed = devices_of(provider)
+    if provider == OPENVINO_PROVIDER:
+        # It lists only Intel's hardware, but runs on any x86 processor.
+        if any(device.type == DeviceType.CPU for device in listed):
+            return []
+        cpu, metadata = devices_of(CPU_PROVIDER)[0], FrozenDict(ov_device="CPU")
+        return [
+            replace(
+                cpu,
                 provider=provider,
-                provider_vendor=decode(lib.EpDevice_EpVendor(pointer)),
-                type=_DEVICE_TYPES[lib.HardwareDevice_Type(hardware)],
-                id=lib.HardwareDevice_DeviceId(hardware),
-                vendor=decode(lib.HardwareDevice_Vendor(hardware)),
-                metadata=FrozenDict(
-                    _as_dict(lib.HardwareDevice_Metadata(hardware))
-                    | _as_dict(lib.EpDevice_EpMetadata(pointer))
-                ),
-                vendor_id=lib.HardwareDevice_VendorId(hardware),
-                index=sum(other.provider == provider for other in found),
+                provider_vendor="Intel",
+                metadata=metadata,
+                index=len(listed),
             )
-            found[device] = pointer
-        return found
-
-
-def device_pointer(device: Device) -> c.OrtEpDevice:
-    if device not in _device_pointers():
-        raise ProviderError(f"This process has no such device; see devices(). Got {device}.")
-    return _device_pointers()[device]
+        ]
+    # CUDA lists only the cards that sysfs shows, which in WSL and some containers is none.
+    return [
+        Device(
+            provider=provider,
+            provider_vendor="Microsoft",
+            type=DeviceType.GPU,
+            id=0,
+            vendor="NVIDIA",
+            metadata=FrozenDict(Description=name),
+            vendor_id=cuda_driver.VENDOR_ID,
+            index=index,
+        )
+        for index, name in enumerate(cuda_driver.device_names())
+        if index >= len(listed)
+    ]
 
 
 def short_name(provider: str) -> str:
@@ -161,7 +242,8 @@ def short_name(provider: str) -> str:
 
 
 def devices_of(provider: str) -> list[Device]:
-    return [device for device in devices() if short_name(device.provider) == short_name(provider)]
+    key = short_name(provider)
+    return [device for device in loaded_devices() if short_name(device.provider) == key]
 
 
 def _as_dict(pairs: c.OrtKeyValuePairs) -> dict[str, str]:

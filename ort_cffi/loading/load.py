@@ -35,8 +35,9 @@ def load(source: ModelFile, options: Options) -> LoadedModel:
     except ModelError as error:
         required = tuple(provider for provider in options.providers if not provider.optional)
         if len(required) < len(options.providers):
-            logger().info("Going on without the optional providers. %s", error)
-            return load(source, replace(options, providers=required))
+            model = load(source, replace(options, providers=required))
+            logger().warning("Going on without the optional providers. %s", error)
+            return model
         if error.code is None:
             raise
         for provider in required[:-1]:

@@ -6,11 +6,11 @@ from functools import cached_property
 from typing import Literal
 
 from ort_cffi.errors import ProviderError
-from ort_cffi.hardware.devices import CPU_PROVIDER, Device
+from ort_cffi.hardware.devices import CPU_PROVIDER, CUDA_PROVIDER, Device
 from ort_cffi.hardware.memory import Memory, host, memory_at
 from ort_cffi.loading import describe, traits
 from ort_cffi.loading.options import SCALARS_TAKE_ANY_SHAPE, Options
-from ort_cffi.loading.providers import OptionValue, as_setting
+from ort_cffi.loading.providers import OptionValue, as_setting, capturing_provider, uses_cuda
 from ort_cffi.loading.zip_map import ZipMap
 from ort_cffi.native import Handle, c, check, fetch, ffi, lib, quirks, runtime, text_array
 from ort_cffi.native.environment import settings
@@ -71,6 +71,7 @@ class LoadedModel:
             chosen = dict.fromkeys([*describe.placement(session), *self._providers_at_the_edges()])
             self.providers = (*(name for name in chosen if name != CPU_PROVIDER), CPU_PROVIDER)
         self.cpu_only = self.providers == (CPU_PROVIDER,)
+        self.capturing_provider = capturing_provider(options.providers, self.providers)
 
     @cached_property
     def placement(self) -> FrozenDict[str, tuple[PlacedNode, ...]]:
@@ -93,7 +94,9 @@ class LoadedModel:
 
     def can_reach(self, memory: Memory) -> bool:
         """Without a device's provider, the runtime would read its memory as the host's."""
-        return memory.on_host or memory.device.provider in self.providers
+        if memory.on_host or memory.device.provider in self.providers:
+            return True
+        return memory.device.provider == CUDA_PROVIDER and uses_cuda(self.providers)
 
     def devices(self, side: Literal["Inputs", "Outputs"]) -> dict[str, Device]:
         """Whose memory each input or output is in. That is the CPU's if no device claims it."""

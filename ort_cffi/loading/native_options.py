@@ -21,6 +21,7 @@ OPTIMIZATION_LEVELS = {
     "layout": lib.ORT_ENABLE_LAYOUT,
     "all": lib.ORT_ENABLE_ALL,
 }
+_SHARES_ARENAS = "session.use_env_allocators"
 _ALWAYS = {"session.record_ep_graph_assignment_info": "1"}
 
 
@@ -39,16 +40,18 @@ def build(options: Options, source: ModelFile) -> NativeOptions:
     pool = choose_pool(native, options)
     needs.append(pool.token)
     _set_switches(native, options)
-    config = _source_config(source, options)
+    config = {**_source_config(source, options), **pool.config, **options.config, **_ALWAYS}
     if options.arena == "shared":
         _register_shared_arena()
-        config["session.use_env_allocators"] = "1"
-    for key, value in {**config, **pool.config, **options.config, **_ALWAYS}.items():
+    shares_arenas = config.pop(_SHARES_ARENAS, "1" if options.arena == "shared" else "0")
+    for key, value in config.items():
         check(lib.AddSessionConfigEntry(native, encode(key), encode(value)), InputError)
     needs.append(_add_operators(native, options.operators))
-    return NativeOptions(
-        handle, providers.append_all(native, options.providers), pool.threads, needs
-    )
+    names = providers.append_all(native, providers.with_policy(options.providers, options.policy))
+    # Sharing would also replace CUDA's arena, with an allocator that has none.
+    if not providers.may_use_cuda(names, options.policy):
+        check(lib.AddSessionConfigEntry(native, encode(_SHARES_ARENAS), encode(shares_arenas)))
+    return NativeOptions(handle, names, pool.threads, needs)
 
 
 def add_files_in_memory(native: c.OrtSessionOptions, files: Mapping[str, Array]) -> None:

@@ -9,14 +9,18 @@ import numpy as np
 from ort_cffi.errors import OrtError, ProviderError, listing, unknown
 from ort_cffi.hardware.devices import (
     CPU_PROVIDER,
+    CUDA_PROVIDER,
+    OPENVINO_PROVIDER,
     Device,
     DeviceType,
     device_pointer,
     devices,
     devices_of,
+    loaded_devices,
     short_name,
 )
 from ort_cffi.hardware.nvidia import missing_library_hint, preload_nvidia_wheels
+from ort_cffi.loading import provider_settings
 from ort_cffi.native import (
     c,
     check,
@@ -26,10 +30,11 @@ from ort_cffi.native import (
     fetch_array,
     ffi,
     lib,
+    quirks,
     runtime,
     text_array,
 )
-from ort_cffi.native.log import logger
+from ort_cffi.native.log import errors_logged, logger
 from ort_cffi.types.arguments import as_dict, as_flag, as_list, as_text, refusal
 from ort_cffi.types.metadata import FrozenDict
 
@@ -66,6 +71,7 @@ KNOWN = {
     )
 }
 _ALIASES = {"onednn": "dnnl", "directml": "dml"}
+_POLICIES_FOR_GPUS = ("prefer_gpu", "max_performance")
 
 
 class Provider:
@@ -73,7 +79,8 @@ class Provider:
 
     Args:
         name: A provider's name in any spelling, such as "cuda", or a `Device`.
-        optional: Whether a session goes on without this provider if it cannot be used.
+        optional: Whether a session goes on without this provider if it cannot be used. If the
+            runtime has the provider, a warning says why.
         **options: The provider's own options, as text, numbers, bools or paths.
 
     Raises:
@@ -96,7 +103,7 @@ class Provider:
         self.name = name.provider if isinstance(name, Device) else name
         self.devices = [name] if isinstance(name, Device) else []
         self.optional = as_flag("optional=", optional)
-        self.options = as_dict("a provider's options", options, as_setting)
+        self.options = as_settings(self.name, options)
 
     def __getstate__(self) -> dict[str, object]:
         devices = [
@@ -130,7 +137,7 @@ def available_providers() -> list[str]:
         >>> ort.available_providers()[-1]
         'CPUExecutionProvider'
     """
-    names = dict.fromkeys([device.provider for device in devices()] + _built_in())
+    names = dict.fromkeys([device.provider for device in loaded_devices()] + _built_in())
     return sorted(names, key=lambda name: name == CPU_PROVIDER)
 
 
@@ -149,11 +156,22 @@ def option_text(value: OptionValue) -> str:
     return as_setting("An option", value)
 
 
+def as_settings(provider: str, options: object) -> dict[str, str]:
+    """A provider's options as text, with bools spelled as that provider reads them."""
+
+    def spelled(what: str, value: object) -> str:
+        if isinstance(value, bool | np.bool_):
+            return provider_settings.bool_text(_key(provider), bool(value))
+        return as_setting(what, value)
+
+    return as_dict("a provider's options", options, spelled)
+
+
 def gather(choices: object, prefixed: object = None) -> tuple[Provider, ...]:
     """One `Provider` for each that is named, with its options from both places. The CPU is in."""
     if isinstance(choices, str | Device | Provider):
         choices = [choices]
-    settings = {} if prefixed is None else as_dict("provider_options=", prefixed, as_setting)
+    settings = {} if prefixed is None else as_dict("provider_options=", prefixed, _checked_setting)
     gathered: dict[str, Provider] = {}
     for given in map(_as_provider, [*as_list("providers=", choices), "cpu"]):
         key = _key(given.name)
@@ -166,27 +184,80 @@ def gather(choices: object, prefixed: object = None) -> tuple[Provider, ...]:
             example = f"CUDAExecutionProvider.{full_key}"
             raise ProviderError(f"provider_options needs prefixed keys, such as {example!r}.")
         if provider_in_use := gathered.get(_key(prefix)):
-            provider_in_use.options.setdefault(option, value)
+            provider_in_use.options = as_settings(prefix, {option: value}) | provider_in_use.options
     return tuple(gathered.values())
+
+
+def with_policy(providers: Sequence[Provider], policy: str | None) -> Sequence[Provider]:
+    """The providers to append. A policy chooses only among the devices that the runtime lists."""
+    if policy is None:
+        return providers
+    gpus = [device for device in devices() if device.provider == CUDA_PROVIDER]
+    if gpus and policy in _POLICIES_FOR_GPUS and not device_pointer(gpus[0]):
+        return [Provider(gpus[0]), *providers]
+    return providers
 
 
 def append_all(options: c.OrtSessionOptions, providers: Sequence[Provider]) -> tuple[str, ...]:
     """Append in order of priority, and give the full names of those that were appended."""
     names = []
     for provider in providers:
+        if reasons := ignored_options(provider):
+            raise provider_error(provider.name, OrtError(" ".join(reasons.values())))
         try:
-            names.append(_append(options, provider, last=provider is providers[-1]))
+            with errors_logged() as logged:
+                names.append(_append(options, provider, last=provider is providers[-1]))
         except OrtError as error:
-            problem = provider_error(provider.name, error)
+            problem = provider_error(provider.name, error, logged)
             if not provider.optional:
                 raise problem from None
-            logger().info("Going on without an optional provider. %s", problem)
+            is_present = _key(provider.name) in map(short_name, available_providers())
+            log = logger().warning if is_present else logger().info
+            log("Going on without an optional provider. %s", problem)
     return tuple(names)
 
 
-def provider_error(name: str, error: OrtError) -> ProviderError:
-    cause = missing_library_hint(error.detail) or error
-    return ProviderError(f"Cannot use provider {name!r}: {cause}", error.code, error.detail)
+def ignored_options(provider: Provider) -> dict[str, str]:
+    """The options that would have no effect, each with the reason."""
+    return provider_settings.ignored(_key(provider.name), provider.options)
+
+
+def capturing_provider(providers: Sequence[Provider], in_use: Sequence[str]) -> str | None:
+    """The short name of the provider that replays recordings of earlier runs, if one does."""
+    settings = {_key(provider.name): provider.options for provider in providers}
+    for key in map(short_name, in_use):
+        if provider_settings.captures_graphs(key, settings.get(key, {})):
+            return key
+    return None
+
+
+def uses_cuda(names: Iterable[str]) -> bool:
+    """Whether any of these providers works in CUDA's memory."""
+    return any(KNOWN[key].needs_cuda for key in map(_key, names) if key in KNOWN)
+
+
+def may_use_cuda(appended: Iterable[str], policy: str | None) -> bool:
+    """Whether a session that is yet to be made may come to work in CUDA's memory."""
+    return uses_cuda(appended) or (policy in _POLICIES_FOR_GPUS and bool(devices_of("cuda")))
+
+
+def provider_error(name: str, error: OrtError, logged: Sequence[str] = ()) -> ProviderError:
+    """Some providers only log the cause of their failure. Those lines are `logged`."""
+    causes = [quirks.plain_cause(line) for line in logged if line not in error.detail]
+    detail = "\n".join([error.detail, *logged])
+    cause = missing_library_hint(detail) or " ".join(causes) or str(error)
+    if _key(name) == "openvino" and quirks.blames_openvino_import(detail):
+        cause = (
+            f"it cannot read the compiled model ({cause}). On a CPU that takes OpenVINO's "
+            "IR frontend library, which the onnxruntime-openvino wheel lacks."
+        )
+    return ProviderError(f"Cannot use provider {name!r}: {cause}", error.code, detail)
+
+
+def _checked_setting(what: str, value: object) -> object:
+    """The value as it is, since its spelling depends on the provider."""
+    as_setting(what, value)
+    return value
 
 
 def _as_provider(choice: object) -> Provider:
@@ -194,7 +265,7 @@ def _as_provider(choice: object) -> Provider:
         return choice
     if isinstance(choice, tuple | list) and len(choice) == 2 and isinstance(choice[1], Mapping):
         provider = Provider(choice[0])
-        provider.options = as_dict("a provider's options", choice[1], as_setting)
+        provider.options = as_settings(provider.name, choice[1])
         return provider
     return Provider(cast(str, choice))  # This refuses anything but a name or a device.
 
@@ -213,7 +284,8 @@ def _built_in() -> list[str]:
 
 
 def _append(options: c.OrtSessionOptions, provider: Provider, last: bool) -> str:
-    key, settings = _key(provider.name), dict(provider.options)
+    key = _key(provider.name)
+    settings = provider_settings.completed(key, provider.options)
     if key == "cpu":
         _configure_cpu(options, settings)
         if last:  # Where the runtime puts it anyway.
@@ -222,10 +294,13 @@ def _append(options: c.OrtSessionOptions, provider: Provider, last: bool) -> str
     known = KNOWN.get(key, _Known(provider.name))
     if known.needs_cuda:
         preload_nvidia_wheels()
+    chosen = provider.devices or ([] if key in built_in else devices_of(key)[:1])
+    pointers = [pointer for pointer in map(device_pointer, chosen) if pointer]
+    if len(pointers) < len(chosen):
+        settings, pointers = settings | _settings_that_select(chosen), []
     pairs = text_array(settings), text_array(settings.values()), len(settings)
 
-    if chosen := provider.devices or ([] if key in built_in else devices_of(key)[:1]):
-        pointers = list(map(device_pointer, chosen))
+    if pointers:
         append = lib.SessionOptionsAppendExecutionProvider_V2
         check(append(options, runtime().env, pointers, len(pointers), *pairs))
         return chosen[0].provider
@@ -239,6 +314,16 @@ def _append(options: c.OrtSessionOptions, provider: Provider, last: bool) -> str
     else:
         check(lib.SessionOptionsAppendExecutionProvider(options, encode(built_in[key]), *pairs))
     return built_in[key]
+
+
+def _settings_that_select(chosen: list[Device]) -> dict[str, str]:
+    """A device that the runtime does not list is chosen through its provider's options."""
+    device, *others = chosen
+    if others:
+        raise ProviderError(f"it takes one device at a time, but got {len(chosen)}.")
+    if device.provider == OPENVINO_PROVIDER:
+        return {"device_type": device.metadata["ov_device"]}
+    return {"device_id": str(device.index)}
 
 
 def _configure_cpu(options: c.OrtSessionOptions, settings: dict[str, str]) -> None:

@@ -1,5 +1,8 @@
 """The runtime's log, sent to `logging` under "ort_cffi", or to stderr if that has no handler."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
@@ -16,6 +19,7 @@ LogLevel: TypeAlias = Literal["verbose", "info", "warning", "error", "fatal"]
 SEVERITIES = {"verbose": 0, "info": 1, "warning": 2, "error": 3, "fatal": 4}
 # The level of `logging` for each severity, from DEBUG to CRITICAL.
 _LOGGING_LEVELS = (10, 20, 30, 40, 50)
+_errors: ContextVar[list[str]] = ContextVar("errors")
 
 
 def severity(level: LogLevel) -> int:
@@ -38,6 +42,8 @@ def on_log(
     place: c.Pointer[bytes],
     text: c.Pointer[bytes],
 ) -> None:
+    if level >= SEVERITIES["error"]:
+        _errors.get([]).append(decode(text).strip())
     extra = {"ort_category": decode(category), "ort_name": decode(name), "ort_place": decode(place)}
     _emit(_LOGGING_LEVELS[level], printable(decode(text).strip()), extra)
 
@@ -60,6 +66,17 @@ def _emit(level: int, text: str, extra: dict[str, str]) -> None:
         tag = f" [{extra['ort_name']}]" if extra["ort_name"] else ""
         record.args = (f"ONNX Runtime {record.levelname.lower()}{printable(tag)}: {text}",)
         logging.lastResort.handle(record)
+
+
+@contextmanager
+def errors_logged() -> Iterator[list[str]]:
+    """Collect the errors that the runtime logs in this thread, whatever `logging` does with them."""
+    lines: list[str] = []
+    token = _errors.set(lines)
+    try:
+        yield lines
+    finally:
+        _errors.reset(token)
 
 
 def connect() -> c.CData:

@@ -64,6 +64,11 @@ def blames_provider(detail: str, short_name: str) -> bool:
     return short_name in detail.casefold().rpartition("failed:")[2]
 
 
+def blames_openvino_import(detail: str) -> bool:
+    """Whether OpenVINO failed to read a compiled context. This number is all that it says."""
+    return "Unhandled exception type: 1" in detail
+
+
 def blames_compiled_nodes(detail: str) -> bool:
     """Whether a graph could not be saved because a provider had compiled part of it."""
     return "compiled nodes" in detail

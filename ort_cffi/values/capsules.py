@@ -24,8 +24,7 @@ _TYPE_CODES = {
     "float8_e5m2fnuz": 13,
     "float8_e8m0fnu": 14,
 }
-# A versioned tensor starts with its version, two pointers and its flags.
-_VERSIONED_HEADER_SIZE = 16 + 2 * ctypes.sizeof(ctypes.c_void_p)
+_IS_COPIED_FLAG = 2
 # An older numpy neither makes nor takes versioned capsules.
 _HAS_VERSIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
@@ -46,6 +45,18 @@ class _Head(ctypes.Structure):
         ("device_id", ctypes.c_int32),
         ("rank", ctypes.c_int32),
         ("type_code", ctypes.c_uint8),
+    )
+
+
+class _Versioned(ctypes.Structure):
+    """The first fields of a `DLManagedTensorVersioned`."""
+
+    _fields_ = (
+        ("version", ctypes.c_uint32 * 2),
+        ("manager", ctypes.c_void_p),
+        ("deleter", ctypes.c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("head", _Head),
     )
 
 
@@ -70,7 +81,9 @@ def is_on_foreign_device(source: object) -> bool:
         return False
 
 
-def produce(array: Array, device: tuple[int, int], max_version: tuple[int, int] | None) -> object:
+def produce(
+    array: Array, device: tuple[int, int], max_version: tuple[int, int] | None, is_copy: bool
+) -> object:
     """A capsule over an array's memory, which is said to be on `device`."""
     type_code = _TYPE_CODES.get(array.dtype.name)
     shown = array.view(f"u{array.itemsize}") if type_code else array
@@ -78,6 +91,8 @@ def produce(array: Array, device: tuple[int, int], max_version: tuple[int, int] 
     head = _head(capsule)
     head.type_code = type_code or head.type_code
     head.device_type, head.device_id = device
+    if is_copy and (versioned := _versioned(capsule)):
+        versioned.flags |= _IS_COPIED_FLAG
     return capsule
 
 
@@ -100,9 +115,17 @@ def consume(source: Any) -> tuple[Array, int, int]:
     return array if dtype is None else array.view(dtype), *device
 
 
-def _head(capsule: object) -> _Head:
+def _versioned(capsule: object) -> _Versioned | None:
     name = _capsule_name(capsule)
-    if name not in (b"dltensor", b"dltensor_versioned"):
+    if name != b"dltensor_versioned":
+        return None
+    return _Versioned.from_address(_capsule_pointer(capsule, name))
+
+
+def _head(capsule: object) -> _Head:
+    if versioned := _versioned(capsule):
+        head: _Head = versioned.head
+        return head
+    if _capsule_name(capsule) != b"dltensor":
         raise BufferError("this is not an unused DLPack capsule")
-    offset = _VERSIONED_HEADER_SIZE if name == b"dltensor_versioned" else 0
-    return _Head.from_address(_capsule_pointer(capsule, name) + offset)
+    return _Head.from_address(_capsule_pointer(capsule, b"dltensor"))

@@ -1,9 +1,7 @@
 """The runtime's tensors, to and from other libraries through DLPack."""
 
-import ctypes
-import sys
-
 from ort_cffi.errors import InputError
+from ort_cffi.hardware import cuda_driver
 from ort_cffi.hardware.devices import short_name
 from ort_cffi.hardware.memory import Memory, host, memory_of
 from ort_cffi.native import fetch, ffi, lib
@@ -39,13 +37,14 @@ def export(
     must_move = target.on_host != memory.on_host
     if (device and tuple(device) != dlpack_device(target)) or (must_move and copy is False):
         raise BufferError(f"Cannot export this tensor to DLPack device {device}.")
-    if must_move or copy:
+    is_copy = bool(must_move or copy)
+    if is_copy:
         tensor, writable = dense.transfer(tensor.pointer, target), True
 
     # On a device, this array only carries the address. It is never read.
     array = dense.view_memory(fetch(lib.GetTensorMutableData, tensor.pointer), dtype, shape, tensor)
     array.flags.writeable = writable
-    return capsules.produce(array, dlpack_device(target), max_version)
+    return capsules.produce(array, dlpack_device(target), max_version, is_copy)
 
 
 def import_device_tensor(source: object) -> ValueHandle:
@@ -58,6 +57,6 @@ def import_device_tensor(source: object) -> ValueHandle:
     memory = memory_of(f"{names[0]}:{device_id}")
     if device_type == capsules.CUDA:
         # The provider's stream is its own, so the producer cannot make it wait.
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1").cuCtxSynchronize()
+        cuda_driver.synchronize(device_id)
     address = ffi.cast("void *", carrier.ctypes.data)
     return dense.wrap(address, canonical(carrier.dtype), carrier.shape, memory.info, carrier)
