@@ -13,6 +13,7 @@ from ort_cffi.loading.recipe import Builder, Recipe
 from ort_cffi.native import lifecycle, runtime
 from ort_cffi.onnx_format.model_file import ModelSource
 from ort_cffi.running.binding import Binding, Targets
+from ort_cffi.running.captured_runs import CapturedBinding
 from ort_cffi.running.closed import CLOSED
 from ort_cffi.running.control import RunOptions
 from ort_cffi.running.feeds import Feed, OutputNames, by_position
@@ -207,7 +208,8 @@ class Session:
             InputError: A name is wrong, or what it is given does not fit or cannot be used in place.
         """
         runner = self._runner
-        binding = Binding(runner.model, inputs, outputs, dims)
+        kind = CapturedBinding if runner.model.capturing_provider else Binding
+        binding = kind(runner.model, inputs, outputs, dims)
         runner.dependents[id(binding)] = binding
         return binding
 

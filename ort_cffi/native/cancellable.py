@@ -1,7 +1,8 @@
 """Long calls into the runtime, which a timeout, a cancellation, Ctrl-C or exit can stop."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeAlias
 from weakref import WeakValueDictionary
 
@@ -87,6 +88,21 @@ class CancellableRun(CancellableCall):
         )
         for options in self._handles:
             check(setter(options.pointer))
+
+    def raise_if_stopped(self) -> None:
+        if self._reason:
+            raise self._reason(None, "The run had not started.")
+
+    @contextmanager
+    def also_stopping(self, options: Handle[c.OrtRunOptions]) -> Iterator[None]:
+        """For a run that is launched with other options than this object's own."""
+        own = self._handles
+        try:
+            self._handles = [*own, options]
+            self.raise_if_stopped()
+            yield
+        finally:
+            self._handles = own
 
 
 class CancellableLoad(CancellableCall):

@@ -262,11 +262,14 @@ class Binding(Exclusive):
             raise InputError(message) from None
         return bound
 
-    def _prepare(self) -> BoundRun:
+    def _check_complete(self) -> None:
         if problems := feeds.name_problems(self._model, self.inputs):
             raise InputError(f"{problems[0]} Use bind_input(), or give dims= to bind().")
         if not self.outputs:
             raise InputError("No output is bound.")
+
+    def _prepare(self) -> BoundRun:
+        self._check_complete()
         run = BoundRun(self._model, self.inputs.bound, self.outputs.bound, self.outputs.results)
         self._run = run
         return run

@@ -4,13 +4,13 @@ import math
 import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Self, TypeVar, TypeVarTuple
+from typing import NamedTuple, Self, TypeVar, TypeVarTuple
 
 import numpy as np
 
 from ort_cffi.errors import InputError, RunCancelled, RunTimeout
 from ort_cffi.loading.providers import OptionValue, as_setting
-from ort_cffi.native import check, create, encode, lib, runtime
+from ort_cffi.native import Handle, c, check, create, encode, lib, runtime
 from ort_cffi.native.cancellable import CancellableRun, StopReason
 from ort_cffi.native.deadlines import clock
 from ort_cffi.native.log import LogLevel, severity
@@ -24,6 +24,46 @@ _CANCELLED = partial(RunCancelled, "The run was cancelled.")
 
 # The calls with default settings that no run is using.
 _idle_calls: list[CancellableRun] = []
+
+
+class RunSettings(NamedTuple):
+    config: Mapping[str, str] = {}
+    tag: str | None = None
+    log_level: LogLevel | None = None
+    verbosity: int | None = None
+    adapters: tuple[object, ...] = ()
+
+    def to_native(self) -> Handle[c.OrtRunOptions]:
+        handle = create(lib.CreateRunOptions, needs=self.adapters)
+        options = handle.pointer
+        for key, value in self.config.items():
+            check(lib.AddRunConfigEntry(options, encode(key), encode(value)), InputError)
+        if self.tag is not None:
+            check(lib.RunOptionsSetRunTag(options, encode(self.tag)))
+        if self.log_level is not None:
+            check(lib.RunOptionsSetRunLogSeverityLevel(options, severity(self.log_level)))
+        if self.verbosity is not None:
+            check(lib.RunOptionsSetRunLogVerbosityLevel(options, self.verbosity))
+        for adapter in self.adapters:
+            if not isinstance(adapter, Adapter):
+                raise refusal("adapters=", "a list of Adapters", adapter)
+            check(lib.RunOptionsAddActiveLoraAdapter(options, adapter._handle.pointer))
+        return handle
+
+
+_DEFAULT_SETTINGS = RunSettings()
+
+
+class _ConfiguredRun(CancellableRun):
+    __slots__ = ("settings",)
+
+    def __init__(self, settings: RunSettings) -> None:
+        super().__init__(settings.to_native())
+        self.settings = settings
+
+
+def settings_of(call: CancellableRun) -> RunSettings:
+    return call.settings if isinstance(call, _ConfiguredRun) else _DEFAULT_SETTINGS
 
 
 class RunOptions:
@@ -57,19 +97,19 @@ class RunOptions:
         adapters: Iterable[Adapter] = (),
     ) -> None:
         runtime()
-        self.tag = self._tag = tag
-        self._config = {} if config is None else as_dict("config=", config, as_setting)
-        self._log_level = log_level
-        self._verbosity = None if verbosity is None else as_verbosity("verbosity=", verbosity)
-        self._adapters = as_list("adapters=", adapters)
+        self.tag = tag
+        self._settings = RunSettings(
+            {} if config is None else as_dict("config=", config, as_setting),
+            tag,
+            log_level,
+            None if verbosity is None else as_verbosity("verbosity=", verbosity),
+            tuple(as_list("adapters=", adapters)),
+        )
         self._cancelled = False
         self._running: set[RunControl] = set()
         self._idle_calls = _idle_calls
-        if (
-            config
-            or self._adapters
-            or any(each is not None for each in (tag, log_level, verbosity))
-        ):
+        has_settings = any(each is not None for each in (tag, log_level, verbosity))
+        if has_settings or config or self._settings.adapters:
             self._idle_calls = [self._new_call()]  # Making one now reports bad settings now.
 
     @property
@@ -96,21 +136,7 @@ class RunOptions:
         return twin
 
     def _new_call(self) -> CancellableRun:
-        handle = create(lib.CreateRunOptions, needs=self._adapters)
-        options = handle.pointer
-        for key, value in self._config.items():
-            check(lib.AddRunConfigEntry(options, encode(key), encode(value)), InputError)
-        if self._tag is not None:
-            check(lib.RunOptionsSetRunTag(options, encode(self._tag)))
-        if self._log_level is not None:
-            check(lib.RunOptionsSetRunLogSeverityLevel(options, severity(self._log_level)))
-        if self._verbosity is not None:
-            check(lib.RunOptionsSetRunLogVerbosityLevel(options, self._verbosity))
-        for adapter in self._adapters:
-            if not isinstance(adapter, Adapter):
-                raise refusal("adapters=", "a list of Adapters", adapter)
-            check(lib.RunOptionsAddActiveLoraAdapter(options, adapter._handle.pointer))
-        return CancellableRun(handle)
+        return _ConfiguredRun(self._settings)
 
 
 class RunControl:
@@ -131,7 +157,7 @@ class RunControl:
 
     def refuse_adapters(self) -> None:
         """The runtime would make a bound run without them, and say nothing."""
-        if self._options and self._options._adapters:
+        if self._options and self._options._settings.adapters:
             raise InputError("Adapters do not apply to a binding. Use Session.run().")
 
     def run(self, action: Callable[[*Arguments, CancellableRun], T], *arguments: *Arguments) -> T:

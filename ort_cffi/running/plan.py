@@ -8,6 +8,7 @@ from ort_cffi.errors import InputError, RunError
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.native.cancellable import CancellableRun
 from ort_cffi.running import feeds
+from ort_cffi.running.captured_runs import CapturedGeneralRun
 from ort_cffi.running.fixed_shape_run import FixedShapeRun
 from ort_cffi.running.general_run import GeneralRun
 from ort_cffi.running.output_readers import Convert
@@ -47,7 +48,8 @@ class Plan:
             for name, zip_map in model.zip_maps.items()
         }
         fetched, self._arrange = arrangement(names, finishers)
-        self.general = GeneralRun(model, list(feed), fetched, convert, state)
+        kind = CapturedGeneralRun if model.capturing_provider else GeneralRun
+        self.general = kind(model, list(feed), fetched, convert, state)
         self._call = CancellableRun()
         self._shapes = None
         if varying is not None and may_guess(model, list(feed), fetched):

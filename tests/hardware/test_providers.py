@@ -1,6 +1,7 @@
 """Providers and device memory: on WebGPU over a software Vulkan driver, and on CUDA if present."""
 
 import copy
+import dataclasses
 import gc
 import itertools
 import os
@@ -14,7 +15,9 @@ import pytest
 
 import ort_cffi as ort
 from ort_cffi.cli import main
+from ort_cffi.hardware import devices
 from ort_cffi.loading.providers import gather
+from ort_cffi.values.capsules import _versioned
 
 import models
 import pretrained
@@ -103,6 +106,29 @@ def test_options_are_gathered_as_text():
 def test_unusable_provider_raises(options, words):
     with pytest.raises(ort.ProviderError, match=words):
         ort.Session(models.relus(1), **options)
+
+
+def test_bools_are_spelled_for_their_provider():
+    for name, text in ("openvino", "true"), ("DirectML", "true"), ("coreml", "1"), ("cuda", "1"):
+        assert ort.Provider(name, a=True).options == {"a": text}
+
+
+def test_a_gpu_whose_memory_is_out_of_reach_says_so(monkeypatch):
+    # DirectML lists a GPU with no memory of its own, as the CPU's provider lists the CPU.
+    cpu = ort.devices()[0]
+    gpu = dataclasses.replace(cpu, provider="DmlExecutionProvider", type=ort.DeviceType.GPU)
+    monkeypatch.setitem(devices._devices, gpu, None)
+    for name in gpu, "dml":
+        with pytest.raises(ort.ProviderError, match="no access to the memory of its GPU"):
+            ort.Tensor(f32(1)).to(name)
+
+
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="needs DLPack 1.0")
+@pytest.mark.parametrize("copy", [True, False, None])
+def test_dlpack_flags_a_copy(copy):
+    capsule = ort.Tensor(f32(1, 2)).__dlpack__(max_version=(1, 0), copy=copy)
+    numpys = f32(1, 2).__dlpack__(max_version=(1, 0), copy=copy)
+    assert _versioned(capsule).flags == _versioned(numpys).flags == 2 * bool(copy)
 
 
 def test_optional_and_built_in_providers():
@@ -265,6 +291,24 @@ def test_cache_compile_and_pickle(provider, tmp_path):
     (tmp_path / "session.pickle").write_bytes(pickle.dumps(session))
     printed = run_scenario("unpickle_session", tmp_path / "session.pickle").stdout
     assert printed == f"{device.provider} [-1.]\n"
+
+
+@in_subprocess
+def test_captured_graphs_compute(provider):
+    open_device(provider)
+    switch = {"webgpu": "enableGraphCapture", "cuda": "enable_cuda_graph"}[provider]
+    model = models.build("(float[N] x, float[N] s) => (float[N] y) { n = Neg(x)  y = Add(n, s) }")
+    session = ort.Session(model, providers=[(provider, {switch: True})])
+    binding = session.bind(outputs={"y": provider}, dims={"N": 2})
+    stream, kept = session.stream({"y": "s"}, dims={"N": 2}), []
+    for step in range(6):
+        for size in 1, 2, 3:
+            assert session([step] * size, [1] * size)[0].tolist() == [1 - step] * size
+        binding.inputs["x"][...] = step
+        binding.run()
+        kept.append(binding.outputs["y"])
+        assert stream([1, 2])[0].tolist() == [-step - 1, -2 * step - 2]
+    assert [tensor.to("cpu").numpy()[0] for tensor in kept] == [0, -1, -2, -3, -4, -5]
 
 
 @pytest.mark.parametrize("provider", ["webgpu"], indirect=True)
