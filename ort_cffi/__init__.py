@@ -45,6 +45,7 @@ from ort_cffi.session import Session as Session
 from ort_cffi.types.metadata import (
     Metadata as Metadata,
     ModelInfo as ModelInfo,
+    Node as Node,
     PlacedNode as PlacedNode,
 )
 from ort_cffi.types.profile import Profile as Profile

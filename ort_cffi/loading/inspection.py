@@ -1,29 +1,42 @@
 """Describing a model without making its kernels or reading its external weights."""
 
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 
 from ort_cffi.errors import ModelError, OrtError
 from ort_cffi.loading import describe, native_options
 from ort_cffi.loading.diagnosis import explain
 from ort_cffi.loading.load import open_session
 from ort_cffi.loading.options import Options
+from ort_cffi.loading.recipe import Builder
 from ort_cffi.native import c, encode, fetch, lib, quirks
+from ort_cffi.onnx_format.contents import read_contents
 from ort_cffi.onnx_format.declarations import declared_info
-from ort_cffi.onnx_format.model_file import ONNX_DOMAIN, ModelFile, ModelSource
-from ort_cffi.types.metadata import FrozenDict, ModelInfo
+from ort_cffi.onnx_format.fingerprint import FileFingerprint
+from ort_cffi.onnx_format.model_file import (
+    ONNX_DOMAIN,
+    ModelData,
+    ModelFile,
+    ModelSource,
+    changed_files,
+)
+from ort_cffi.onnx_format.ort_format import read_ort_contents
+from ort_cffi.types.metadata import Contents, FrozenDict, ModelInfo
 
 
-def inspect_model(model: ModelSource) -> ModelInfo:
+def inspect_model(model: ModelSource | Builder) -> ModelInfo:
     """Describe a model, much faster than making a session.
 
     It makes no kernels and needs no external weights. If the runtime lacks one of the model's
     operators, the result is what the file declares.
 
     Args:
-        model: A path, bytes or an open binary file, in ONNX or ORT format, or an `onnx.ModelProto`.
+        model: A path or bytes, in ONNX or ORT format, or a `Graph`.
 
     Returns:
-        The model's inputs, outputs, metadata and opsets.
+        The model's inputs, outputs, metadata and opsets, and on demand its nodes and weights.
 
     Raises:
         ModelError: The model cannot be read, or is invalid.
@@ -32,7 +45,11 @@ def inspect_model(model: ModelSource) -> ModelInfo:
         >>> ort.inspect_model("relu.onnx").inputs
         (ValueInfo('x0', tensor(float32, [N, 16])),)
     """
-    source = ModelFile(model)
+    source = model.to_model_file(None, {}) if isinstance(model, Builder) else ModelFile(model)
+    return replace(_describe(source), _read_contents=_contents_reader(source))
+
+
+def _describe(source: ModelFile) -> ModelInfo:
     native = native_options.build(Options(threads=1), source)
     makers = lib.CreateModelEditorSession, lib.CreateModelEditorSessionFromArray
     with source.reading():
@@ -49,6 +66,27 @@ def inspect_model(model: ModelSource) -> ModelInfo:
             describe.metadata(session.pointer),
             FrozenDict(source.opsets or _usual_opsets(session.pointer)),
         )
+
+
+def _contents_reader(source: ModelFile) -> Callable[[], Contents]:
+    """It keeps as little as it can: a file's path, or the model without its large tensors."""
+    if source.path and not source.data:
+        return partial(_read_again, source.path, source.fingerprints)
+    return partial(_read, source.data if source.is_ort_format else source.proto.data)
+
+
+def _read_again(path: str, fingerprints: Mapping[str, FileFingerprint]) -> Contents:
+    if changed_files(fingerprints):
+        raise ModelError(f"{path!r} has changed since it was inspected. Inspect it again.")
+    return _read(path)
+
+
+def _read(model: ModelData) -> Contents:
+    source = ModelFile(model)
+    with source.reading():
+        if source.is_ort_format:
+            return read_ort_contents(source.contents())
+        return read_contents(source.proto)
 
 
 def _usual_opsets(session: c.OrtSession) -> dict[str, int]:

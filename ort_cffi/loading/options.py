@@ -92,6 +92,8 @@ class SessionOptions(TypedDict, total=False):
             A node that the model seeds keeps its own. A model that is saved keeps the seeds.
         dims: Sizes for dynamic dimensions, by name. One that the model lacks is ignored.
         denotations: The same, by denotation.
+        expose: The names of inner values that become further outputs, after the model's own. With
+            "all", every value that a node of the main graph gives does.
         initializers: Arrays that replace the model's, copied and applied before optimisation.
         weights: `SharedWeights`, of which many sessions hold one copy.
         data_dir: The folder of the model's external data.
@@ -126,6 +128,7 @@ class SessionOptions(TypedDict, total=False):
     seed: int | None
     dims: Mapping[str, int] | None
     denotations: Mapping[str, int] | None
+    expose: Iterable[str] | str | None
     initializers: Mapping[str, object] | None
     weights: SharedWeights | None
     data_dir: StrPath | None
@@ -165,6 +168,12 @@ def _as_profile(what: str, value: object) -> object:
     if isinstance(value, str | bytes | os.PathLike):
         return as_file_name(what, value)
     return as_flag(what, value)
+
+
+def _as_exposed(what: str, value: object) -> object:
+    if isinstance(value, str):
+        return "all" if value == "all" else (as_text(what, value),)
+    return tuple(dict.fromkeys(as_text(what, name) for name in as_list(what, value)))
 
 
 def _as_weights(what: str, value: object) -> object:
@@ -214,6 +223,7 @@ class Options:
     seed: int | None = _option(None, partial(as_integer, least=-(2**63), most=2**64 - 1))
     dims: Mapping[str, int] = _option(FrozenDict(), _dict_of(as_integer))
     denotations: Mapping[str, int] = _option(FrozenDict(), _dict_of(as_integer))
+    expose: tuple[str, ...] | Literal["all"] = _option((), _as_exposed)
     weights: SharedWeights | None = _option(None, _as_weights)
     data_dir: str | None = _option(None, as_path)
     external_data: Mapping[str, bytes] = _option(FrozenDict(), _dict_of(_as_bytes))

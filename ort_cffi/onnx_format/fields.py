@@ -47,7 +47,7 @@ class Tensor:
 
 
 class SparseTensor:
-    VALUES, INDICES = 1, 2
+    VALUES, INDICES, DIMS = 1, 2, 3
 
 
 class ValueInfo:

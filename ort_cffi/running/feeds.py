@@ -138,7 +138,8 @@ def check_output_names(model: LoadedModel, names: Collection[str]) -> None:
         for name in names
         if name not in model.output_types
     ]:
-        raise InputError("\n".join(problems[:_MOST_PROBLEMS]))
+        hint = " To read an inner value, name it in Session(model, expose=[...])."
+        raise InputError("\n".join(problems[:_MOST_PROBLEMS]) + hint)
 
 
 def to_input(

@@ -13,6 +13,7 @@ _LONGEST_VALUE = 80
 # A longer value keeps this much, which leaves room for a note of its length.
 _SHORTENED_VALUE = 55
 _MOST_NAMES = 6
+_OPERATORS_IN_A_ROW = 5
 _NO_VERSION = 2**63 - 1
 
 
@@ -76,6 +77,20 @@ def tables(model: Described) -> list[Table]:
     return [table for table in every if table.rows]
 
 
+def contents_table(parameters: int, weight_bytes: int, operators: Mapping[str, int]) -> Table:
+    """How large a model is, and how often it has each operator."""
+    rows = [
+        ["parameters", f"{parameters:,}"],
+        ["weights", _size_text(weight_bytes)],
+        ["nodes", f"{sum(operators.values()):,}"],
+    ]
+    counts = [f"{count:,} {operator}" for operator, count in operators.items()]
+    for start in range(0, len(counts), _OPERATORS_IN_A_ROW):
+        label = "" if start else "operators"
+        rows.append([label, ", ".join(counts[start : start + _OPERATORS_IN_A_ROW])])
+    return Table("Contents", rows)
+
+
 def as_text(table: Table) -> str:
     """The title, and under it the rows in aligned columns."""
     rows = [[printable(cell) for cell in row] for row in table.rows]
@@ -133,6 +148,13 @@ def _metadata_rows(model: Described) -> list[list[str]]:
     return [[_shorten(key), _shorten(value)] for key, value in pairs]
 
 
+def _size_text(size: int) -> str:
+    for unit, factor in ("GB", 10**9), ("MB", 10**6), ("kB", 10**3):
+        if size >= factor:
+            return f"{size / factor:,.1f} {unit}"
+    return f"{size} bytes"
+
+
 def _shorten(text: str) -> str:
     if len(text) <= _LONGEST_VALUE:
         return text
@@ -145,7 +167,7 @@ def _padded(text: str, width: int) -> str:
 
 def _width(text: str) -> int:
     """How many columns the text takes on a terminal."""
-    return sum(map(_letter_width, text))
+    return len(text) if text.isascii() else sum(map(_letter_width, text))
 
 
 def _letter_width(letter: str) -> int:

@@ -124,6 +124,14 @@ def is_plain(dtype: DType | None) -> bool:
     return dtype is not None and dtype.kind not in "Oc" and element(dtype).per_byte == 1
 
 
+def packed_bytes(dtype: DType | None, count: int) -> int:
+    """The room that so many elements take in a model. Strings and unknown types count as none."""
+    if dtype is None or dtype.hasobject:
+        return 0
+    per_byte = _BY_NAME[dtype.name].per_byte
+    return (count * dtype.itemsize + per_byte - 1) // per_byte
+
+
 def dtype_name(dtype: DType | None) -> str:
     """A dtype's name for messages, in which every kind of text is "string"."""
     if dtype is None:

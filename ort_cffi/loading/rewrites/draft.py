@@ -34,5 +34,7 @@ class Draft:
         if options.weights and not is_written:
             self.lent = options.weights.arrays.keys() - options.initializers.keys()
             self.hidden = self.lent - source.output_names
+            if options.expose != "all":
+                self.hidden -= set(options.expose)
         self.files: dict[str, Array] = {}
         self.folder: TemporaryFolder | None = None

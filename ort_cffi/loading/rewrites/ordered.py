@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ort_cffi.loading.rewrites.draft import Draft
+from ort_cffi.loading.rewrites.expose import expose_values
 from ort_cffi.loading.rewrites.external_data import own_external_data
 from ort_cffi.loading.rewrites.initializers import pin_lent_weights, replace_initializers
 from ort_cffi.loading.rewrites.locales import replace_absent_locales
@@ -23,6 +24,7 @@ class Rewrite(NamedTuple):
 
 REWRITES = (
     Rewrite(replace_initializers, revision=1),  # First, since it makes the model smaller.
+    Rewrite(expose_values, revision=1),
     Rewrite(pin_lent_weights, revision=1),
     Rewrite(remove_zip_maps, revision=1),
     Rewrite(seed_random_operators, revision=1),
