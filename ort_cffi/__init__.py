@@ -3,6 +3,9 @@
 from ort_cffi.authoring.compiler import compile_model as compile_model
 from ort_cffi.authoring.graph import Graph as Graph
 from ort_cffi.authoring.operators import Operator as Operator, operator as operator
+from ort_cffi.debugging.results import Trace as Trace
+from ort_cffi.debugging.rows import TraceRow as TraceRow
+from ort_cffi.debugging.tracing import trace as trace
 from ort_cffi.errors import (
     InputError as InputError,
     LibraryError as LibraryError,

@@ -13,7 +13,7 @@ PACKAGE = ROOT / "ort_cffi"
 LAYERS = [
     ["compat", "cli"],
     ["__init__"],
-    ["serving"],
+    ["serving", "debugging"],
     ["authoring", "migration", "capi"],
     ["session"],
     ["running"],

@@ -1,0 +1,106 @@
+"""Where a NaN came from, and which differences are only chance."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from ort_cffi.debugging.measures import flatten, is_float, measure
+from ort_cffi.debugging.rows import RANDOM, WEIGHT, TraceRow
+from ort_cffi.debugging.subject import Subject, sources
+from ort_cffi.types.metadata import Node
+
+# These work element by element, and can make NaN from finite numbers as well.
+_HAVE_A_LIMITED_DOMAIN = {"Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Mod", "Pow", "Sqrt"}
+_RANDOM_OPERATORS = {
+    "Bernoulli",
+    "Dropout",
+    "Multinomial",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+}
+
+
+def with_faulty_weights(subject: Subject, rows: list[TraceRow]) -> list[TraceRow]:
+    """The rows, and one for each weight that is not finite and that the first NaN's node reads."""
+    index = next((index for index, row in enumerate(rows) if row.nans), None)
+    if index is None or rows[index].name not in subject.producers:
+        return rows
+    read = sources(subject.producers[rows[index].name])
+    names = [
+        weight.name
+        for weight in subject.info.weights
+        if weight.name in read and weight.type.kind == "tensor"
+        if weight.dtype is not None and is_float(weight.dtype)
+    ]
+    values = subject.values(names)
+    weights = [measure(name, WEIGHT, "", flatten(values[name])) for name in names]
+    return [*rows[:index], *(row for row in weights if row.nans or row.infinities), *rows[index:]]
+
+
+def infinity_behind(subject: Subject, rows: list[TraceRow], nan: TraceRow) -> TraceRow | None:
+    """Where the infinity arose that became this NaN, if one did.
+
+    Only an unbroken line of infinite values leads there, so a mask that a softmax has turned into
+    zeros is passed over.
+    """
+    node = subject.producers.get(nan.name)
+    if node is None:
+        return None
+    infinite = {row.name: row for row in rows if row.infinities}
+    suspects = [name for name in sources(node) if name in infinite]
+    if suspects and node.operator in _HAVE_A_LIMITED_DOMAIN:
+        suspects = _infinite_where_nan(subject, suspects, nan.name)
+    origins = _origins(subject.producers, infinite, suspects)
+
+    # A mask's infinities are all negative, so any other is the likelier cause.
+    positive = [row for row in origins if row.infinities > row.negative_infinities]
+    if positive:
+        return positive[0]
+    if "Attention" in node.operator or node.inner_operators:  # It may well expect a mask.
+        return None
+    return origins[-1] if origins else None
+
+
+def excuse_chance(row: TraceRow, node: Node | None, earlier: Mapping[str, TraceRow]) -> TraceRow:
+    """Withdraw the comparison of a value that differs because random numbers do."""
+    if node is None:
+        return row
+    inputs = [earlier[name] for name in sources(node) if name in earlier]
+    follows_chance = any(each.note == RANDOM for each in inputs)
+    starts_chance = row.differs and _is_random(node) and not any(each.differs for each in inputs)
+    if not (follows_chance or starts_chance):
+        return row
+    return replace(row, differs=None, error=None, relative_error=None, cosine=None, note=RANDOM)
+
+
+def _is_random(node: Node) -> bool:
+    if node.operator == "Dropout":  # It is random only if its third input says that it is training.
+        return any(node.inputs[2:])
+    return not _RANDOM_OPERATORS.isdisjoint([node.operator, *node.inner_operators])
+
+
+def _infinite_where_nan(subject: Subject, inputs: list[str], output: str) -> list[str]:
+    values = subject.values([*inputs, output])
+    is_nan = np.isnan(np.asarray(values[output]))
+    return [name for name in inputs if (np.isinf(np.asarray(values[name])) & is_nan).any()]
+
+
+def _origins(
+    producers: Mapping[str, Node], infinite: Mapping[str, TraceRow], suspects: list[str]
+) -> list[TraceRow]:
+    """The values at which the suspects' infinities began, in graph order."""
+    origins, seen, pending = set(), set(), list(suspects)
+    while pending:
+        name = pending.pop()
+        if name in seen:
+            continue
+        seen.add(name)
+        read = sources(producers[name]) if name in producers else []
+        earlier = [each for each in read if each in infinite]
+        pending += earlier
+        if not earlier:
+            origins.add(name)
+    return [row for name, row in infinite.items() if name in origins]
