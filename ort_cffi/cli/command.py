@@ -8,12 +8,21 @@ from collections.abc import Iterable, Sequence
 
 import ort_cffi as ort
 from ort_cffi.cli.arguments import Arguments, parse
-from ort_cffi.cli.reports import Json, device_table, devices_json, model_json, runtime_table
+from ort_cffi.cli.reports import (
+    Json,
+    device_table,
+    devices_json,
+    model_json,
+    node_table,
+    runtime_table,
+)
 from ort_cffi.cli.samples import Sampler
+from ort_cffi.cli.saved_inputs import read_inputs
 from ort_cffi.cli.trial import try_out
-from ort_cffi.errors import printable
+from ort_cffi.debugging.tracing import Against
+from ort_cffi.errors import listing, printable
 from ort_cffi.onnx_format.model_file import ModelFile
-from ort_cffi.types.display import Table, as_text, tables
+from ort_cffi.types.display import Table, as_text, contents_table, tables
 
 _SUCCESS = 0
 _FAILURE = 1
@@ -27,7 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         argv: The arguments. By default, those of this process.
 
     Returns:
-        The exit status: 0, or 1 if anything failed, or 130 after Ctrl-C.
+        The exit status: 0, or 1 if anything failed or a trace found a NaN or a difference, or 130
+        after Ctrl-C.
     """
     arguments = parse(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -57,7 +67,9 @@ def _report(arguments: Arguments) -> int:
     print_model = _print_json if arguments.json else _print_text
     for path in arguments.models:
         try:
-            print_model(_rereadable(path), path, arguments)
+            trace = print_model(_rereadable(path), path, arguments)
+            if trace is not None and (trace.first_nan or trace.first_difference):
+                status = _FAILURE
         except ort.OrtError as error:
             _complain(error)
             status = _FAILURE
@@ -78,15 +90,26 @@ def _print_devices(arguments: Arguments) -> None:
         print(json.dumps(devices_json(), indent=2))
 
 
-def _print_text(model: str | bytes, path: str, arguments: Arguments) -> None:
+def _print_text(model: str | bytes, path: str, arguments: Arguments) -> ort.Trace | None:
     info = ort.inspect_model(model)
-    sampler = Sampler(info.inputs, arguments.dim, arguments.shape, arguments.value)
+    sampler = _sampler(info, arguments)
     print(printable(path), end="\n\n")
-    _print_tables(tables(info))
+    _print_tables(
+        [*tables(info), contents_table(info.parameters, info.weight_bytes, info.operators)]
+    )
+    if arguments.nodes:
+        _print_tables([node_table(info.nodes)])
+    if arguments.inputs and sampler.made_up:
+        print(f"Made up, as the file lacks them: {listing(sampler.made_up)}.", end="\n\n")
     if arguments.run:
         _print_tables(try_out(model, path, sampler, arguments).tables())
-    else:
+    if arguments.traces:
+        trace = _trace(model, path, sampler, arguments)
+        print(trace.table(), end="\n\n")
+        return trace
+    if not arguments.run:
         print(sampler.program(path), end="\n\n")
+    return None
 
 
 def _print_tables(every: Iterable[Table]) -> None:
@@ -94,15 +117,49 @@ def _print_tables(every: Iterable[Table]) -> None:
         print(as_text(table), end="\n\n")
 
 
-def _print_json(model: str | bytes, path: str, arguments: Arguments) -> None:
+def _print_json(model: str | bytes, path: str, arguments: Arguments) -> ort.Trace | None:
     info = ort.inspect_model(model)
     report: Json = {"model": path, **model_json(info)}
-    if arguments.run:
-        sampler = Sampler(info.inputs, arguments.dim, arguments.shape, arguments.value)
-        report["run"] = try_out(model, path, sampler, arguments).json()
+    trace = None
+    if arguments.nodes:
+        report["nodes"] = [node._asdict() for node in info.nodes]
+    if arguments.run or arguments.traces:
+        sampler = _sampler(info, arguments)
+        report["made_up_inputs"] = sampler.made_up
+        if arguments.run:
+            report["run"] = try_out(model, path, sampler, arguments).json()
+        if arguments.traces:
+            trace = _trace(model, path, sampler, arguments)
+            report["trace"] = trace.to_dict()
     if arguments.devices:
         report |= devices_json()
-    print(json.dumps(report, indent=2 if len(arguments.models) == 1 else None))
+    print(json.dumps(report, indent=2 if len(arguments.models) == 1 else None, allow_nan=False))
+    return trace
+
+
+def _sampler(info: ort.ModelInfo, arguments: Arguments) -> Sampler:
+    given = {} if arguments.inputs is None else read_inputs(arguments.inputs, info)
+    return Sampler(info.inputs, arguments.dim, arguments.shape, arguments.value, given)
+
+
+def _trace(model: str | bytes, path: str, sampler: Sampler, arguments: Arguments) -> ort.Trace:
+    against: Against | None = None
+    if arguments.compares:
+        other = model if arguments.against is None else _rereadable(arguments.against)
+        against = (
+            other,
+            ort.SessionOptions(providers=arguments.against_provider or arguments.provider),
+        )
+    feed = sampler.feed()
+    with sampler.running(path):
+        return ort.trace(
+            model,
+            feed,
+            against=against,
+            tolerance=arguments.tolerance,
+            providers=arguments.provider,
+            threads=arguments.threads,
+        )
 
 
 def _complain(error: ort.OrtError) -> None:

@@ -1,6 +1,7 @@
 """Models and devices, as `ort-inspect` reports them."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import TypeAlias
 
 import ort_cffi as ort
@@ -12,14 +13,27 @@ Json: TypeAlias = dict[str, object]
 
 
 def model_json(info: ort.ModelInfo) -> Json:
-    """A model's inputs, outputs, metadata and opsets."""
+    """A model's inputs, outputs, metadata, opsets and size."""
     return {
         "inputs": list(map(_value_json, info.inputs)),
         "outputs": list(map(_value_json, info.outputs)),
         "overridable_initializers": list(map(_value_json, info.overridable_initializers)),
         "metadata": dataclasses.asdict(info.metadata),
         "opsets": info.opsets,
+        "parameters": info.parameters,
+        "weight_bytes": info.weight_bytes,
+        "operators": info.operators,
     }
+
+
+def node_table(nodes: Iterable[ort.Node]) -> Table:
+    """A row for each node. The names of its values come last, because they can be very long."""
+    rows = []
+    for node in nodes:
+        operator = f"{node.domain}.{node.operator}" if node.domain else node.operator
+        flow = f"{', '.join(node.inputs + node.captured)} -> {', '.join(node.outputs)}"
+        rows.append([operator, node.name, flow.lstrip()])
+    return Table("Nodes (operator, name, inputs -> outputs)", rows)
 
 
 def devices_json() -> Json:

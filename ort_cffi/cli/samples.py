@@ -1,14 +1,16 @@
 """Made-up inputs for a model, both as values and as the code that makes them."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
 import ort_cffi as ort
-from ort_cffi.errors import unknown
-from ort_cffi.types.dtypes import DType
+from ort_cffi.cli import dimensions
+from ort_cffi.errors import listing, unknown
+from ort_cffi.types.dtypes import Array, DType
 from ort_cffi.types.value_types import Type
 
 
@@ -22,7 +24,8 @@ class Sample(NamedTuple):
 class Sampler:
     """Makes up a model's inputs: ones, with a size of 1 for each dynamic dimension.
 
-    `dims`, `shapes` and `values` are the choices made with --dim, --shape and --value.
+    `dims`, `shapes` and `values` are the choices made with --dim, --shape and --value. The arrays
+    that are `given` are fed as they are, and size the dimensions that they share with the rest.
     """
 
     def __init__(
@@ -31,20 +34,45 @@ class Sampler:
         dims: Iterable[tuple[str, int]],
         shapes: Iterable[tuple[str, tuple[int, ...]]],
         values: Iterable[tuple[str, str]],
+        given: Mapping[str, Array],
     ) -> None:
-        self._dims, self._shapes, self._values = dict(dims), dict(shapes), dict(values)
+        chosen_dims, self._shapes, self._values = dict(dims), dict(shapes), dict(values)
+        self._given = given
         names = [info.name for info in inputs]
-        dim_names = sorted({dim for info in inputs for dim in info.dim_names or () if dim})
-        _check_names("dimension", self._dims, dim_names)
+        _check_names("dimension", chosen_dims, dimensions.names_in(inputs))
         _check_names("input", [*self._shapes, *self._values], names)
-        self._samples = {info.name: self._sample(info.name, info.type) for info in inputs}
+        known_shapes = self._shapes | {name: array.shape for name, array in given.items()}
+        self._dims = dimensions.sizes(inputs, chosen_dims, known_shapes)
+        self._samples = {
+            info.name: self._sample(info.name, info.type)
+            for info in inputs
+            if info.name not in given
+        }
+
+    @property
+    def made_up(self) -> list[str]:
+        """The names of the inputs that were not given."""
+        return list(self._samples)
+
+    @contextmanager
+    def running(self, path: str) -> Iterator[None]:
+        """Have a failure name the model, and say if made-up inputs may be to blame."""
+        try:
+            yield
+        except (ort.InputError, ort.RunError) as error:
+            message = f"Cannot run {path!r}: {error}"
+            if self._samples:
+                which = f"The inputs {listing(self.made_up, 3)}" if self._given else "The inputs"
+                message += f" {which} were made up: adjust them with --dim, --shape or --value."
+            raise type(error)(message) from None
 
     def feed(self) -> dict[str, object]:
         """The inputs, by name."""
         try:
-            return {name: sample.make() for name, sample in self._samples.items()}
+            made = {name: sample.make() for name, sample in self._samples.items()}
         except (MemoryError, OverflowError, ValueError) as error:
             raise ort.InputError(f"Cannot make up the inputs: {error}") from None
+        return {**made, **self._given}
 
     def program(self, path: str) -> str:
         """A call to paste. Text from the model appears only inside string literals."""

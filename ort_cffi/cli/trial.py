@@ -1,11 +1,10 @@
-"""`ort-inspect --run`: time a model on made-up inputs."""
+"""`ort-inspect --run`: time a model, and show the range of its outputs."""
 
 import sys
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +13,8 @@ from ort_cffi.cli.arguments import Arguments
 from ort_cffi.cli.progress import Progress
 from ort_cffi.cli.reports import Json
 from ort_cffi.cli.samples import Sampler
+from ort_cffi.debugging.measures import flatten, measure
 from ort_cffi.types.display import Table
-from ort_cffi.types.dtypes import dtype_name
 from ort_cffi.types.profile import OperatorCost
 
 # Without --runs, the timing stops at whichever of these comes first.
@@ -26,20 +25,16 @@ _MOST_PROFILED_RUNS = 20
 _MOST_OPERATORS = 10
 _BAR_WIDTH = 30
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
-
-
-class OutputSummary(NamedTuple):
-    """An array's dtype and shape, or a container's Python type and length."""
-
-    type: str
-    shape: list[int]
+_RANGE_FIELDS = ("minimum", "maximum", "nans", "infinities")
+# JSON gives the Python type of an output that is not a tensor.
+_JSON_TYPES = {"sequence": "list", "map": "dict", "none": "NoneType"}
 
 
 @dataclass(frozen=True)
 class Trial:
     """What running a model showed. `placement` counts each provider's nodes by operator."""
 
-    outputs: Mapping[str, OutputSummary]
+    outputs: Sequence[ort.TraceRow]
     seconds: Sequence[float]
     placement: Mapping[str, Counter[str]]
     costs: Sequence[OperatorCost]
@@ -47,7 +42,13 @@ class Trial:
     def json(self) -> Json:
         """The results, for --json."""
         return {
-            "outputs": {name: summary._asdict() for name, summary in self.outputs.items()},
+            "outputs": {
+                row.name: {"type": _JSON_TYPES.get(row.type, row.type), "shape": row.shape}
+                for row in self.outputs
+            },
+            "ranges": {
+                row.name: {key: getattr(row, key) for key in _RANGE_FIELDS} for row in self.outputs
+            },
             "runs": len(self.seconds),
             "latency_ms": self._latency_ms(),
             "placement": {
@@ -58,12 +59,14 @@ class Trial:
 
     def tables(self) -> list[Table]:
         """The results, for a terminal."""
-        results = [[name, each.type, str(each.shape)] for name, each in self.outputs.items()]
+        title = "Results"
+        if any(row.nans for row in self.outputs):
+            title += " (--trace finds where the NaN comes from)"
         latency = self._latency_ms()
         figures = [f"{ms:.4g}" for ms in latency.values()]
         nodes = [[name, f"{counts.total()} nodes"] for name, counts in self.placement.items()]
         return [
-            Table("Results", results),
+            Table(title, list(map(_result_row, self.outputs))),
             Table(f"Latency in ms, over {len(self.seconds)} runs", [list(latency), figures]),
             Table("Placement", nodes),
             Table("Costliest operators", _cost_rows(self.costs[:_MOST_OPERATORS])),
@@ -83,7 +86,8 @@ def try_out(model: str | bytes, path: str, sampler: Sampler, arguments: Argument
     with Progress("Loading") as progress:
         with ort.Session(model, **options) as session:
             progress.stage = "Warming up"
-            outputs = _first_run(session, feed, path)
+            with sampler.running(path):
+                outputs = session.run(feed)
             seconds = _time_runs(session, feed, arguments.runs, progress)
             placement = _count_nodes(session)
         # Profiling slows the runs, so it gets a session of its own, and a quarter as many runs.
@@ -92,16 +96,8 @@ def try_out(model: str | bytes, path: str, sampler: Sampler, arguments: Argument
             for _ in range(min(_MOST_PROFILED_RUNS, 1 + len(seconds) // 4)):
                 session.run(feed)
             costs = session.end_profiling().summary()
-    summaries = {name: _summarise(value) for name, value in outputs.items()}
-    return Trial(summaries, seconds, placement, costs)
-
-
-def _first_run(session: ort.Session, feed: Mapping[str, object], path: str) -> ort.Outputs:
-    try:
-        return session.run(feed)
-    except (ort.InputError, ort.RunError) as error:
-        hint = "The inputs were made up: adjust them with --dim, --shape or --value."
-        raise type(error)(f"Cannot run {path!r}: {error} {hint}") from None
+    rows = [measure(name, "", "", flatten(value)) for name, value in outputs.items()]
+    return Trial(rows, seconds, placement, costs)
 
 
 def _time_runs(
@@ -128,11 +124,11 @@ def _count_nodes(session: ort.Session) -> dict[str, Counter[str]]:
     return {name: Counter(node.operator for node in nodes) for name, nodes in placement.items()}
 
 
-def _summarise(value: object) -> OutputSummary:
-    if hasattr(value, "dtype") and hasattr(value, "shape"):
-        return OutputSummary(dtype_name(value.dtype), list(value.shape))
-    shape = [len(value)] if isinstance(value, list | dict) else []
-    return OutputSummary(type(value).__name__, shape)
+def _result_row(row: ort.TraceRow) -> list[str]:
+    extent = "" if row.minimum is None else f"{row.minimum:.6g} to {row.maximum:.6g}"
+    counts = {"NaN": row.nans, "infinite": row.infinities}
+    flags = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
+    return [row.name, row.type, str(list(row.shape)), extent, f"<-- {flags}" if flags else ""]
 
 
 def _cost_rows(costs: Sequence[OperatorCost]) -> list[list[str]]:

@@ -1,0 +1,67 @@
+"""Sizes for a model's named dimensions, some of which are sums of others.
+
+An exported decoder names its mask's length "past_sequence_length + sequence_length". Such a name is
+split at its signs, and never evaluated.
+"""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+
+import ort_cffi as ort
+
+_WORD = re.compile(r"[A-Za-z_]\w*|[0-9]{1,18}")
+# Some exporters give the sum a plain name.
+_KNOWN_SUMS = {"total_sequence_length": "past_sequence_length + sequence_length"}
+
+
+def names_in(inputs: Sequence[ort.ValueInfo]) -> list[str]:
+    """The names of the dimensions, and the names inside those that are sums."""
+    names = {dim for info in inputs for dim in info.dim_names or () if dim}
+    words = {word for name in names for term in _terms(name) for word in term}
+    return sorted(names | {word for word in words if not word.isdecimal()})
+
+
+def sizes(
+    inputs: Sequence[ort.ValueInfo], chosen: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
+) -> dict[str, int]:
+    """A size for each name: the chosen one, that in an input's known shape, its sum, or else 1."""
+    known: dict[str, int] = {}
+    for info in inputs:
+        pairs = zip(info.dim_names or (), shapes.get(info.name, ()), strict=False)
+        known |= {dim: size for dim, size in pairs if dim}
+    known |= chosen
+
+    names = names_in(inputs)
+    sums = {name: _terms(name) for name in names}
+    for name, text in _KNOWN_SUMS.items():
+        if name in sums and all(word in sums for [word] in _terms(text)):
+            sums[name] = _terms(text)
+    for name, terms in sums.items():
+        if name in known:
+            known |= _missing_part(terms, known[name], known)
+    return {name: _add_up(terms, known) if terms else 1 for name, terms in sums.items()} | known
+
+
+def _terms(name: str) -> list[list[str]]:
+    """The factors of each term of a sum of products. It is empty for any other text."""
+    terms = [[word.strip() for word in term.split("*")] for term in name.split("+")]
+    return terms if all(_WORD.fullmatch(word) for term in terms for word in term) else []
+
+
+def _add_up(terms: list[list[str]], known: Mapping[str, int]) -> int:
+    def size(word: str) -> int:
+        return int(word) if word.isdecimal() else known.get(word, 1)
+
+    return sum(math.prod(map(size, term)) for term in terms)
+
+
+def _missing_part(terms: list[list[str]], total: int, known: Mapping[str, int]) -> dict[str, int]:
+    """The one term that a known sum leaves open, such as the past's length from a real mask's."""
+    unknown = [
+        term for term in terms if any(not word.isdecimal() and word not in known for word in term)
+    ]
+    if len(unknown) != 1 or len(unknown[0]) != 1:
+        return {}
+    rest = _add_up([term for term in terms if term is not unknown[0]], known)
+    return {unknown[0][0]: max(0, total - rest)}
