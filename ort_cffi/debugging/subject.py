@@ -1,10 +1,12 @@
 """A model under examination, and the ways to get its values."""
 
+import io
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from os import PathLike
-from typing import Any, TypeAlias, cast
+from pathlib import Path
+from typing import IO, Any, Protocol, TypeAlias, cast
 
 import numpy as np
 
@@ -16,7 +18,14 @@ from ort_cffi.session import Session
 from ort_cffi.types.metadata import Node
 from ort_cffi.types.value_types import ValueInfo
 
-Model: TypeAlias = str | PathLike[str] | bytes | bytearray | memoryview | Graph
+
+class ModelProto(Protocol):
+    def SerializeToString(self) -> bytes: ...
+
+
+# A trace loads its model many times, which an open file does not allow.
+Reloadable: TypeAlias = str | PathLike[str] | bytes | bytearray | memoryview | Graph
+Model: TypeAlias = Reloadable | ModelProto | IO[bytes]
 
 # Unless the caller chooses otherwise, the graph stays as it is written. A session that runs once
 # gains nothing from a memory plan, or from its own copy of the weights.
@@ -24,6 +33,7 @@ _INNER_DEFAULTS: SessionOptions = {
     "optimization": "none",
     "memory_pattern": False,
     "map_weights": True,
+    "log_level": "error",  # The real session gives the warnings, once.
 }
 _BYTES_OF_A_STRING = 100
 
@@ -37,7 +47,7 @@ class Subject:
         producers: The node that gives each value, with every value after those that it is made of.
     """
 
-    def __init__(self, model: Model, options: SessionOptions, feed: Any) -> None:
+    def __init__(self, model: Reloadable, options: SessionOptions, feed: Any) -> None:
         self.info = inspect_model(model)
         self.feed = feed
         self.producers = _in_graph_order(self.info.nodes)
@@ -93,9 +103,23 @@ class Subject:
             shapes = session.run(self.feed, probes)
         return {name: shape.tolist() for name, shape in zip(names, shapes, strict=True)}
 
-    def _open(self, model: Model, expose: Iterable[str] | None) -> Session:
+    def _open(self, model: Reloadable, expose: Iterable[str] | None) -> Session:
         options = _INNER_DEFAULTS | self._options | {"expose": expose, "cache_dir": None}
         return Session(model, **options)
+
+
+def reloadable(model: Model) -> Reloadable:
+    """The model in a form that can be loaded again. What is no model is left to be refused."""
+    try:
+        if hasattr(model, "SerializeToString"):
+            return model.SerializeToString()
+        if hasattr(model, "read") and not isinstance(model, io.TextIOBase):
+            return model.read()
+        if isinstance(model, str | PathLike) and Path(model).is_fifo():
+            return Path(model).read_bytes()
+    except Exception as error:  # Each kind of file has its own errors, and so has protobuf.
+        raise ModelError(f"Cannot read the model: {error!r}") from error
+    return model
 
 
 def sources(node: Node) -> list[str]:

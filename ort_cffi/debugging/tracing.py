@@ -13,16 +13,17 @@ from ort_cffi.debugging.comparison import compare
 from ort_cffi.debugging.measures import flatten, is_float, measure
 from ort_cffi.debugging.results import Trace
 from ort_cffi.debugging.rows import INPUT, WEIGHT, TraceRow
-from ort_cffi.debugging.subject import Model, Subject, sources
+from ort_cffi.debugging.subject import Model, Subject, reloadable, sources
 from ort_cffi.errors import InputError
 from ort_cffi.loading.options import SessionOptions
+from ort_cffi.running.outputs import Outputs
 
 Against: TypeAlias = Model | SessionOptions | tuple[Model, SessionOptions]
 
 _SECONDS_BEFORE_PROGRESS = 2
 # A value that is nearly zero, as after subtracting like numbers, is all rounding error. So its usual
 # size counts as at least this share of its node's largest input, or of 1 if that is less.
-_LEAST_SHARE_OF_INPUTS = 0.01
+_LEAST_SHARE_OF_INPUTS = 0.1
 
 
 def trace(
@@ -72,6 +73,7 @@ def trace(
         raise InputError(f"tolerance= takes a number from 0 up, but got {tolerance!r:.40}.")
     if not isinstance(max_bytes, Integral) or max_bytes < 1:
         raise InputError(f"max_bytes= takes a whole number from 1 up, but got {max_bytes!r:.40}.")
+    model = reloadable(model)
     subject = Subject(model, options, feed)
     other = None if against is None else _other_subject(model, options, against, feed)
     if other:
@@ -172,12 +174,14 @@ def _other_subject(
         raise InputError("against= takes a model, a dict of options, or a pair of the two.")
     other_model, own_options = against
     # The values that are chosen from the first model need not all be in the other.
-    return Subject(other_model, {**options, "expose": None, **own_options}, feed)
+    return Subject(reloadable(other_model), {**options, "expose": None, **own_options}, feed)
 
 
 def _share_feed(subject: Subject, other: Subject) -> None:
     """Give each model the inputs that it has. A name that neither has stays, to be refused."""
     feed = subject.feed
+    if isinstance(feed, Outputs):
+        feed = dict(feed.items())
     if isinstance(feed, Mapping):
         ours, theirs = _input_names(subject), _input_names(other)
         subject.feed = {name: feed[name] for name in feed if name in ours or name not in theirs}

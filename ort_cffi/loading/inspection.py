@@ -33,7 +33,7 @@ def inspect_model(model: ModelSource | Builder) -> ModelInfo:
     operators, the result is what the file declares.
 
     Args:
-        model: A path or bytes, in ONNX or ORT format, or a `Graph`.
+        model: What `Session` takes.
 
     Returns:
         The model's inputs, outputs, metadata and opsets, and on demand its nodes and weights.

@@ -1,7 +1,10 @@
 """What a trace records, and whom it blames for a NaN."""
 
+import io
+import os
 import pickle
 import re
+import threading
 from pathlib import Path
 
 import ml_dtypes
@@ -153,6 +156,18 @@ def test_a_graph_a_frame_and_chosen_values():
     found = ort.trace(graph, pd.DataFrame({"x": f32(4, -1)}), expose=["root"], against=graph)
     assert [row.name for row in found] == ["x", "root", "y"] and found.first_nan.name == "root"
     assert found.first_difference is None and repr(graph) == before
+
+
+@linux_only
+@in_subprocess(timeout=60)
+def test_models_that_can_be_read_only_once(tmp_path):
+    model, feed = models.perceptron(2, 2), [[[1, 2]]]
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_bytes, args=[model.SerializeToString()]).start()
+    expected = ort.trace(model, feed, against={})
+    assert ort.trace(io.BytesIO(model.SerializeToString()), feed, against=pipe) == expected
+    with pytest.raises(ort.ModelError, match="open as text"):
+        ort.trace(io.StringIO("m.onnx"), feed)
 
 
 def test_external_data_and_options_that_write(tmp_path):

@@ -20,7 +20,8 @@ def expose_values(draft: Draft) -> None:
         raise source.error("expose= needs the ONNX form of a model, and this is in ORT format.")
     if cause := why_not_a_model(source):
         raise source.error(cause)
-    names = computed_names(source.graph)
+    # The C API cannot ask for a name that holds a NUL.
+    names = [name for name in computed_names(source.graph) if "\0" not in name]
     if wanted != "all":
         _check_names(source, wanted, {*names, *given_names(source.graph)})
         names = list(wanted)
