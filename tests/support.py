@@ -22,6 +22,7 @@ FOREVER = 10**12
 # An `env` for tests that measure memory, because poison touches pages that nothing uses.
 UNPOISONED = {"MALLOC_PERTURB_": None, "GLIBC_TUNABLES": None}
 
+HAS_NUMPY_2 = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 

@@ -152,6 +152,8 @@ class OrtValue:
         return isinstance(self._declared, ort.SparseType)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if copy is None:  # numpy 1.26 would refuse that.
+            return np.asarray(self.numpy(), dtype)
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:

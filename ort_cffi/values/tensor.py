@@ -239,6 +239,8 @@ class Tensor(Value, Generic[ElementT]):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False and not is_plain(self.dtype):
             raise ValueError(f"{self!r} cannot be viewed without a copy.")
+        if copy is None:  # numpy 1.26 would refuse that.
+            return np.asarray(self.numpy(), dtype)
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __dlpack__(

@@ -22,6 +22,7 @@ from ort_cffi.values.capsules import _versioned
 import models
 import pretrained
 from support import (
+    HAS_NUMPY_2,
     WARM,
     assert_same,
     f32,
@@ -183,7 +184,8 @@ def test_device_tensors(provider):
             read()
     with pytest.raises((BufferError, RuntimeError)):
         np.from_dlpack(there)
-    assert np.from_dlpack(there, device="cpu").tolist() == [1, 2]
+    if HAS_NUMPY_2:
+        assert np.from_dlpack(there, device="cpu").tolist() == [1, 2]
     with pytest.raises(ort.InputError, match="only on the CPU"):
         ort.Tensor(["a"]).to(provider)
 

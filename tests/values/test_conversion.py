@@ -13,7 +13,7 @@ import ort_cffi as ort
 
 import models
 from entry_points import as_a_streams_feed, every_way
-from support import WARM, assert_same, f32
+from support import HAS_NUMPY_2, WARM, assert_same, f32
 
 
 class OnlyDLPack:
@@ -67,13 +67,16 @@ ACCEPTED = [
     ("string[N]", np.array([b"ab", b"cd", b"e"]), strings("ab", "cd", "e")),
     ("string[N]", np.array(["ab", "🙂"]), strings("ab", "🙂")),
     ("string[N]", np.array(["ab", "é"], ">U2"), strings("ab", "é")),
-    ("string[N]", np.array(["a\0", "b"], np.dtypes.StringDType()), strings("a\0", "b")),
     ("string[N]", strings(b"ab", "c"), strings("ab", "c")),
     ("string[N]", ["a\0b", "", b"\xff"], strings("a\0b", "", "\udcff")),
     ("string[N]", pd.Series(["a", "b"]), strings("a", "b")),
     ("int64[N]", [fractions.Fraction(2**60 + 1)], np.array([2**60 + 1])),
     ("string", "whole", np.array("whole", object)),
 ]
+if HAS_NUMPY_2:
+    ACCEPTED.append(
+        ("string[N]", np.array(["a\0", "b"], np.dtypes.StringDType()), strings("a\0", "b"))
+    )
 
 REFUSED = [
     ("int64[N]", [1.9], "1.9, which does not fit in int64"),
@@ -164,6 +167,7 @@ def test_list_that_holds_itself():
 def test_dlpack_shares_memory_both_ways():
     source = f32(1, 2)
     assert np.shares_memory(np.from_dlpack(ort.Tensor(OnlyDLPack(source))), source)
-    assert not np.shares_memory(np.from_dlpack(ort.Tensor(source), copy=True), source)
+    if HAS_NUMPY_2:
+        assert not np.shares_memory(np.from_dlpack(ort.Tensor(source), copy=True), source)
     with pytest.raises(BufferError):
         ort.Tensor(["a"]).__dlpack__()
