@@ -2,6 +2,7 @@
 
 A slot is one model with one set of options. An entry is written as a draft and renamed, under a
 name that is never used again. It is only ever deleted, which leaves mapped files as they are.
+Windows refuses to delete those, so there an entry's weights stay until a load finds them unused.
 """
 
 import json
@@ -42,6 +43,7 @@ class CacheDirectory:
 
     def valid_entries(self, key: str) -> Iterator[Entry]:
         """Those with this key whose files, and whose model's files, are untouched."""
+        self._delete_remains()
         for folder in _newest_first(self._folder):
             manifest = _read_manifest(folder)
             if manifest and manifest.key == key and _untouched(folder, manifest):
@@ -82,6 +84,11 @@ class CacheDirectory:
         newest = next(self.valid_entries(key), Entry(folder, refusal)).folder
         self._clear_up(newest)
         return newest
+
+    def _delete_remains(self) -> None:
+        for folder in _newest_first(self._folder):
+            if not folder.endswith(_DRAFT) and not os.path.exists(os.path.join(folder, _MANIFEST)):
+                shutil.rmtree(folder, ignore_errors=True)
 
     def _clear_up(self, published: str) -> None:
         """Deleting is always safe: whoever was about to use an entry loads without it."""

@@ -1,7 +1,6 @@
 """Making the runtime's session from a model and its options."""
 
 import os
-import sys
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -59,7 +58,7 @@ def prepare(draft: Draft) -> NativeOptions:
         native.needs.append(weights.add_weights(pointer, arrays, draft.lent))
     # A deleted file lasts for as long as it is mapped, so most sessions need not keep the folder.
     reads_once = _READ_WEIGHTS_ONCE.issuperset(map(short_name, native.providers))
-    if sys.platform == "win32" or draft.options.policy or not reads_once:
+    if draft.options.policy or not reads_once:
         native.needs.append(draft.folder)
     return native
 

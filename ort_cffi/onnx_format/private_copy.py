@@ -1,10 +1,12 @@
 """A copy of a model's external data, which no other program can change.
 
 Large weights are copied to temporary files, since handing them to the runtime in memory holds them
-twice while the model loads.
+twice while the model loads. Windows cannot delete a file that is mapped, so there a process that
+ended with a live session would leave those files behind, and the copy is always made in memory.
 """
 
 import os
+import sys
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -31,7 +33,7 @@ def private_copy(source: ModelFile) -> PrivateCopy:
     try:
         extents = set(map(tensors.extent_of, tensors_in_files(source)))
         size = sum(extent.length for extent in extents)
-        if size >= _WORTH_FILES_BYTES and not source.supplied:
+        if size >= _WORTH_FILES_BYTES and not source.supplied and sys.platform != "win32":
             with suppress(OSError):  # There may be no room for files.
                 return _copy_to_files(source, extents, size)
         return _copy_to_memory(source, extents)

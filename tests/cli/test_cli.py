@@ -71,7 +71,8 @@ def test_devices():
 
 
 def test_bad_file_gives_one_line_and_the_others_go_on(model, tmp_path):
-    (bad := tmp_path / "bad\n.onnx").write_text("<html>")
+    name = "bad.onnx" if sys.platform == "win32" else "bad\n.onnx"  # Windows refuses such a name.
+    (bad := tmp_path / name).write_text("<html>")
     done = inspect(bad, model, check=False)
     assert done.returncode == 1 and "Inputs" in done.stdout
     assert len(done.stderr.splitlines()) == 1 and "HTML" in done.stderr

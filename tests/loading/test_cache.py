@@ -108,8 +108,11 @@ def test_changes_are_noticed_and_old_entries_go(tmp_path, folder, opened, form):
         opened.clear()
         sessions.append(ort.Session(source, cache_dir=folder, **options))
         assert opened == [entries(folder)[-1] / "model.onnx"]
-    assert len(entries(folder)) <= (1 if isinstance(source, Path) else 3)
     assert [-session([0])[0][-1] for session in sessions] == list(range(8))
+    if sys.platform == "win32":  # It keeps a file that is mapped, so the next load deletes those.
+        sessions.clear()
+        assert answer(source, folder, **options) == 7
+    assert len(entries(folder)) <= (1 if isinstance(source, Path) else 3)
 
 
 def test_entry_has_its_own_copy_of_external_weights(tmp_path, folder):
@@ -160,7 +163,8 @@ def test_damaged_entry_is_rebuilt(model, folder, name, damage):
 
 def test_loads_uncached_and_says_why(model, folder, caplog):
     assert answer(model, model / "beneath a file") == 1
-    assert "without the cache" in caplog.text and "Not a directory" in caplog.text
+    cause = "WinError 3" if sys.platform == "win32" else "Not a directory"
+    assert "without the cache" in caplog.text and cause in caplog.text
     operator = ort.operator(domain="test", inputs=["f"], outputs=["f"])(lambda x: x)
     assert answer(model, folder, operators=[operator]) == 1
     assert "custom operators" in caplog.text and not entries(folder)

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 
 import numpy as np
 import pytest
@@ -11,7 +12,6 @@ import ort_cffi as ort
 import models
 from support import in_subprocess, linux_only
 
-pytestmark = linux_only
 WAYS = {
     "session": lambda source: ort.Session(source, save_optimized="out.onnx"),
     "graph": lambda source: ort.Graph(source).save("out.onnx"),
@@ -31,6 +31,7 @@ def folder(tmp_path):
     return tmp_path
 
 
+@linux_only
 @pytest.mark.parametrize("way", WAYS)
 @in_subprocess
 def test_saving_over_a_model_that_is_mapped(folder, way):
@@ -43,6 +44,7 @@ def test_saving_over_a_model_that_is_mapped(folder, way):
     assert set(os.listdir()) == FILES
 
 
+@linux_only
 @pytest.mark.parametrize("way", WAYS)
 @in_subprocess
 def test_a_save_that_fails_loses_nothing(folder, way):
@@ -55,4 +57,18 @@ def test_a_save_that_fails_loses_nothing(folder, way):
     with pytest.raises(ort.ModelError, match="Cannot write"):
         WAYS[way]("two/m.onnx")
     assert ort.Session("out.onnx")([1])[0][-1] == 4096
+    assert set(os.listdir()) == FILES
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="only Windows locks a file that is mapped")
+@pytest.mark.parametrize("way", WAYS)
+def test_saving_over_a_locked_model_loses_nothing(folder, way, monkeypatch):
+    monkeypatch.chdir(folder)
+    WAYS[way]("one/m.onnx")
+    with ort.Session("out.onnx", map_weights=True):
+        with pytest.raises(ort.ModelError, match="Cannot write"):
+            WAYS[way]("two/m.onnx")
+        assert ort.Session("out.onnx")([1])[0][-1] == 4096
+    WAYS[way]("two/m.onnx")
+    assert ort.Session("out.onnx")([1])[0][-1] == 8192
     assert set(os.listdir()) == FILES

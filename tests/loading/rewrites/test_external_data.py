@@ -4,7 +4,6 @@ import os
 import pickle
 import random
 import shutil
-import sys
 import tempfile
 import threading
 from contextlib import suppress
@@ -167,7 +166,7 @@ def test_writing_over_the_files_leaves_a_session_as_it_was(tmp_path, medium):
     copy_through(medium)
     tempfile.tempdir = str(tmp_path)
     sessions = list(every_load(export(tmp_path / "m.onnx", 1)))
-    assert sys.platform == "win32" or not list(tmp_path.glob("ort-cffi-*"))
+    assert not list(tmp_path.glob("ort-cffi-*"))
     assert answers(ort.Session(export(tmp_path / "m.onnx", 2))) == {6}
     assert [answers(session) for session in sessions] == [{3}] * len(sessions)
     for file in filter(Path.is_file, tmp_path.iterdir()):
