@@ -1,6 +1,7 @@
-# The wheel, on the oldest runtime.
+# The wheel, on the oldest runtime and the oldest numpy.
 ours=$(wheel)
-new_venv oldest python3 "${ours}[test]" onnxruntime==1.24.4 onnxruntime-ep-webgpu onnxruntime-extensions
+new_venv oldest python3 "${ours}[test]" onnxruntime==1.24.4 'numpy==1.26.*' \
+  onnxruntime-ep-webgpu onnxruntime-extensions
 first_run oldest
 use_fixtures
 run_tests oldest "$root/tests"

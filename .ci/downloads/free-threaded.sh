@@ -1,0 +1,1 @@
+conda_env free-threaded-python python-freethreading=3.14
