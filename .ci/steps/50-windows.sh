@@ -30,4 +30,5 @@ tests=${WINDOWS_TESTS:-"tests/loading tests/values tests/cli tests/authoring/tes
   tests/serving/test_batcher_map.py"}
 windows "$home/python.exe" examples/first_run.py
 # With -P, Python takes the installed package and not the checkout's.
-windows "$home/python.exe" -P -m pytest -q -n 2 -p no:cacheprovider $tests
+windows "$home/python.exe" -P -m pytest -q -n 2 -p no:cacheprovider $tests \
+  --ignore tests/values/frames

@@ -166,7 +166,8 @@ def test_list_that_holds_itself():
 
 def test_dlpack_shares_memory_both_ways():
     source = f32(1, 2)
-    assert np.shares_memory(np.from_dlpack(ort.Tensor(OnlyDLPack(source))), source)
+    assert np.shares_memory(ort.Tensor(OnlyDLPack(source)).numpy(), source)
+    assert np.shares_memory(np.from_dlpack(ort.Tensor(source)), source)
     if HAS_NUMPY_2:
         assert not np.shares_memory(np.from_dlpack(ort.Tensor(source), copy=True), source)
     with pytest.raises(BufferError):

@@ -112,7 +112,7 @@ def test_neighbours_that_are_alike_or_nearly_so(shapes):
     """Small outputs are described together if their rows have one shape."""
     shapes.sort(key=lambda shape: shape[1:])
     items = [np.arange(np.prod(shape), dtype="f").reshape(shape) + 9 for shape in shapes]
-    items = [np.asarray(item * index) for index, item in enumerate(items)]
+    items = [np.asarray(item * index, "f") for index, item in enumerate(items)]
     assert_same(identity("seq(float[])")(items)[0], items)
     assert_same(list(relus_of_any_shape()(*items)), items)
 
