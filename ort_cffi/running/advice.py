@@ -5,7 +5,7 @@ from collections.abc import Collection
 from ort_cffi.errors import listing, unknown
 from ort_cffi.types.value_types import TensorType
 
-PREPARE_FEED = "Session.prepare takes this data as it is: use session.run(session.prepare(data))."
+PREPARE_FEED = "An ort_cffi.Session takes such data with session.run(session.prepare(data))."
 PREPARE_RECORDS = "For records or a tokenizer's output, use session.run(session.prepare(data))."
 
 _MOST_CHANNELS = 4

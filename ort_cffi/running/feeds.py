@@ -200,7 +200,7 @@ def _could_be_prepared(model: LoadedModel, feed: Mapping[str, object]) -> bool:
     try:
         for name, source in preparer_for(model, model.input_names).prepare(feed).items():
             _check_value(name, source, model.input_types[name], {})
-    except InputError:
+    except Exception:  # The error that is being explained must not be lost.
         return False
     return True
 

@@ -171,6 +171,10 @@ def cast(wide: Array, dtype: DType) -> Array:
                 return wide.astype(dtype)
         except FloatingPointError:
             pass  # The comparison below finds the number.
+    if dtype.kind in "iu" and wide.dtype.kind in "iu" and dtype in _FORMATS and wide.size:
+        limits = np.iinfo(dtype)
+        if limits.min <= int(wide.min()) and int(wide.max()) <= limits.max:
+            return wide.astype(dtype)
     with np.errstate(all="ignore"):
         narrow = wide.astype(dtype)
         result = narrow if dtype in _FORMATS else narrow.astype(np.float64)
@@ -180,6 +184,9 @@ def cast(wide: Array, dtype: DType) -> Array:
 
             largest = np.float64(finfo(dtype).max)  # type: ignore[no-untyped-call]
             fits |= np.isfinite(result) & (np.abs(wide) <= largest)
+        elif dtype.itemsize == 8 and wide.dtype.kind == "f":
+            # Some processors clip a float just past the range to an integer that compares equal.
+            fits &= wide < np.float64(np.iinfo(dtype).max)
     if not fits.all():
         raise DoesNotFit(int(fits.argmin()))
     return narrow

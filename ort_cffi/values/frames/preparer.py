@@ -9,7 +9,7 @@ import numpy as np
 
 from ort_cffi.errors import InputError
 from ort_cffi.types.arguments import refusal
-from ort_cffi.types.value_types import Type, present
+from ort_cffi.types.value_types import OptionalType, Type, present
 from ort_cffi.values.frames import matching
 from ort_cffi.values.frames.assembler import Assembler
 from ort_cffi.values.frames.columns import is_single
@@ -26,6 +26,7 @@ class Preparer:
 
     def __init__(self, types: Mapping[str, Type], required: Sequence[str], producer: str) -> None:
         self._types = {name: present(declared) for name, declared in types.items()}
+        self._optional = {name for name, kind in types.items() if isinstance(kind, OptionalType)}
         self._required, self._wants_codes = required, producer == _WANTS_CODES
         self._match = lru_cache(64)(partial(matching.match, self._types, required))
         self._packer = lru_cache(64)(partial(_record_packer, self._types, required))
@@ -50,6 +51,9 @@ class Preparer:
             _check_missing(missing, table.names)
         sources = self._sources(table, choice)
         values = table.read(list(dict.fromkeys(chain.from_iterable(sources.values()))))
+        if self._optional:  # None leaves such an input out, as it does in a run.
+            absent = {name for name in self._optional & values.keys() if values[name] is None}
+            sources = {name: each for name, each in sources.items() if name not in absent}
         if self._wants_codes:
             _refuse_categories(values, sources)
         return Assembler(values, table.has_rows, missing).feed(self._types, sources)

@@ -125,6 +125,7 @@ def test_dates_are_refused(declared):
 
 
 def test_unusual_numbers():
+    assert column("int8[N]", np.array([-128, 127])).tolist() == [-128, 127]
     assert column("int64[N]", [Decimal(HUGE), 2.0, True]).tolist() == [HUGE, 2, 1]
     assert column("int64[N]", pd.Series([30, 10], dtype="category")).tolist() == [30, 10]
     assert_same(column("float[N]", np.array([1, 2], ">f8")), f32(1, 2))

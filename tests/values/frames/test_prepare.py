@@ -226,6 +226,12 @@ def test_missing_axes_are_added(signature, value, shape):
     assert session.prepare({"x": value})["x"].shape == session.prepare(value)["x"].shape == shape
 
 
+def test_none_leaves_an_optional_input_out():
+    session = taking("float[N] x, optional(float[N]) extra")
+    assert_feed(session.prepare({"x": 1, "extra": None}), x=f32(1))
+    assert_feed(session.prepare({"x": 1, "extra": 2}), x=f32(1), extra=f32(2))
+
+
 def test_a_row_or_a_column():
     session = taking("float[N,M] x, float[N] k")
     with pytest.raises(ort.InputError, match=r"could mean \[1, 2\] or \[2, 1\]"):
