@@ -1,26 +1,50 @@
-"""A NaN among strings, which is how pandas and scikit-learn mark a missing category."""
+"""NaN and None among strings, which are how pandas and scikit-learn mark a missing category.
+
+Converted encoders know them as the categories "nan" and "None".
+"""
 
 from collections.abc import Mapping
 
 import numpy as np
 
+from ort_cffi.onnx_format.operators import REPEATABLE
 from ort_cffi.types.dtypes import STRING
 from ort_cffi.types.value_types import TensorType, Type, present
 
+_ENCODERS = {"CategoryMapper", "LabelEncoder", "OneHotEncoder"}
+# Of the operators that we know, these are the ones that would take "None" for a word.
+_READ_TEXT = {
+    "MurmurHash3",
+    "RegexFullMatch",
+    "StringConcat",
+    "StringNormalizer",
+    "StringSplit",
+    "TfIdfVectorizer",
+    "Tokenizer",
+}
 
-def with_nan_as_text(feed: Mapping[str, object], types: Mapping[str, Type]) -> Mapping[str, object]:
-    """The feed with "nan" for each NaN in a string input. It is `feed` itself if there is none."""
+
+def only_encodes_strings(operators: set[tuple[str, str]]) -> bool:
+    """Whether a model with these domains and operators has no use for strings but as categories."""
+    names = {name for _, name in operators}
+    return operators <= REPEATABLE and bool(names & _ENCODERS) and not names & _READ_TEXT
+
+
+def with_missing_as_text(
+    feed: Mapping[str, object], types: Mapping[str, Type], takes_none: bool
+) -> Mapping[str, object]:
+    """The feed with text for the marks in its string inputs. It is `feed` if they have none."""
     changed = {}
     for name, source in feed.items():
         declared = present(types[name]) if name in types else None
         if type(declared) is TensorType and declared.dtype == STRING:
-            replaced = _replace_nan(source)
+            replaced = _replace_marks(source, takes_none)
             if replaced is not source:
                 changed[name] = replaced
     return {**feed, **changed} if changed else feed
 
 
-def _replace_nan(source: object) -> object:
+def _replace_marks(source: object, takes_none: bool) -> object:
     is_object_array = type(source) is np.ndarray and source.dtype == STRING
     if not (is_object_array or isinstance(source, list | tuple)):
         return source
@@ -28,10 +52,14 @@ def _replace_nan(source: object) -> object:
         array = np.array(source, STRING)
     except ValueError:  # It is ragged, which the run will report.
         return source
-    places = [
-        place
+    marks = {
+        place: str(item)
         for place, item in enumerate(array.ravel().tolist())
-        if type(item) is not str and isinstance(item, float | np.floating) and np.isnan(item)
-    ]
-    array.flat[places] = "nan"
-    return array if places else source
+        if type(item) is not str and (takes_none if item is None else _is_nan(item))
+    }
+    array.flat[list(marks)] = np.array(list(marks.values()), STRING)
+    return array if marks else source
+
+
+def _is_nan(item: object) -> bool:
+    return isinstance(item, float | np.floating) and bool(np.isnan(item))

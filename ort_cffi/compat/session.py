@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, ClassVar, TypeAlias
 
@@ -18,7 +18,7 @@ from ort_cffi.compat.descriptions import (
 )
 from ort_cffi.compat.errors import InvalidProtobuf, NoSuchFile, as_runtime_error, official
 from ort_cffi.compat.io_binding import IOBinding
-from ort_cffi.compat.missing_text import with_nan_as_text
+from ort_cffi.compat.missing_text import only_encodes_strings, with_missing_as_text
 from ort_cffi.compat.options import RunOptions, SessionOptions, merged
 from ort_cffi.compat.values import ElementType, OrtValue, contents
 from ort_cffi.loading.options import SCALARS_TAKE_ANY_SHAPE
@@ -40,8 +40,8 @@ class InferenceSession:
     """
 
     _seed: ClassVar[int | None] = None  # From `set_seed`.
-    # Looking through strings takes time, so a session does that only once it has been fed a NaN.
-    _expects_nan = False
+    # Looking through strings takes time, so a session does that only once a value was missing.
+    _expects_missing_text = False
 
     def __init__(
         self,
@@ -67,7 +67,7 @@ class InferenceSession:
         except ort.OrtError as error:
             is_missing = self._model_path is not None and not os.path.exists(self._model_path)
             raise official(error, NoSuchFile if is_missing else InvalidProtobuf) from None
-        self._expects_nan = False
+        self._expects_missing_text = False
         self._providers = choosing.in_use(chosen, native)
         self._provider_options = {name: chosen.get(name, {}) for name in self._providers}
         # These have the official attributes' names, because some programs read them.
@@ -119,11 +119,12 @@ class InferenceSession:
         Input that the official method would garble or convert in silence is either read rightly or
         refused with `InvalidArgument`. A missing input is a `ValueError`, as it is there. A NaN
         among strings is the text "nan", which is what converted encoders call a missing category.
+        None is "None" only for a model whose strings are all categories.
         """
         if OrtValue in map(type, input_feed.values()):
             input_feed = contents(input_feed)
-        if self._expects_nan:
-            input_feed = with_nan_as_text(input_feed, self._input_types)
+        if self._expects_missing_text:
+            input_feed = self._with_missing_as_text(input_feed)
         try:
             if run_options is None:
                 return [*self._native.run(input_feed, output_names or None)]
@@ -131,10 +132,10 @@ class InferenceSession:
             return [*self._native.run(input_feed, output_names or None, options=options)]
         except ort.OrtError as error:
             self._check_complete(input_feed)
-            if with_nan_as_text(input_feed, self._input_types) is input_feed:
+            if self._with_missing_as_text(input_feed) is input_feed:
                 raise official(error) from None
-        # A NaN is refused before the model starts, so this does not run it twice.
-        self._expects_nan = True
+        # A missing value is refused before the model starts, so this does not run it twice.
+        self._expects_missing_text = True
         return InferenceSession.run(self, output_names, input_feed, run_options)
 
     def run_with_ort_values(
@@ -274,6 +275,16 @@ class InferenceSession:
     def get_profiling_start_time_ns(self) -> int:
         """The moment that the profile's times count from, in nanoseconds."""
         return self._native.profiling_start_ns
+
+    def _with_missing_as_text(self, feed: Feed) -> Feed:
+        return with_missing_as_text(feed, self._input_types, self._takes_none_as_text)
+
+    @cached_property
+    def _takes_none_as_text(self) -> bool:
+        placed = self._native._runner.model.placement.values()
+        return only_encodes_strings(
+            {(node.domain, node.operator) for each in placed for node in each}
+        )
 
     def _check_complete(self, feed: Feed) -> None:
         """Raise the official `ValueError` if the feed lacks an input."""

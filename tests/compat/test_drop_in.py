@@ -16,7 +16,7 @@ from support import WARM, assert_same, f32, in_subprocess, need
 
 ENCODER = models.build(
     """(string[N,1] x) => (int64[N,1] y) {
-        y = ai.onnx.ml.LabelEncoder<keys_strings=["red", "nan"], values_int64s=[0, 9]>(x)
+        y = ai.onnx.ml.LabelEncoder<keys_strings=["red", "nan", "None"], values_int64s=[0, 9, 5]>(x)
     }"""
 )
 NOISE = models.build("(float[4] x) => (float[4] y) { y = RandomNormalLike(x) }")
@@ -33,11 +33,27 @@ def test_nan_among_strings(official, nan):
 
 
 @pytest.mark.parametrize(
-    "column", [[[np.nan], [None]], [[np.nan], ["a", "b"]], [np.nan], np.array([[np.nan]])], ids=str
+    "column",
+    [[[np.nan], [["a"]]], [[np.nan], [1]], [[np.nan], ["a", "b"]], [np.nan], np.array([[np.nan]])],
+    ids=str,
 )
 def test_nan_excuses_nothing_else(column):
     with pytest.raises(InvalidArgument):
         compat.InferenceSession(ENCODER).run(None, {"x": column})
+
+
+def test_none_is_a_category_but_never_a_word():
+    column = np.array([["red"], [None], [np.nan]], object)
+    assert compat.InferenceSession(ENCODER).run(None, {"x": column})[0].tolist() == [[0], [5], [9]]
+    encodes_joined_text = models.build(
+        """(string[N,1] x) => (int64[N,1] y) {
+            twice = StringConcat(x, x)
+            y = ai.onnx.ml.LabelEncoder<keys_strings=["redred"], values_int64s=[0]>(twice)
+        }"""
+    )
+    for model in models.identity("string[N,1]"), encodes_joined_text:
+        with pytest.raises(InvalidArgument, match="None"):
+            compat.InferenceSession(model).run(None, {"x": column})
 
 
 def test_the_native_session_refuses_both():
