@@ -10,7 +10,17 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import onnxruntime
 
-from bench import batching, features, idle_workers, processes, report, runs, scale, tables
+from bench import (
+    batching,
+    features,
+    generation,
+    idle_workers,
+    processes,
+    report,
+    runs,
+    scale,
+    tables,
+)
 from bench.timing import Result, measure
 
 GROUPS = {
@@ -20,6 +30,7 @@ GROUPS = {
     "batched": batching.other_models,
     "tables": tables.tables,
     "real": runs.real_models,
+    "generation": generation.generation,
     "loading": processes.loading,
     "processes": processes.new_processes,
     "threads": runs.threads,

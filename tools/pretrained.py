@@ -5,6 +5,7 @@ import sys
 import tempfile
 import zipfile
 from importlib.metadata import distribution
+from importlib.util import find_spec
 from pathlib import Path
 
 CACHE = Path.home() / ".cache" / "ort-cffi-models"
@@ -58,3 +59,27 @@ def silero_vad() -> Path:
             with zipfile.ZipFile(next(Path(folder).glob("*.whl"))) as wheel:
                 Path(wheel.extract("silero_vad/data/silero_vad.onnx", folder)).replace(model)
     return model
+
+
+def export_distilgpt2(folder: Path) -> Path:
+    """Write the decoder, with a key-value cache, and its tokenizer. This needs the `torch` extra."""
+    from optimum.exporters.onnx import main_export
+
+    task = "text-generation-with-past"
+    main_export("distilbert/distilgpt2", folder, task=task, do_validation=False)
+    return folder
+
+
+def distilgpt2_folder() -> Path:
+    """The export is kept, so only the first call needs the `torch` extra."""
+    kept = CACHE / "distilgpt2"
+    if not kept.exists():
+        if not find_spec("optimum"):
+            raise ModuleNotFoundError(
+                "Export distilgpt2 first, in an environment that has the `torch` extra: "
+                "cd tools && python -c 'import pretrained; pretrained.distilgpt2_folder()'"
+            )
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+            export_distilgpt2(Path(folder, "export")).replace(kept)
+    return kept

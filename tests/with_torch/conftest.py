@@ -1,0 +1,21 @@
+"""These tests need the `torch` extra, which has an environment and a step of CI to itself."""
+
+import os
+from importlib.util import find_spec
+
+import pytest
+
+import pretrained
+
+
+@pytest.fixture(scope="session", autouse=True)
+def torch_extra():
+    for package in "torch", "onnxscript", "optimum", "sentence_transformers":
+        if not find_spec(package):
+            give_up = pytest.fail if os.environ.get("ORT_CFFI_TORCH_REQUIRED") else pytest.skip
+            give_up(f"needs {package}, from the `torch` extra")
+
+
+@pytest.fixture(scope="session")
+def distilgpt2(torch_extra, tmp_path_factory):
+    return pretrained.export_distilgpt2(tmp_path_factory.mktemp("distilgpt2"))
