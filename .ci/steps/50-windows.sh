@@ -3,7 +3,7 @@ home=$work/windows/python
 package=$home/Lib/site-packages/ort_cffi
 unset LD_LIBRARY_PATH
 # numpy needs Microsoft's C library, which comes with Python. The rest would ask for a screen.
-export WINEDLLOVERRIDES='ucrtbase=n;winedbg.exe,mscoree,mshtml=d'
+export WINEDLLOVERRIDES='ucrtbase=n,b;winedbg.exe,mscoree,mshtml=d'
 export WINEPREFIX=$work/windows/prefix WINEDEBUG=-all PYTHONUTF8=1
 trap 'wineserver --kill || true' EXIT
 # Under wine, Python cannot start with a file as its output.
