@@ -149,6 +149,8 @@ def test_a_cache_is_found_and_starts_empty(model):
         totals = np.sum(rows, axis=1)
         assert halves(stream(rows)) == totals.tolist()
         assert halves(stream([[10]] * len(rows))) == (totals + 10).tolist()
+        shapes = {cache.shape for cache in stream.state.values()}
+        assert shapes == {(len(rows), 2, len(rows[0]) + 1)}
         if len(rows) == 1:
             stream.state = before
         else:
@@ -176,6 +178,8 @@ def test_rewinding_reordering_and_branching():
     twig = copy.deepcopy(stream)
     stream.reorder(np.array([2]))
     assert halves(stream([[100]])) == [131] and halves(stream([[100]])) == [231]
+    sibling = copy.copy(stream)
+    assert halves(stream([[1]])) == [232] and halves(sibling([[2]])) == [233]
     assert halves(twig([[0]] * 3)) == [12, 22, 31] and halves(branch([[5], [5]])) == [6, 7]
     stream.state = saved
     saved["past_key_values.0.key"][:] = 99

@@ -23,6 +23,14 @@ from serving.batching import (
 from support import assert_same
 
 
+@pytest.fixture(autouse=True)
+def equal_run_times(monkeypatch):
+    """Larger batches then always pay, so feeds merge however busy the machine is."""
+    monkeypatch.setattr(
+        "ort_cffi.serving.execution.perf_counter", itertools.count(0, 1e-4).__next__
+    )
+
+
 def on_x(body, output="float[N,L]"):
     return f"(float[N,L] x) => ({output} y) {{ {body} }}"
 
