@@ -68,7 +68,7 @@ from ort_cffi.values.value import Value as Value
 
 _old_pickles.resolve_moved_names()
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # The imports above are the one list of public names. What is not callable here is a submodule.
 __all__ = sorted(name for name, value in globals().items() if callable(value))

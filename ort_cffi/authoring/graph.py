@@ -23,7 +23,7 @@ from ort_cffi.loading.options import SessionOptions
 from ort_cffi.loading.recipe import Recipe
 from ort_cffi.onnx_format import fields
 from ort_cffi.onnx_format.declarations import encode_value
-from ort_cffi.onnx_format.model_file import ONNX_DOMAIN, ModelData, ModelFile
+from ort_cffi.onnx_format.model_file import ONNX_DOMAIN, ModelData, ModelFile, ModelSource
 from ort_cffi.onnx_format.wire import WireError, field, repeated
 from ort_cffi.types.arguments import as_dict, as_dtype, as_integer, as_list, as_path, as_text
 from ort_cffi.types.dtypes import Array
@@ -61,14 +61,16 @@ class Graph:
 
     def __init__(
         self,
-        base: ModelData | None = None,
+        base: ModelSource | None = None,
         *,
         opset: int = DEFAULT_OPSET,
         domains: Mapping[str, int] | None = None,
     ) -> None:
+        self.base: ModelData | None = None
         if isinstance(base, str | os.PathLike):
-            base = as_path("base=", base)
-        self.base = bytes(base) if isinstance(base, bytearray | memoryview) else base
+            self.base = as_path("base=", base)
+        elif base is not None:  # It is read now, since an open file can be read only once.
+            self.base = ModelFile(base).data
         opsets = {"": _as_version("opset=", opset)}
         if domains is not None:
             versions = as_dict("domains=", domains, _as_version)

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import io
 import pickle
 import tempfile
 
@@ -209,3 +210,9 @@ def test_odd_text_constants(texts):
     graph = ort.Graph()
     graph.output(graph.node("Identity", texts), str)
     assert_same(ort.Session(graph)()[0], texts)
+
+
+def test_a_base_from_an_open_file():
+    graph = ort.Graph(io.BytesIO(models.relus(1, "2")))
+    graph.output(graph.node("Neg", "y0"), "f")
+    assert [ort.Session(graph)([-1, 2])[0].tolist() for _ in range(2)] == [[0, -2]] * 2
