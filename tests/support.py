@@ -2,6 +2,7 @@ import ctypes
 import functools
 import importlib.util
 import inspect
+import logging.handlers
 import os
 import pickle
 import subprocess
@@ -84,6 +85,14 @@ def run_scenario(name, *arguments, **options):
     """Run a program from tests/scenarios, for what depends on how a process starts or ends."""
     program = TESTS / "scenarios" / f"{name}.py"
     return run_process([sys.executable, program, *map(str, arguments)], **options)
+
+
+def warnings_logged():
+    """A list that fills with the warnings' records, for a subprocess, which has no `caplog`."""
+    handler = logging.handlers.BufferingHandler(capacity=1000)
+    handler.addFilter(lambda record: record.levelno == logging.WARNING)
+    logging.getLogger("ort_cffi").addHandler(handler)
+    return handler.buffer
 
 
 def runtime_is_at_least(minor):

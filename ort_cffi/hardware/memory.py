@@ -64,11 +64,15 @@ def memory_at(info: c.OrtMemoryInfo) -> Memory:
     """The memory that one of the runtime's memory infos describes."""
     if _is_on_host(info):
         return host()
-    name = decode(fetch(lib.MemoryInfoGetName, info))
+    return _owner(decode(fetch(lib.MemoryInfoGetName, info)), _identity(info))
+
+
+@cache
+def _owner(name: str, identity: tuple[int, int, int]) -> Memory:
     load_bundled(name)
     for device in loaded_devices():
-        found = _info(device)
-        if found and not _is_on_host(found) and _identity(found) == _identity(info):
+        info = _info(device)
+        if info and not _is_on_host(info) and _identity(info) == identity:
             return memory_of(device)
     raise ProviderError(f"No device in devices() owns the memory named {name!r}.")
 

@@ -25,9 +25,13 @@ def bool_text(key: str, value: bool) -> str:
     return str(value).lower() if key in _TAKE_BOOLS_AS_WORDS else str(int(value))
 
 
+def has_stream(key: str, settings: Mapping[str, str]) -> bool:
+    return key in _TAKE_STREAMS and _is_on(settings.get("user_compute_stream", "0"))
+
+
 def completed(key: str, settings: Mapping[str, str]) -> dict[str, str]:
     """The settings, with any that one of them does nothing without."""
-    if key in _TAKE_STREAMS and _is_on(settings.get("user_compute_stream", "0")):
+    if has_stream(key, settings):
         return {**settings, "has_user_compute_stream": "1"}
     return dict(settings)
 

@@ -106,6 +106,8 @@ class Provider:
         self.options = as_settings(self.name, options)
 
     def __getstate__(self) -> dict[str, object]:
+        if provider_settings.has_stream(_key(self.name), self.options):
+            raise TypeError("A user_compute_stream is an address, so it cannot be pickled.")
         devices = [
             vars(device) | {"type": device.type.value, "metadata": dict(device.metadata)}
             for device in self.devices

@@ -15,14 +15,15 @@ from itertools import count
 from typing import TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
 
-from ort_cffi.errors import InputError, RunCancelled, RunError, RunTimeout
+from ort_cffi.errors import InputError, RunCancelled, RunError, RunTimeout, listing
+from ort_cffi.hardware.devices import CPU_PROVIDER
 from ort_cffi.hardware.memory import Memory, host, memory_of
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.native import check, encode, lib
 from ort_cffi.native.cancellable import CancellableRun
 from ort_cffi.native.log import logger
 from ort_cffi.native.threads import real
-from ort_cffi.onnx_format.operators import RANDOM
+from ort_cffi.onnx_format.operators import RANDOM, REPEATABLE
 from ort_cffi.running.control import settings_of
 from ort_cffi.running.io_binding import IoBinding
 from ort_cffi.types.dtypes import DType
@@ -106,10 +107,17 @@ class CapturedGraphs:
             {name: memory_of(device) for name, device in devices.items()}
             for devices in (model.devices("Inputs"), model.devices("Outputs"))
         )
-        nodes = [node for nodes in model.placement.values() for node in nodes]
-        self._is_random = any((node.domain, node.operator) in RANDOM for node in nodes)
-        if self._is_random:
-            logger().warning("Runs are not captured, as a replay would repeat its random numbers.")
+        # A replay repeats the device's random numbers, and leaves out the CPU's nodes altogether.
+        self._varying_operators = {
+            node.operator
+            for provider, nodes in model.placement.items()
+            for node in nodes
+            if (node.domain, node.operator) in RANDOM
+            or (provider == CPU_PROVIDER and (node.domain, node.operator) not in REPEATABLE)
+        }
+        if self._varying_operators:
+            names = listing(sorted(self._varying_operators))
+            logger().warning("No run will be captured, as a replay would not rerun %s.", names)
         self._lock, self._is_running, self._process = real.RLock(), False, os.getpid()
         self._ids = map(str, count())
         # None stands for runs that have turned out not to be capturable.
@@ -213,7 +221,7 @@ class CapturedGraphs:
         types = [model.input_types[name] for name in request.inputs]
         types += [model.fetchable_types[name] for name in request.outputs]
         if (
-            self._is_random
+            self._varying_operators
             or not request.may_capture
             or any(plain_dtype(declared) is None for declared in types)
             # The runtime does not say where it wants an initializer that is fed.

@@ -4,7 +4,6 @@ import asyncio
 import copy
 import ctypes
 import gc
-import itertools
 import os
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +18,7 @@ from ort_cffi.running.captured_graphs import _MOST_GRAPHS
 
 import models
 from nvidia_stand_ins import variable
-from support import f32, in_subprocess
+from support import f32, in_subprocess, warnings_logged
 
 pytestmark = pytest.mark.usefixtures("cuda")
 
@@ -59,14 +58,13 @@ def replays(action, *arguments):
 
 
 @contextmanager
-def during_task(number, action):
-    """Have the stand-ins call `action` as the provider gives them its task of this number."""
-    tasks = itertools.count()
+def during_next_task(action):
+    """Have the stand-ins call `action` once, as the provider gives them work."""
 
     @ctypes.CFUNCTYPE(None)
     def callback():
-        if next(tasks) == number:
-            action()
+        variable("on_work").value = 0
+        action()
 
     variable("on_work").value = ctypes.cast(callback, ctypes.c_void_p).value
     try:
@@ -216,6 +214,19 @@ def test_what_the_host_reads_is_not_replayed():
 
 
 @in_subprocess
+def test_random_numbers_are_not_replayed():
+    model = models.build(
+        """(float[2] x, float[1,4] odds) => (float[2] y, int32[1,20] draws) {
+            y = Identity(x)
+            draws = Multinomial<sample_size=20>(odds)
+        }"""
+    )
+    session, logged = ort.Session(model, providers=CAPTURING), warnings_logged()
+    assert len({session([1, 2], [[0] * 4])["draws"].tobytes() for _ in range(6)}) == 6
+    assert "would not rerun 'Multinomial'" in logged[-1].getMessage()
+
+
+@in_subprocess
 def test_threads_take_turns():
     session = ort.Session(MODEL, providers=CAPTURING)
 
@@ -230,20 +241,18 @@ def test_threads_take_turns():
 
 @in_subprocess
 def test_a_capture_that_is_stopped_is_never_replayed():
-    stopped = []
-    # The run that captures has four tasks, which the runtime gives twice more to warm up.
-    for task in range(12):
-        session, options = ort.Session(MODEL, providers=CAPTURING), ort.RunOptions()
+    # The runtime warms up twice before it captures, and a stopped run counts as one of those.
+    for stops in (1, 3):
+        session = ort.Session(MODEL, providers=CAPTURING)
         session.run(feed(0))
-        try:
-            with during_task(task, options.cancel):
-                assert_right(session.run(feed(1), options=options), 1)
-        except ort.RunCancelled:
-            stopped.append(task)
+        for _ in range(stops):
+            options = ort.RunOptions()
+            with during_next_task(options.cancel), pytest.raises(ort.RunCancelled):
+                session.run(feed(1), options=options)
+        assert not replays(session.run, feed(0))  # The stopped run's graph has been dropped.
         for value in range(2, 6):
             assert_right(session.run(feed(value)), value)
         assert replays(session.run, feed(0)) == 1
-    assert stopped
 
 
 @in_subprocess
@@ -254,14 +263,21 @@ def test_a_capture_that_fails_is_run_without():
         assert not replays(lambda: assert_right(session.run(feed(value)), value))  # noqa: B023
 
 
+@pytest.fixture
+def adapter(tmp_path):
+    return models.save_adapter(tmp_path / "a.onnx_adapter", sum=full(5))
+
+
 @in_subprocess
-def test_what_cannot_be_right_raises():
+def test_what_cannot_be_right_raises(adapter):
     session = ort.Session(MODEL, providers=CAPTURING)
     for _ in range(3):
         session.run(feed(0))
     shrinking = ort.RunOptions(config={"memory.enable_memory_arena_shrinkage": "gpu:0"})
     with pytest.raises(ort.InputError, match="would free memory"):
         session.run(feed(1), options=shrinking)
+    with pytest.raises(ort.InputError, match="Adapters do not apply"):
+        session.run(feed(1), options=ort.RunOptions(adapters=[ort.Adapter(adapter)]))
     for wrong in full(1).astype("i"), np.ones((2, 3), "f"):
         with pytest.raises(ort.InputError, match="'x' wants"):
             session.run({**feed(1), "x": wrong})
@@ -274,7 +290,7 @@ def test_what_cannot_be_right_raises():
             session.run(feed(0))
         errors.append(str(caught.value))
 
-    with during_task(0, run_again):
+    with during_next_task(run_again):
         assert_right(session.run(feed(3)), 3)
     assert "inside its own run" in errors[0]
     if not (child := os.fork()):

@@ -1,7 +1,6 @@
 """The real CUDA provider, over stand-ins for NVIDIA's libraries. None of this runs on a GPU."""
 
 import ctypes
-import logging.handlers
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,7 +14,7 @@ from ort_cffi.native import check, create, fetch_text, lib, text_array
 
 import models
 from nvidia_stand_ins import library, variable
-from support import f32, in_subprocess, run_scenario
+from support import f32, in_subprocess, run_scenario, warnings_logged
 
 pytestmark = pytest.mark.usefixtures("cuda")
 
@@ -24,13 +23,6 @@ DOUBLE = models.build(
     "(float[N,2] x) => (float[N,2] y) <float[2,2] w = {2, 0, 0, 2}> { y = MatMul(x, w) }"
 )
 DEVICE_TO_DEVICE = 3
-
-
-def warnings_logged():
-    handler = logging.handlers.BufferingHandler(capacity=1000)
-    handler.setLevel(logging.WARNING)
-    logging.getLogger("ort_cffi").addHandler(handler)
-    return handler.buffer
 
 
 def new_stream():
@@ -106,6 +98,8 @@ def test_a_compute_stream_is_used():
     session = ort.Session(DOUBLE, providers=[("cuda", {"user_compute_stream": stream})])
     assert session([[1, 2]])[0].tolist() == [[2, 4]]
     assert variable("last_stream").value == stream
+    with pytest.raises(TypeError, match="cannot be pickled"):
+        pickle.dumps(session)
 
 
 @in_subprocess

@@ -1,6 +1,6 @@
 """OpenVINO on the CPU, as a real provider that compiles its part of a model."""
 
-import logging.handlers
+import logging
 import os
 import pickle
 import shutil
@@ -13,7 +13,7 @@ import ort_cffi as ort
 from ort_cffi import compat
 
 import models
-from support import WARM, f32, in_subprocess
+from support import WARM, f32, in_subprocess, warnings_logged
 
 pytestmark = pytest.mark.usefixtures("openvino")
 
@@ -29,13 +29,6 @@ def rows(count):
 
 def assert_right(result, x):
     np.testing.assert_allclose(result, ort.Session(MODEL)(x)[0], atol=1e-4)
-
-
-def warnings_logged():
-    handler = logging.handlers.BufferingHandler(capacity=1000)
-    handler.addFilter(lambda record: record.levelno == logging.WARNING)
-    logging.getLogger("ort_cffi").addHandler(handler)
-    return handler.buffer
 
 
 @in_subprocess
