@@ -46,7 +46,8 @@ def sizes(
 def _terms(name: str) -> list[list[str]]:
     """The factors of each term of a sum of products. It is empty for any other text."""
     terms = [[word.strip() for word in term.split("*")] for term in name.split("+")]
-    return terms if all(_WORD.fullmatch(word) for term in terms for word in term) else []
+    is_sum = all(_WORD.fullmatch(word) for term in terms for word in term)
+    return terms if is_sum and not name.strip().isdecimal() else []
 
 
 def _add_up(terms: list[list[str]], known: Mapping[str, int]) -> int:

@@ -56,7 +56,7 @@ def infinity_behind(subject: Subject, rows: list[TraceRow], nan: TraceRow) -> Tr
     origins = _origins(subject.producers, infinite, suspects)
 
     # A mask's infinities are all negative, so any other is the likelier cause.
-    positive = [row for row in origins if row.infinities > row.negative_infinities]
+    positive = [row for row in origins if _has_positive_infinity(row)]
     if positive:
         return positive[0]
     if "Attention" in node.operator or node.inner_operators:  # It may well expect a mask.
@@ -101,6 +101,14 @@ def _origins(
         read = sources(producers[name]) if name in producers else []
         earlier = [each for each in read if each in infinite]
         pending += earlier
-        if not earlier:
+        row = infinite[name]
+        has_both_signs = row.negative_infinities and _has_positive_infinity(row)
+        were_all_negative = not any(_has_positive_infinity(infinite[each]) for each in earlier)
+        # A value that has been masked can go on to overflow by itself.
+        if not earlier or (has_both_signs and were_all_negative):
             origins.add(name)
     return [row for name, row in infinite.items() if name in origins]
+
+
+def _has_positive_infinity(row: TraceRow) -> bool:
+    return row.infinities > row.negative_infinities

@@ -70,16 +70,15 @@ def as_text(report: Report, is_whole: bool) -> str:
             texts["value"] += f"  <-- {label}"
         return [texts[column] for column in columns]
 
-    entries: list[list[str] | str] = [columns]  # A str is a line that has no columns.
-    for item in _abridged(report, len(report.rows) if is_whole else _MOST_TEXT_ROWS):
-        entries.append(item if isinstance(item, str) else cells(item))
-    entries += ["", _OUTPUTS_TITLE, *map(cells, report.outputs)]
-    lines = _aligned(entries, columns)
-
+    items = _abridged(report, len(report.rows) if is_whole else _MOST_TEXT_ROWS)
+    values = [columns, *(item if isinstance(item, str) else cells(item) for item in items)]
+    lines = _aligned([*values, *map(cells, report.outputs)], columns)
+    sections = {"Values": lines[: len(values)], _OUTPUTS_TITLE: lines[len(values) :]}
     if peaks := _peaks(report, _TEXT_CHART_WIDTH):
         chart = (heights[math.ceil(report.bar_length(row) * (len(heights) - 1))] for row in peaks)
-        lines += ["", _CHART_TITLE.format(report.decades), f"[{''.join(chart)}]"]
-    return "\n".join([*lines, "", *map(_printable, report.findings)])
+        sections[_CHART_TITLE.format(report.decades)] = [f"[{''.join(chart)}]"]
+    sections["Findings"] = list(map(_printable, report.findings))
+    return "\n".join("\n  ".join([title, *body]) for title, body in sections.items())
 
 
 def as_html(report: Report) -> str:
@@ -187,6 +186,7 @@ def _abridged(report: Report, most: int, with_ends: bool = True) -> list[TraceRo
 
 
 def _aligned(entries: Sequence[list[str] | str], columns: list[str]) -> list[str]:
+    """A line for each entry. One that is a str has no columns, and stays as it is."""
     rows = [entry for entry in entries if isinstance(entry, list)]
     widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
 

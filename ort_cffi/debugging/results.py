@@ -96,7 +96,7 @@ class Trace:
             return ["No value holds NaN."]
         findings = [f"NaN first appears in {self._describe(self.first_nan)}."]
         if self.nan_cause:
-            findings.append(f"It comes of an infinity in {self._describe(self.nan_cause)}.")
+            findings.append(f"An infinity in {self._describe(self.nan_cause)} led to it.")
         if not any(row.nans for row in self.outputs):
             findings.append("No NaN reaches an output.")
         return findings

@@ -98,10 +98,14 @@ class Subject:
         graph = copy(self._model) if isinstance(self._model, Graph) else Graph(self._model)
         # The runtime starts from the last node, so this has it take each shape as soon as it can.
         names = tensors[::-1]
-        probes = [graph.output(graph.node("Shape", name), np.int64) for name in names]
+        # One output is far quicker than many, so the shapes are joined, each with a -1 after it.
+        end = graph.node("Constant", value=np.array([-1], np.int64))
+        parts = [part for name in names for part in (graph.node("Shape", name), end)]
+        output = graph.output(graph.node("Concat", *parts, axis=0), np.int64)
         with self._open(graph, None) as session:
-            shapes = session.run(self.feed, probes)
-        return {name: shape.tolist() for name, shape in zip(names, shapes, strict=True)}
+            [joined] = session.run(self.feed, [output])
+        shapes = np.split(joined, np.flatnonzero(joined < 0)[:-1] + 1)
+        return {name: shape[:-1].tolist() for name, shape in zip(names, shapes, strict=True)}
 
     def _open(self, model: Reloadable, expose: Iterable[str] | None) -> Session:
         options = _INNER_DEFAULTS | self._options | {"expose": expose, "cache_dir": None}

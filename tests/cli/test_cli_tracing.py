@@ -160,7 +160,7 @@ def test_a_dimension_that_is_a_sum(inspect, mask_length, flags, length):
 
 
 @pytest.mark.parametrize(
-    "name", ["open('evaluated', 'w') and 2", "9**9**9", "9" * 5000 + " + 1"], ids=len
+    "name", ["open('evaluated', 'w') and 2", "9**9**9", "0", "9" * 5000 + " + 1"], ids=len
 )
 def test_a_dimensions_name_is_never_evaluated(inspect, name):
     save_decoder(name)

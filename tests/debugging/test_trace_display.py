@@ -32,9 +32,9 @@ def test_a_long_trace_shows_its_ends_and_its_findings(long_trace):
     lines = str(long_trace).splitlines()
     names = re.findall(r"  (v\d+)", str(long_trace))
     assert names == [f"v{at}" for at in [*range(4), *range(47, 56), *range(97, 101), 100]]
-    assert "... 43 more" in lines and "... 41 more" in lines
+    assert "  ... 43 more" in lines and "  ... 41 more" in lines
     [marked] = [line for line in lines if "<-- first difference" in line]
-    assert marked.index("v51") == lines[0].index("value")
+    assert marked.index("v51") == lines[1].index("value")
     assert "first differ in 'v51' (Mul), by up to 0.001" in lines[-2]
     assert len(re.findall(r"  v\d+", long_trace.table())) == 102
 
@@ -45,7 +45,7 @@ def test_the_bars_grow_with_the_error(long_trace):
     }
     bars = [lines[str(at)].count("█") for at in range(50, 62)]
     assert bars == sorted(bars) and bars[0] == 0 and bars[-1] >= 6
-    assert re.search(r"(?m)^\[ {25}[▁-▇]+█*\]$", str(long_trace))
+    assert re.search(r"(?m)^  \[ {25}[▁-▇]+█*\]$", str(long_trace))
     heights = list(map(int, re.findall(r"height:(\d+)%", long_trace._repr_html_())))
     assert heights == sorted(heights) and heights[49] == 0 < heights[50] < heights[-1]
 
