@@ -20,6 +20,7 @@ from bench import (
     runs,
     scale,
     tables,
+    tracing,
 )
 from bench.timing import Result, measure
 
@@ -39,6 +40,7 @@ GROUPS = {
     "values": features.values,
     "features": features.features,
     "scale": scale.ten_times_the_size,
+    "trace": tracing.first_nan,
 }
 
 
