@@ -72,10 +72,11 @@ def test_external_data_the_cache_and_pickling(tmp_path, caplog, map_weights):
 
 
 def test_a_shared_weight_is_shown_only_if_it_is_asked_for():
-    model = dense().SerializeToString()
+    model = models.perceptron(64, 64).SerializeToString()
     weights = ort.SharedWeights(model)
-    assert ort.Session(model, weights=weights, expose="w").run(FEED).keys() == ["y", "w"]
-    check(ort.Session(model, weights=weights, expose="all"), "product", "bias", "biased")
+    for expose, names in ("w0", ["h1", "w0"]), ("all", ["h1", "m0"]):
+        session = ort.Session(model, weights=weights, expose=expose)
+        assert session(np.ones((1, 64), "f")).keys() == names
 
 
 def test_the_scores_under_a_zip_map():
