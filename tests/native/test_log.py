@@ -53,6 +53,11 @@ def test_with_logging_each_message_appears_once():
     assert "DEBUG:ort_cffi:" in text and "ONNX Runtime warning" not in text
 
 
-@pytest.mark.parametrize("set_up", ["own level", "root level", "null handler", "disabled"])
+def test_a_level_on_our_logger_counts_for_more_than_a_requested_one():
+    [line] = printed("own level", "session").splitlines()
+    assert "'unused'" in line
+
+
+@pytest.mark.parametrize("set_up", ["root level", "null handler", "disabled"])
 def test_logging_can_silence_even_a_requested_level(set_up):
     assert printed(set_up, "session") == ""

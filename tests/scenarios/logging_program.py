@@ -16,7 +16,7 @@ match set_up:
     case "root level":
         logging.basicConfig(level=logging.CRITICAL)
     case "own level":
-        logging.getLogger("ort_cffi").setLevel(logging.CRITICAL)
+        logging.getLogger("ort_cffi").setLevel(logging.WARNING)
     case "null handler":
         logging.getLogger("ort_cffi").addHandler(logging.NullHandler())
     case "disabled":
