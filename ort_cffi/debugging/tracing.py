@@ -11,6 +11,7 @@ import numpy as np
 from ort_cffi.debugging import causes
 from ort_cffi.debugging.comparison import compare
 from ort_cffi.debugging.measures import flatten, is_float, measure
+from ort_cffi.debugging.progress import showing_progress
 from ort_cffi.debugging.results import Trace
 from ort_cffi.debugging.rows import INPUT, WEIGHT, TraceRow
 from ort_cffi.debugging.subject import Model, Subject, reloadable, sources
@@ -20,7 +21,6 @@ from ort_cffi.running.outputs import Outputs
 
 Against: TypeAlias = Model | SessionOptions | tuple[Model, SessionOptions]
 
-_SECONDS_BEFORE_PROGRESS = 2
 # A value that is nearly zero, as after subtracting like numbers, is all rounding error. So its usual
 # size counts as at least this share of its node's largest input, or of 1 if that is less.
 _LEAST_SHARE_OF_INPUTS = 0.1
@@ -78,7 +78,9 @@ def trace(
     other = None if against is None else _other_subject(model, options, against, feed)
     if other:
         _share_feed(subject, other)
-    return _Tracer(subject, other, tolerance).run(max_bytes)
+    tracer = _Tracer(subject, other, tolerance)
+    with showing_progress(tracer.count):
+        return tracer.run(max_bytes)
 
 
 class _Tracer:
@@ -86,6 +88,7 @@ class _Tracer:
         self._subject, self._other, self._tolerance = subject, other, tolerance
         self._inputs = {value.name for value in subject.info.inputs}
         self._rows: dict[str, TraceRow] = {}
+        self._total: int | None = None
 
     def run(self, max_bytes: int) -> Trace:
         subject, other = self._subject, self._other
@@ -110,31 +113,22 @@ class _Tracer:
             unmatched_in_other=_unmatched(other, subject),
         )
 
-    def _record_values(self, max_bytes: int) -> None:
-        from tqdm.auto import tqdm
+    def count(self) -> tuple[int, int | None]:
+        return len(self._rows), self._total
 
+    def _record_values(self, max_bytes: int) -> None:
         subject, other = self._subject, self._other
-        # With `disable=None`, it shows only in a terminal or a notebook.
-        with tqdm(
-            desc="Tracing",
-            unit=" values",
-            delay=_SECONDS_BEFORE_PROGRESS,
-            disable=None,
-            leave=False,
-        ) as bar:
-            sizes = subject.sizes()
-            bar.total = len(sizes)
-            bar.update(0)
-            their_sizes = other.sizes() if other else {}
-            shared = (sizes.keys() & their_sizes.keys()) - self._inputs
-            sizes |= {name: sizes[name] + their_sizes[name] for name in shared}
-            for names in _portions(sizes, max_bytes):
-                ours = subject.values(names)
-                theirs = other.values([name for name in names if name in shared]) if other else {}
-                for name in names:
-                    self._rows[name] = self._row(name, ours, theirs)
-                    bar.update()
-                del ours, theirs  # They must be gone before the next portion is made.
+        sizes = subject.sizes()
+        self._total = len(sizes)
+        their_sizes = other.sizes() if other else {}
+        shared = (sizes.keys() & their_sizes.keys()) - self._inputs
+        sizes |= {name: sizes[name] + their_sizes[name] for name in shared}
+        for names in _portions(sizes, max_bytes):
+            ours = subject.values(names)
+            theirs = other.values([name for name in names if name in shared]) if other else {}
+            for name in names:
+                self._rows[name] = self._row(name, ours, theirs)
+            del ours, theirs  # They must be gone before the next portion is made.
 
     def _output_rows(self) -> tuple[TraceRow, ...]:
         ours = self._subject.outputs()

@@ -9,7 +9,7 @@ from html.parser import HTMLParser
 import pytest
 
 import ort_cffi as ort
-from ort_cffi.debugging import tracing
+from ort_cffi.debugging import progress
 
 import models
 
@@ -81,6 +81,6 @@ def test_text_from_the_model_stays_text():
 def test_progress_shows_only_on_a_terminal(monkeypatch, is_terminal):
     monkeypatch.setattr(sys, "stderr", screen := io.StringIO())
     monkeypatch.setattr(screen, "isatty", lambda: is_terminal)
-    monkeypatch.setattr(tracing, "_SECONDS_BEFORE_PROGRESS", 0)
+    monkeypatch.setattr(progress, "_SECONDS_BEFORE_SHOWING", 0)
     ort.trace(chain(1), [1])
     assert ("Tracing" in screen.getvalue()) is is_terminal
