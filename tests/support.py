@@ -7,6 +7,7 @@ import os
 import pickle
 import subprocess
 import sys
+import sysconfig
 import time
 from pathlib import Path
 
@@ -24,6 +25,7 @@ FOREVER = 10**12
 UNPOISONED = {"MALLOC_PERTURB_": None, "GLIBC_TUNABLES": None}
 
 HAS_NUMPY_2 = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 

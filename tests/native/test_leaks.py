@@ -12,11 +12,20 @@ import ort_cffi as ort
 
 import leak_cases
 import models
-from support import FOREVER, UNPOISONED, assert_same, in_subprocess, linux_only, resident_bytes
+from support import (
+    FOREVER,
+    IS_FREE_THREADED,
+    UNPOISONED,
+    assert_same,
+    in_subprocess,
+    linux_only,
+    resident_bytes,
+)
 
 pytestmark = linux_only
 
 
+@pytest.mark.skipif(IS_FREE_THREADED, reason="this Python cannot be made to use malloc")
 @in_subprocess(env={"PYTHONMALLOC": "malloc"}, timeout=600)
 def test_no_handle_leaks():
     leaks = leak_cases.measure()

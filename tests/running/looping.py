@@ -4,7 +4,6 @@ import contextlib
 import os
 import signal
 import threading
-import time
 
 import numpy as np
 
@@ -33,7 +32,8 @@ def wait_for_runs(count=1):
 def ctrl_c_during_the_next_run():
     def press():
         wait_for_runs()
-        time.sleep(0.1)  # So that the run is, as a rule, well inside the runtime.
+        # A press that comes before the watcher has seen the run only takes effect at its end.
+        wait_until(lambda: cancellable.watch._is_armed)
         os.kill(os.getpid(), signal.SIGINT)
 
     threading.Thread(target=press, daemon=True).start()

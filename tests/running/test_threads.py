@@ -2,7 +2,6 @@
 
 import asyncio
 import sys
-import sysconfig
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -13,10 +12,9 @@ import pytest
 import ort_cffi as ort
 
 import models
-from support import FOREVER, f32, in_subprocess
+from support import FOREVER, IS_FREE_THREADED, f32, in_subprocess
 
 THREADS = 4
-IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 ROUNDS = 5000 if IS_FREE_THREADED else 200
 
 
