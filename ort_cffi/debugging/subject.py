@@ -36,6 +36,8 @@ _INNER_DEFAULTS: SessionOptions = {
     "log_level": "error",  # The real session gives the warnings, once.
 }
 _BYTES_OF_A_STRING = 100
+# The runtime has next to no kernels for earlier opsets, so their models can only be small.
+_FIRST_OPSET_THAT_JOINS_INTEGERS = 4
 
 
 class Subject:
@@ -93,7 +95,8 @@ class Subject:
 
     def _shapes(self, tensors: Sequence[str]) -> dict[str, list[int]]:
         """Run the model for the shapes alone, which lets the runtime free each value as usual."""
-        if not tensors:
+        opset = self.info.opsets.get("ai.onnx", _FIRST_OPSET_THAT_JOINS_INTEGERS)
+        if not tensors or opset < _FIRST_OPSET_THAT_JOINS_INTEGERS:
             return {}
         graph = copy(self._model) if isinstance(self._model, Graph) else Graph(self._model)
         # The runtime starts from the last node, so this has it take each shape as soon as it can.

@@ -150,6 +150,11 @@ def test_subgraphs_and_functions_count_as_one_node():
     assert ort.trace(model, [[1], False]).first_nan.operator == "Root"
 
 
+def test_the_first_opset():
+    model = models.build("(bool[1] x) => (bool[1] y) { a = Not(x)  y = Not(a) }", opset=1)
+    assert [row.maximum for row in ort.trace(model, [[True]])] == [1, 0, 1]
+
+
 def test_a_graph_a_frame_and_chosen_values():
     graph = ort.Graph()
     root = graph.node("Sqrt", graph.input("x", np.float32, ["N"]), outputs="root")
