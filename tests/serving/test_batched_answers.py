@@ -77,6 +77,8 @@ def test_any_feeds_give_what_single_runs_give(graph, pad, max_rows, shapes, form
 
 def assert_merges(batcher, make_feeds, outputs=None):
     """Enough merges happen for some to go unchecked, and each gives the right results."""
+    # The size is fixed, because on a busy machine the batcher may rightly find merging slower.
+    batcher._sizer.limit, batcher._sizer.note_run = 2**14, lambda size, seconds: None
     with batcher:
         until(
             lambda: batcher.stats.runs < batcher.stats.requests / 2,
