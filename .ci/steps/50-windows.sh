@@ -23,12 +23,14 @@ x86_64-w64-mingw32-gcc -shared -I "$home/include" "$work/windows/_ffi.c" "$home/
   -o "$package/native/_ffi.pyd"
 
 # A process is slow to start under wine, so these are the tests of what differs between systems:
-# paths and files, libraries, threads, clocks, processes and exit. WINDOWS_TESTS=tests runs all.
-tests=${WINDOWS_TESTS:-"tests/loading tests/values tests/cli tests/authoring/test_compiler.py
-  tests/native/test_exit.py tests/native/test_wheels.py tests/running/test_run.py
-  tests/running/test_control.py tests/running/test_pickling.py tests/running/test_profiling.py
-  tests/serving/test_batcher_map.py"}
-windows "$home/python.exe" examples/first_run.py
-# With -P, Python takes the installed package and not the checkout's.
-windows "$home/python.exe" -P -m pytest -q -n 2 -p no:cacheprovider $tests \
-  --ignore tests/values/frames
+# paths and files, libraries, threads, clocks, processes and exit. WINDOWS_TESTS can name others.
+chosen=(
+  loading values cli authoring/test_compiler.py native/test_{exit,wheels}.py
+  running/test_{run,control,pickling,profiling}.py serving/test_batcher_map.py
+)
+[[ ! -v WINDOWS_TESTS ]] || read -ra chosen <<<"$WINDOWS_TESTS"
+cd "$work"
+windows "$home/python.exe" "$root/examples/first_run.py"
+# The tests of data frames need polars and pyarrow, which are not installed here.
+windows "$home/python.exe" -m pytest -q -n 2 -p no:cacheprovider "${chosen[@]/#/Z:$root/tests/}" \
+  --ignore "Z:$root/tests/values/frames"

@@ -36,7 +36,8 @@ def records_every_provider(version: str) -> bool:
 
 def is_also_raised(place: str, text: str) -> bool:
     """Whether a message in the log repeats the error of the run or the load that wrote it."""
-    return place.endswith(" ExecuteKernel") or text.startswith("Exception during ")
+    is_from_kernel = place.endswith((" ExecuteKernel", "::ExecuteKernel"))  # The last on Windows.
+    return is_from_kernel or text.startswith("Exception during ")
 
 
 def blames_unknown_operator(detail: str) -> bool:
