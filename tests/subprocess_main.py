@@ -7,7 +7,10 @@ import sys
 from pathlib import Path
 from types import ModuleType
 
+import pytest
 from _pytest.assertion.rewrite import rewrite_asserts
+
+SKIPPED = "The test skipped itself: "
 
 
 def import_like_pytest(path):
@@ -25,4 +28,7 @@ def import_like_pytest(path):
 if __name__ == "__main__":
     path, name, arguments = sys.argv[1:]
     test = inspect.unwrap(getattr(import_like_pytest(Path(path)), name))
-    test(**pickle.loads(bytes.fromhex(arguments)))
+    try:
+        test(**pickle.loads(bytes.fromhex(arguments)))
+    except pytest.skip.Exception as skipped:
+        print(f"\n{SKIPPED}{skipped}")

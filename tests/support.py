@@ -16,6 +16,8 @@ import pytest
 
 import ort_cffi as ort
 
+from subprocess_main import SKIPPED
+
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 # More runs than it takes for shapes that repeat to get their fast path.
@@ -78,6 +80,8 @@ def in_subprocess(test=None, *, quiet=False, **options):
     def launch(**arguments):
         command = [inspect.getfile(test), test.__name__, pickle.dumps(arguments).hex()]
         done = run_process([sys.executable, TESTS / "subprocess_main.py", *command], **options)
+        if reason := done.stdout.partition(SKIPPED)[2]:
+            pytest.skip(reason.strip())
         assert not (quiet and done.stderr), done.stderr
 
     return launch

@@ -155,7 +155,7 @@ def test_options_providers_and_profiling(official, tmp_path):
             *seen,
             session.get_providers(),
             options.get_session_config_entry("a"),
-            weights.numpy(),
+            weights.numpy().copy(),  # The official view does not keep its memory alive.
         ]
 
     assert_same(use(compat), use(official))
