@@ -17,7 +17,8 @@ try:
     session.run([10**12], timeout=0.05)
 except ort.RunTimeout:
     print("RunTimeout")
-with subprocess.Popen(["sh", "-c", f"sleep 1.5; kill -INT {os.getpid()}"]):
+# The shell lingers, since its SIGCHLD could send both signals to a thread that is not Python's.
+with subprocess.Popen(["sh", "-c", f"sleep 1.5; kill -INT {os.getpid()}; sleep 1"]):
     try:
         session.run([10**12])
     except KeyboardInterrupt:
