@@ -1,11 +1,8 @@
 """A fast, safe Python binding to ONNX Runtime."""
 
-from ort_cffi.authoring.compiler import compile_model as compile_model
-from ort_cffi.authoring.graph import Graph as Graph
-from ort_cffi.authoring.operators import Operator as Operator, operator as operator
-from ort_cffi.debugging.results import Trace as Trace
-from ort_cffi.debugging.rows import TraceRow as TraceRow
-from ort_cffi.debugging.tracing import trace as trace
+import importlib
+import typing
+
 from ort_cffi.errors import (
     InputError as InputError,
     LibraryError as LibraryError,
@@ -41,9 +38,6 @@ from ort_cffi.running.binding import Binding as Binding
 from ort_cffi.running.control import RunOptions as RunOptions
 from ort_cffi.running.outputs import Outputs as Outputs
 from ort_cffi.running.stream import Stream as Stream
-from ort_cffi.serving.batcher import Batcher as Batcher
-from ort_cffi.serving.scheduler import Overloaded as Overloaded
-from ort_cffi.serving.stats import BatcherStats as BatcherStats
 from ort_cffi.session import Session as Session
 from ort_cffi.types.metadata import (
     Metadata as Metadata,
@@ -66,9 +60,45 @@ from ort_cffi.values.sparse import Coo as Coo, Csr as Csr
 from ort_cffi.values.tensor import Tensor as Tensor
 from ort_cffi.values.value import Value as Value
 
-_old_pickles.resolve_moved_names()
+# Many programs need none of these, so they are imported on first use.
+_MODULES_BY_NAME = {
+    "compile_model": "authoring.compiler",
+    "Graph": "authoring.graph",
+    "Operator": "authoring.operators",
+    "operator": "authoring.operators",
+    "Trace": "debugging.results",
+    "TraceRow": "debugging.rows",
+    "trace": "debugging.tracing",
+    "Batcher": "serving.batcher",
+    "Overloaded": "serving.scheduler",
+    "BatcherStats": "serving.stats",
+}
 
 __version__ = "0.2.0"
+# What is not callable here is a module.
+__all__ = sorted(
+    [*_MODULES_BY_NAME, *(name for name, value in globals().items() if callable(value))]
+)
 
-# The imports above are the one list of public names. What is not callable here is a submodule.
-__all__ = sorted(name for name, value in globals().items() if callable(value))
+if typing.TYPE_CHECKING:
+    from ort_cffi.authoring.compiler import compile_model as compile_model
+    from ort_cffi.authoring.graph import Graph as Graph
+    from ort_cffi.authoring.operators import Operator as Operator, operator as operator
+    from ort_cffi.debugging.results import Trace as Trace
+    from ort_cffi.debugging.rows import TraceRow as TraceRow
+    from ort_cffi.debugging.tracing import trace as trace
+    from ort_cffi.serving.batcher import Batcher as Batcher
+    from ort_cffi.serving.scheduler import Overloaded as Overloaded
+    from ort_cffi.serving.stats import BatcherStats as BatcherStats
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES_BY_NAME:
+            raise AttributeError(f"module 'ort_cffi' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"ort_cffi.{_MODULES_BY_NAME[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return [*globals(), *_MODULES_BY_NAME]
+
+
+_old_pickles.resolve_moved_names()

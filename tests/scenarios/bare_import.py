@@ -7,7 +7,8 @@ from ort_cffi.native import lib
 
 assert not lib.main_table
 assert ort.runtime_version().startswith("1.")
-imported = {"onnxruntime", "ml_dtypes", "logging", "asyncio", "importlib.metadata"} & set(
-    sys.modules
-)
+heavy = {"onnxruntime", "ml_dtypes", "logging", "asyncio", "importlib.metadata"}
+features = {"ort_cffi.authoring", "ort_cffi.debugging", "ort_cffi.serving"}
+imported = (heavy | features) & set(sys.modules)
 assert not imported, imported
+assert set(ort.__all__) <= set(dir(ort))
