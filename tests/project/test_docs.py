@@ -9,7 +9,7 @@ import pytest
 import ort_cffi as ort
 
 import models
-from support import ROOT, run_printed, run_process, run_scenario
+from support import ROOT, need, run_printed, run_process, run_scenario
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 RUNNING_TOTAL = models.build("""(float[batch,2] x, float[1] total)
@@ -24,7 +24,8 @@ def blocks(page, language):
     return re.findall(rf"(?s)```{language}\n(.*?)```", page.read_text(encoding="utf-8"))
 
 
-def test_readme_example():
+def test_readme_example(minilm):
+    need("tokenizers")
     [example] = blocks(ROOT / "README.md", "python")
     assert run_printed(example).stdout.splitlines() == re.findall(r"print\(.*  # (.*)", example)
 
