@@ -33,6 +33,7 @@ theme:
   name: readthedocs
   highlightjs: false
   navigation_depth: 3
+extra_css: [site.css]
 
 markdown_extensions:
   - admonition

@@ -16,6 +16,21 @@ HEADER = "| Workload | Official | ort_cffi | Ratio | C loop |\n|---|---:|---:|--
 # The workloads in the README's chart, from the top, and their labels there.
 CHARTED = {
     "CPU time, Silero VAD in real time": "Live audio: CPU time of voice detection",
+    "CPU time, a MiniLM query every 50 ms": "A quiet service: CPU time of a query",
+    "`map`, against batches of 32 in order": "A corpus, against batches in order",
+    "`map`, against batches of 32 sorted by length": "A corpus, against sorted batches",
+    "`Batcher`, 64 clients, against `asyncio.to_thread`": "A service with 64 clients",
+    "`cache_dir=`, Piper voice": "A cached load of a voice",
+    "`cache_dir=`, MiniLM": "A cached load of MiniLM",
+    "one record, 20 inputs": "One record of 20 fields",
+    "`run`, 1 tensor": "A small call",
+    "back to back, MiniLM": "MiniLM, one run after another",
+    "greedy": "Text generation with distilgpt2",
+    "pandas, 1,000,000 by 20, 20 inputs": "A million rows from pandas",
+    "time to the first result, small model": "A new process's first result",
+    "sentences, 100,000 items": "100,000 sentences as strings",
+    "pandas, 1 by 20, one matrix": "One row from pandas",
+    "sequence of changing shapes, 100 items": "A sequence whose shapes change",
 }
 # Two sides that do the same work differ by about this much from one run to the next.
 _NOISE = 0.05
