@@ -7,6 +7,7 @@ from itertools import product
 
 from ort_cffi.errors import LibraryError
 from ort_cffi.types.arguments import as_thread_count
+from ort_cffi.types.paths import text_of
 
 
 def usable_cores() -> int:
@@ -45,14 +46,14 @@ def allowed_cores(root: str = "/") -> int | None:
     if sys.platform != "linux":
         return None
     topology = os.path.join(root, "sys/devices/system/cpu/cpu{}/topology/thread_siblings_list")
-    cores = {_read(topology.format(cpu)) or cpu for cpu in os.sched_getaffinity(0)}
+    cores = {text_of(topology.format(cpu)) or cpu for cpu in os.sched_getaffinity(0)}
     return max(1, min([len(cores), *_quotas(root)]))
 
 
 def _quotas(root: str) -> list[int]:
     """The CPU limits of this process's cgroups and their ancestors, in either cgroup version."""
     quotas = []
-    for line in _read(os.path.join(root, "proc/self/cgroup")).splitlines():
+    for line in text_of(os.path.join(root, "proc/self/cgroup")).splitlines():
         _, controllers, group = line.split(":", 2)
         if not controllers:
             mounts, files = {""}, ["cpu.max"]
@@ -65,15 +66,7 @@ def _quotas(root: str) -> list[int]:
         parts = group.split("/")
         for mount, depth in product(mounts, range(1, len(parts) + 1)):
             folder = os.path.join(root, "sys/fs/cgroup", mount, *parts[:depth])
-            limit = " ".join(_read(os.path.join(folder, name)) for name in files).split()
+            limit = " ".join(text_of(os.path.join(folder, name)) for name in files).split()
             if len(limit) == 2 and limit[0].isdigit():
                 quotas.append(int(limit[0]) // int(limit[1]))
     return quotas
-
-
-def _read(path: str) -> str:
-    try:
-        with open(path, encoding="utf-8", errors="surrogateescape") as file:
-            return file.read()
-    except OSError:
-        return ""

@@ -10,6 +10,8 @@ import re
 from importlib.machinery import PathFinder
 from typing import NamedTuple
 
+from ort_cffi.types.paths import text_of
+
 # The library's name on Linux, macOS and Windows.
 LIBRARY_NAME = r"libonnxruntime\.so[.\d]*|libonnxruntime[.\d]*\.dylib|onnxruntime\.dll"
 
@@ -62,7 +64,7 @@ def _recorded(site: str) -> list[Wheel]:
     wheels = []
     for entry in sorted(os.listdir(site)):
         named = re.fullmatch(r"(onnxruntime\w*)-(.+)\.dist-info", entry)
-        record = _read(os.path.join(site, entry, "RECORD")) if named else ""
+        record = text_of(os.path.join(site, entry, "RECORD")) if named else ""
         # Plugins and extensions have such names too, but folders of their own.
         if not named or "onnxruntime/capi/" not in record:
             continue
@@ -77,7 +79,7 @@ def _recorded(site: str) -> list[Wheel]:
 
 def _unrecorded(capi: str) -> list[Wheel]:
     """Slim deployments strip the records. The wheel that came last has also left its name here."""
-    text = _read(os.path.join(capi, "build_and_package_info.py"))
+    text = text_of(os.path.join(capi, "build_and_package_info.py"))
     named = re.search(r"package_name = '([\w-]+)'\s+__version__ = '(\d+\.\d+\.\d+)", text)
     if not named:
         return []
@@ -85,11 +87,3 @@ def _unrecorded(capi: str) -> list[Wheel]:
     endings = f".so.{version}", f".{version}.dylib", ".dll"
     own = [path for path in libraries_in(capi) if path.endswith(endings)]
     return [Wheel(name, version, own[0] if own else None)]
-
-
-def _read(path: str) -> str:
-    try:
-        with open(path, encoding="utf-8", errors="replace") as file:
-            return file.read()
-    except OSError:
-        return ""

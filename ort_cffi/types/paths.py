@@ -1,4 +1,4 @@
-"""Paths as users give them."""
+"""Paths as users give them, and the small files that describe a system."""
 
 import os
 from typing import TypeAlias
@@ -14,3 +14,12 @@ def absolute(path: StrPath) -> str:
     """
     path = os.fsdecode(path)
     return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
+
+
+def text_of(path: str) -> str:
+    """It is empty for a file that cannot be read."""
+    try:
+        with open(path, encoding="utf-8", errors="surrogateescape") as file:
+            return file.read()
+    except OSError:
+        return ""
