@@ -136,6 +136,7 @@ def main() -> int:
     verbose = parser.parse_args().verbose
     warnings.simplefilter("ignore")
     onnxruntime.set_default_logger_severity(4)
+    ort.set_log_level("fatal")
     from onnx.backend.test.case.node import collect_testcases
 
     counts: Counter[str] = Counter()

@@ -40,7 +40,7 @@ class BadItem(Exception):
 def is_single(value: object) -> bool:
     """Whether this is one value, as against a vector or a column."""
     if isinstance(value, (str, bytes, dict)) or not isinstance(value, Sized):
-        return not hasattr(value, "__dlpack__")
+        return isinstance(value, np.generic) or not hasattr(value, "__dlpack__")
     return getattr(value, "ndim", None) == 0
 
 
