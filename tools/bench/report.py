@@ -31,6 +31,7 @@ CHARTED = {
     "sentences, 100,000 items": "100,000 sentences as strings",
     "pandas, 1 by 20, one matrix": "One row from pandas",
     "sequence of changing shapes, 100 items": "A sequence whose shapes change",
+    "time to the first result, a model of 2.2 GB": "Loading 2.2 GB of external data (copied)",
 }
 # Two sides that do the same work differ by about this much from one run to the next.
 _NOISE = 0.05
@@ -101,7 +102,7 @@ def _draw(ratios: Mapping[str, float]) -> None:
     axes.bar_label(bars, [f"{ratio:.2g}x" for ratio in ratios.values()], padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.xaxis.set_major_formatter("{x:g}x")
-    axes.set_xlim(min(ratios.values()) / 1.7, max(ratios.values()) * 1.7)
+    axes.set_xlim(min(ratios.values()) / 2.2, max(ratios.values()) * 1.7)
     axes.set(xlabel="official cost / ort_cffi's (above 1 is cheaper)", ymargin=0.02)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
