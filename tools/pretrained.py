@@ -5,7 +5,6 @@ import sys
 import tempfile
 import zipfile
 from importlib.metadata import distribution
-from importlib.util import find_spec
 from pathlib import Path
 
 CACHE = Path.home() / ".cache" / "ort-cffi-models"
@@ -40,6 +39,13 @@ def minilm() -> Path:
     return minilm_folder() / "onnx" / "model.onnx"
 
 
+def minilm_int8() -> Path:
+    """Quantized dynamically, so the scale of each activation depends on every row of a batch."""
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"))
+
+
 def piper_voice() -> Path:
     from huggingface_hub import hf_hub_download
 
@@ -61,25 +67,53 @@ def silero_vad() -> Path:
     return model
 
 
-def export_distilgpt2(folder: Path) -> Path:
-    """Write the decoder, with a key-value cache, and its tokenizer. This needs the `torch` extra."""
-    from optimum.exporters.onnx import main_export
+def exported(name: str) -> Path:
+    """The folder that exports.py wrote, with the model and its tokenizer or preprocessor."""
+    if not (CACHE / name).exists():
+        raise FileNotFoundError(f"{name} is not exported yet. Run: python tools/exports.py {name}")
+    return CACHE / name
 
-    task = "text-generation-with-past"
-    main_export("distilbert/distilgpt2", folder, task=task, do_validation=False)
-    return folder
+
+def smollm2_int4_folder() -> Path:
+    """SmolLM2-135M-Instruct from onnxruntime-genai's builder, with int4 weights."""
+    return exported("smollm2-int4")
+
+
+def smollm2_float32_folder() -> Path:
+    """SmolLM2-135M-Instruct from onnxruntime-genai's builder, with float32 weights."""
+    return exported("smollm2-float32")
+
+
+def smollm2_optimum_folder() -> Path:
+    """SmolLM2-135M-Instruct from optimum, whose cache grows by `Concat`."""
+    return exported("smollm2-optimum")
 
 
 def distilgpt2_folder() -> Path:
-    """The export is kept, so only the first call needs the `torch` extra."""
-    kept = CACHE / "distilgpt2"
-    if not kept.exists():
-        if not find_spec("optimum"):
-            raise ModuleNotFoundError(
-                "Export distilgpt2 first, in an environment that has the `torch` extra: "
-                "cd tools && python -c 'import pretrained; pretrained.distilgpt2_folder()'"
-            )
-        CACHE.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-            export_distilgpt2(Path(folder, "export")).replace(kept)
-    return kept
+    """A decoder with a key-value cache, from optimum."""
+    return exported("distilgpt2")
+
+
+def whisper_tiny_folder() -> Path:
+    """An encoder, a merged decoder and the pair of decoders that it merges, from optimum."""
+    return exported("whisper-tiny")
+
+
+def t5_small_folder() -> Path:
+    """An encoder, a merged decoder and the pair of decoders that it merges, from optimum."""
+    return exported("t5-small")
+
+
+def reranker_folder() -> Path:
+    """The cross-encoder ms-marco-MiniLM-L6-v2, from optimum."""
+    return exported("reranker")
+
+
+def resnet50_folder() -> Path:
+    """ResNet-50 with its trained weights, from optimum."""
+    return exported("resnet50")
+
+
+def detr_folder() -> Path:
+    """The object detector DETR, from optimum."""
+    return exported("detr")

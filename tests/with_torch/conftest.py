@@ -17,5 +17,5 @@ def torch_extra():
 
 
 @pytest.fixture(scope="session")
-def distilgpt2(torch_extra, tmp_path_factory):
-    return pretrained.export_distilgpt2(tmp_path_factory.mktemp("distilgpt2"))
+def distilgpt2(torch_extra):
+    return pretrained.distilgpt2_folder()
