@@ -47,7 +47,9 @@ def need(*packages):
 def run_process(command, *, env=None, timeout=180, check=True, **options):
     """Freed memory is poisoned, so that using it shows. A None in `env` unsets a variable."""
     poison = {"MALLOC_PERTURB_": "165", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
-    path = {"PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), str(ROOT / "tools")])}
+    # An inherited path may be what chooses the copy of ort_cffi that is under test.
+    folders = [os.environ.get("PYTHONPATH"), str(ROOT / "tests"), str(ROOT / "tools")]
+    path = {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
     env = {
         key: value
         for key, value in {**os.environ, **poison, **path, **(env or {})}.items()

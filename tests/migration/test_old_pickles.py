@@ -1,4 +1,4 @@
-"""What commit 6b2b196 pickled still loads. old_pickles/make.py says how the files were made."""
+"""What earlier releases pickled still loads. make_pickles.py says how the files were made."""
 
 import pickle
 import shutil
@@ -12,32 +12,37 @@ import ort_cffi as ort
 import models
 from support import TESTS, assert_same, f32, linux_only
 
-FIXTURES = TESTS / "migration" / "old_pickles"
 SESSIONS = "bytes path data_dir policy device options initializers shared graph around operators"
 
 
-def unpickle(name):
-    return pickle.loads((FIXTURES / f"{name}.pickle").read_bytes())
+@pytest.fixture(params=["version_1", "version_2"])
+def stored(request):
+    return TESTS / "migration" / request.param
 
 
 @pytest.fixture
-def model_files(tmp_path, monkeypatch):
+def unpickle(stored):
+    return lambda name: pickle.loads((stored / f"{name}.pickle").read_bytes())
+
+
+@pytest.fixture
+def model_files(stored, tmp_path, monkeypatch):
     for name in "m.onnx", "weights.bin":
-        shutil.copy(FIXTURES / name, tmp_path)
+        shutil.copy(stored / name, tmp_path)
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
 
 @linux_only
 @pytest.mark.parametrize("name", SESSIONS.split())
-def test_sessions(model_files, name):
+def test_sessions(unpickle, model_files, name):
     session = unpickle(f"session_{name}")
     for each in session, pickle.loads(pickle.dumps(session)):
         assert_same(each([10, 20])["y"], f32(11, 22))
 
 
 @linux_only
-def test_options_and_digests_still_count(model_files):
+def test_options_and_digests_still_count(unpickle, model_files):
     session = unpickle("session_options")
     assert (session.threads, session.inputs[0].shape) == (3, (2,))
     assert session.end_profiling().events
@@ -47,7 +52,7 @@ def test_options_and_digests_still_count(model_files):
             unpickle(f"session_{name}")
 
 
-def test_outputs():
+def test_outputs(unpickle):
     outputs = unpickle("outputs")
     expected = {
         "tensor": f32(1, 2),
@@ -65,7 +70,7 @@ def test_outputs():
         assert sparse.toarray().tolist() == [[1, 0], [0, 2]]
 
 
-def test_descriptions():
+def test_descriptions(unpickle):
     info, placement, costs, profile, device = unpickle("descriptions")
     assert info == ort.inspect_model(models.zip_map())
     assert placement["CPUExecutionProvider"][0].operator == "Relu"

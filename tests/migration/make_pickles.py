@@ -1,7 +1,8 @@
-"""How the files in this folder were made. They must never be made again with a later release.
+"""How the stored pickles were made. They must never be made again with a later release.
 
-This was run here, on Linux, with commit 6b2b196 of ort_cffi and tools/ on the path. A pickled session
-holds absolute paths, so the files are named through /proc/self/cwd, which can be any folder.
+This was run on Linux, with tools/ on the path: in version_1/ with commit 6b2b196 of ort_cffi, and in
+version_2/ with commit e28d048. A pickled session holds absolute paths, so the files are named
+through /proc/self/cwd, which can be any folder.
 """
 
 import operator
