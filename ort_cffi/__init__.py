@@ -3,6 +3,7 @@
 import importlib
 import typing
 
+from ort_cffi.binding.binding import Binding as Binding
 from ort_cffi.errors import (
     InputError as InputError,
     LibraryError as LibraryError,
@@ -34,11 +35,10 @@ from ort_cffi.native.environment import (
     set_log_level as set_log_level,
 )
 from ort_cffi.running.adapters import Adapter as Adapter
-from ort_cffi.running.binding import Binding as Binding
 from ort_cffi.running.control import RunOptions as RunOptions
 from ort_cffi.running.outputs import Outputs as Outputs
-from ort_cffi.running.stream import Stream as Stream
 from ort_cffi.session import Session as Session
+from ort_cffi.streams.stream import Stream as Stream
 from ort_cffi.types.metadata import (
     Metadata as Metadata,
     ModelInfo as ModelInfo,

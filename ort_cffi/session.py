@@ -5,15 +5,15 @@ from functools import cache
 from typing import Any, Self, Unpack, cast
 from weakref import WeakSet
 
+from ort_cffi.binding.binding import Binding, Targets
+from ort_cffi.capture.runs import CapturedBinding
 from ort_cffi.hardware.devices import Device
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.loading.options import SessionOptions
 from ort_cffi.loading.providers import OptionValue
 from ort_cffi.loading.recipe import Builder, Recipe
+from ort_cffi.model.model_file import ModelSource
 from ort_cffi.native import lifecycle, runtime
-from ort_cffi.onnx_format.model_file import ModelSource
-from ort_cffi.running.binding import Binding, Targets
-from ort_cffi.running.captured_runs import CapturedBinding
 from ort_cffi.running.closed import CLOSED
 from ort_cffi.running.control import RunOptions
 from ort_cffi.running.feeds import Feed, OutputNames, by_position
@@ -22,12 +22,12 @@ from ort_cffi.running.outputs import Outputs
 from ort_cffi.running.plan import Plan
 from ort_cffi.running.profiling import end_profiling
 from ort_cffi.running.runner import Runner
-from ort_cffi.running.stream import Stream
+from ort_cffi.streams.stream import Stream
+from ort_cffi.tables.tables import Columns
 from ort_cffi.types.display import as_html, signature
 from ort_cffi.types.metadata import Metadata, PlacedNode
 from ort_cffi.types.profile import Profile
 from ort_cffi.types.value_types import ValueInfo
-from ort_cffi.values.frames.tables import Columns
 
 
 class Session:

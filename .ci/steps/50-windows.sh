@@ -33,4 +33,4 @@ cd "$work"
 windows "$home/python.exe" "$root/examples/first_run.py"
 # The tests of data frames need polars and pyarrow, which are not installed here.
 windows "$home/python.exe" -m pytest -q -n 2 -p no:cacheprovider "${chosen[@]/#/Z:$root/tests/}" \
-  --ignore "Z:$root/tests/values/frames"
+  --ignore "Z:$root/tests/tables"

@@ -12,10 +12,10 @@ from ort_cffi.loading.recipe import Builder, Recipe
 from ort_cffi.loading.rewrites.draft import Draft
 from ort_cffi.loading.rewrites.ordered import rewrite
 from ort_cffi.loading.saving import writing
+from ort_cffi.model.model_file import ModelData
 from ort_cffi.native import c, check, create, encode_path, ffi, lib, runtime
 from ort_cffi.native.cancellable import CancellableLoad
 from ort_cffi.native.environment import free
-from ort_cffi.onnx_format.model_file import ModelData
 from ort_cffi.types.arguments import as_file_name, as_flag, as_path
 from ort_cffi.types.paths import StrPath
 

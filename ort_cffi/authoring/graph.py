@@ -21,10 +21,10 @@ from ort_cffi.authoring.graph_builder import (
 from ort_cffi.errors import InputError, ModelError
 from ort_cffi.loading.options import SessionOptions
 from ort_cffi.loading.recipe import Recipe
-from ort_cffi.onnx_format import fields
-from ort_cffi.onnx_format.declarations import encode_value
-from ort_cffi.onnx_format.model_file import ONNX_DOMAIN, ModelData, ModelFile, ModelSource
-from ort_cffi.onnx_format.wire import WireError, field, repeated
+from ort_cffi.model import fields
+from ort_cffi.model.declarations import encode_value
+from ort_cffi.model.model_file import ONNX_DOMAIN, ModelData, ModelFile, ModelSource
+from ort_cffi.model.wire import WireError, field, repeated
 from ort_cffi.types.arguments import as_dict, as_dtype, as_integer, as_list, as_path, as_text
 from ort_cffi.types.dtypes import Array
 from ort_cffi.types.paths import StrPath

@@ -9,12 +9,12 @@ import numpy as np
 
 from ort_cffi.errors import InputError, ModelError, listing
 from ort_cffi.loading import weights
-from ort_cffi.onnx_format import fields
-from ort_cffi.onnx_format.declarations import decode_value
-from ort_cffi.onnx_format.model_file import MAX_BYTES, ONNX_DOMAIN, ModelFile
-from ort_cffi.onnx_format.other_formats import why_not_a_model
-from ort_cffi.onnx_format.tensors import encode_header, encode_reference
-from ort_cffi.onnx_format.wire import Blob, Message, field, float_fields, repeated
+from ort_cffi.model import fields
+from ort_cffi.model.declarations import decode_value
+from ort_cffi.model.model_file import MAX_BYTES, ONNX_DOMAIN, ModelFile
+from ort_cffi.model.other_formats import why_not_a_model
+from ort_cffi.model.tensors import encode_header, encode_reference
+from ort_cffi.model.wire import Blob, Message, field, float_fields, repeated
 from ort_cffi.types.arguments import as_integer, as_text
 from ort_cffi.types.dtypes import STRING, Array
 from ort_cffi.types.value_types import ANY_TENSOR

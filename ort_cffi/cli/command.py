@@ -21,7 +21,7 @@ from ort_cffi.cli.saved_inputs import read_inputs
 from ort_cffi.cli.trial import try_out
 from ort_cffi.debugging.tracing import Against
 from ort_cffi.errors import listing, printable
-from ort_cffi.onnx_format.model_file import ModelFile
+from ort_cffi.model.model_file import ModelFile
 from ort_cffi.types.display import Table, as_text, contents_table, tables
 
 _SUCCESS = 0

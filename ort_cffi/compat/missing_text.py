@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ort_cffi.onnx_format.operators import REPEATABLE
+from ort_cffi.model.operators import REPEATABLE
 from ort_cffi.types.dtypes import STRING
 from ort_cffi.types.value_types import TensorType, Type, present
 

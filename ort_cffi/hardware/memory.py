@@ -18,6 +18,9 @@ from ort_cffi.hardware.devices import (
     loaded_devices,
     short_name,
 )
+from ort_cffi.model import fields
+from ort_cffi.model.declarations import encode_value
+from ort_cffi.model.wire import field
 from ort_cffi.native import (
     Handle,
     c,
@@ -31,9 +34,6 @@ from ort_cffi.native import (
     runtime,
     text_array,
 )
-from ort_cffi.onnx_format import fields
-from ort_cffi.onnx_format.declarations import encode_value
-from ort_cffi.onnx_format.wire import field
 
 
 class Memory(NamedTuple):

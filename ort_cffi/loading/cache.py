@@ -16,12 +16,12 @@ from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.loading.options import EXTERNAL_WEIGHTS, Options
 from ort_cffi.loading.rewrites import locales
 from ort_cffi.loading.rewrites.ordered import revisions
+from ort_cffi.model import fields
+from ort_cffi.model.fingerprint import FileFingerprint, settled_fingerprints
+from ort_cffi.model.model_file import ModelFile
 from ort_cffi.native import quirks, runtime
 from ort_cffi.native.environment import build_info
 from ort_cffi.native.log import logger
-from ort_cffi.onnx_format import fields
-from ort_cffi.onnx_format.fingerprint import FileFingerprint, settled_fingerprints
-from ort_cffi.onnx_format.model_file import ModelFile
 
 # Every other option is part of the key.
 _LEAVE_THE_GRAPH_ALONE = {

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from ort_cffi.onnx_format.fingerprint import FileFingerprint, settled_fingerprints
+from ort_cffi.model.fingerprint import FileFingerprint, settled_fingerprints
 
 GRAPH, WEIGHTS = "model.onnx", "weights.bin"
 _MANIFEST = "manifest.json"

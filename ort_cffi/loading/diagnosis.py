@@ -3,11 +3,11 @@
 from ort_cffi.errors import ModelError, OrtError
 from ort_cffi.loading import describe, native_options
 from ort_cffi.loading.options import Options
+from ort_cffi.model import fields
+from ort_cffi.model.model_file import ModelFile
+from ort_cffi.model.other_formats import DAMAGED, why_not_a_model
+from ort_cffi.model.wire import WireError, field
 from ort_cffi.native import Handle, fetch, lib, quirks, runtime
-from ort_cffi.onnx_format import fields
-from ort_cffi.onnx_format.model_file import ModelFile
-from ort_cffi.onnx_format.other_formats import DAMAGED, why_not_a_model
-from ort_cffi.onnx_format.wire import WireError, field
 from ort_cffi.types.dtypes import dtype_name
 
 

@@ -11,18 +11,12 @@ from ort_cffi.loading.diagnosis import explain
 from ort_cffi.loading.load import open_session
 from ort_cffi.loading.options import Options
 from ort_cffi.loading.recipe import Builder
+from ort_cffi.model.contents import read_contents
+from ort_cffi.model.declarations import declared_info
+from ort_cffi.model.fingerprint import FileFingerprint
+from ort_cffi.model.model_file import ONNX_DOMAIN, ModelData, ModelFile, ModelSource, changed_files
+from ort_cffi.model.ort_format import read_ort_contents
 from ort_cffi.native import c, encode, fetch, lib, quirks
-from ort_cffi.onnx_format.contents import read_contents
-from ort_cffi.onnx_format.declarations import declared_info
-from ort_cffi.onnx_format.fingerprint import FileFingerprint
-from ort_cffi.onnx_format.model_file import (
-    ONNX_DOMAIN,
-    ModelData,
-    ModelFile,
-    ModelSource,
-    changed_files,
-)
-from ort_cffi.onnx_format.ort_format import read_ort_contents
 from ort_cffi.types.metadata import Contents, FrozenDict, ModelInfo
 
 

@@ -14,10 +14,10 @@ from ort_cffi.loading.options import EXTERNAL_WEIGHTS, Options
 from ort_cffi.loading.providers import provider_error
 from ort_cffi.loading.rewrites.draft import Draft
 from ort_cffi.loading.rewrites.ordered import rewrite
+from ort_cffi.model.model_file import ModelFile
 from ort_cffi.native import Handle, c, encode_path, ffi, lib, quirks, runtime
 from ort_cffi.native.cancellable import CancellableLoad
 from ort_cffi.native.log import logger
-from ort_cffi.onnx_format.model_file import ModelFile
 
 # With this config entry, a session goes on using the external data that it would otherwise copy.
 _BORROWS_FILES = "session.use_external_initializer_file_buffers_directly"

@@ -12,9 +12,9 @@ from ort_cffi.loading import describe, traits
 from ort_cffi.loading.options import SCALARS_TAKE_ANY_SHAPE, Options
 from ort_cffi.loading.providers import OptionValue, as_setting, capturing_provider, uses_cuda
 from ort_cffi.loading.zip_map import ZipMap
+from ort_cffi.model.temporary_folder import TemporaryFolder
 from ort_cffi.native import Handle, c, check, fetch, ffi, lib, quirks, runtime, text_array
 from ort_cffi.native.environment import settings
-from ort_cffi.onnx_format.temporary_folder import TemporaryFolder
 from ort_cffi.types.arguments import as_dict
 from ort_cffi.types.metadata import FrozenDict, PlacedNode
 from ort_cffi.types.value_types import OptionalType, Type, ValueInfo, scalars_as_any_shape

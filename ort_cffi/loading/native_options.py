@@ -9,9 +9,9 @@ from ort_cffi.errors import InputError, LibraryError, OrtError
 from ort_cffi.loading import providers
 from ort_cffi.loading.options import DATA_FOLDER, CustomOperator, Options
 from ort_cffi.loading.thread_pools import choose_pool
+from ort_cffi.model.model_file import ModelFile
 from ort_cffi.native import Handle, c, check, create, encode, encode_path, ffi, lib, runtime
 from ort_cffi.native.log import severity
-from ort_cffi.onnx_format.model_file import ModelFile
 from ort_cffi.types.dtypes import Array
 
 OPTIMIZATION_LEVELS = {

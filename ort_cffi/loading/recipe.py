@@ -12,9 +12,9 @@ from ort_cffi.loading.load import load
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.loading.options import Options
 from ort_cffi.loading.weights import own_overrides
-from ort_cffi.onnx_format.fingerprint import FileFingerprint, digest
-from ort_cffi.onnx_format.model_file import ModelFile, ModelSource, changed_files
-from ort_cffi.onnx_format.temporary_folder import TemporaryFolder
+from ort_cffi.model.fingerprint import FileFingerprint, digest
+from ort_cffi.model.model_file import ModelFile, ModelSource, changed_files
+from ort_cffi.model.temporary_folder import TemporaryFolder
 
 
 @runtime_checkable

@@ -10,8 +10,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ort_cffi.errors import InputError, ModelError
+from ort_cffi.model.model_file import ModelFile
 from ort_cffi.native import quirks
-from ort_cffi.onnx_format.model_file import ModelFile
 
 
 @contextmanager

@@ -14,11 +14,11 @@ import numpy as np
 
 from ort_cffi.errors import OrtError
 from ort_cffi.loading.options import Options
+from ort_cffi.model import fields
+from ort_cffi.model.declarations import encode_value
+from ort_cffi.model.wire import field
 from ort_cffi.native import c, check, create, lib, quirks, runtime
 from ort_cffi.native.cores import default_threads, usable_cores
-from ort_cffi.onnx_format import fields
-from ort_cffi.onnx_format.declarations import encode_value
-from ort_cffi.onnx_format.wire import field
 
 _MOST_DEFAULT_POOLS = 8
 _SPIN_MICROSECONDS = 100

@@ -5,7 +5,7 @@ Each judgement is an allow-list, so that an operator we have not heard of gets t
 
 from typing import TypeAlias
 
-from ort_cffi.onnx_format.operators import LEAVE_INPUTS_ALONE, REPEATABLE
+from ort_cffi.model.operators import LEAVE_INPUTS_ALONE, REPEATABLE
 from ort_cffi.types.dtypes import STRING
 from ort_cffi.types.value_types import SequenceType, TensorType, Type, present
 

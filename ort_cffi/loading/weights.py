@@ -6,13 +6,13 @@ from math import prod
 import numpy as np
 
 from ort_cffi.errors import InputError, unknown
+from ort_cffi.model import fields
+from ort_cffi.model.external_data import read_extents
+from ort_cffi.model.model_file import ModelData, ModelFile, initializers_in
+from ort_cffi.model.packing import pack
+from ort_cffi.model.tensors import extent_of, location_of
+from ort_cffi.model.wire import Message, field, repeated
 from ort_cffi.native import Handle, c, check, create, encode, fetch, lib, runtime, text_array
-from ort_cffi.onnx_format import fields
-from ort_cffi.onnx_format.external_data import read_extents
-from ort_cffi.onnx_format.model_file import ModelData, ModelFile, initializers_in
-from ort_cffi.onnx_format.packing import pack
-from ort_cffi.onnx_format.tensors import extent_of, location_of
-from ort_cffi.onnx_format.wire import Message, field, repeated
 from ort_cffi.types.arguments import as_dict, as_path
 from ort_cffi.types.dtypes import STRING, Array, element, from_onnx_code, is_plain
 from ort_cffi.types.paths import StrPath

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ort_cffi.errors import RunError
-from ort_cffi.onnx_format.zip_maps import Label
+from ort_cffi.model.zip_maps import Label
 from ort_cffi.types.dtypes import STRING, Array
 from ort_cffi.types.value_types import MapType, SequenceType, tensor_type
 from ort_cffi.values import dense

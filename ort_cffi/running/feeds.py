@@ -10,13 +10,13 @@ from ort_cffi.hardware.memory import host
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.running import advice
 from ort_cffi.running.preparing import preparer_for
+from ort_cffi.tables.tables import is_frame, is_record
 from ort_cffi.types import arguments
 from ort_cffi.types.dtypes import STRING, Array
 from ort_cffi.types.value_types import TensorType, Type, present
 from ort_cffi.values import dense
 from ort_cffi.values.containers import SequenceMaker
 from ort_cffi.values.dense import ValueHandle
-from ort_cffi.values.frames.tables import is_frame, is_record
 from ort_cffi.values.value import Value, is_on_foreign_device, to_native
 
 

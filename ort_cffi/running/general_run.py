@@ -8,10 +8,10 @@ from numpy import ndarray
 from ort_cffi.errors import InputError
 from ort_cffi.hardware.memory import host, memory_of
 from ort_cffi.loading.loaded_model import LoadedModel
+from ort_cffi.model.packing import pack
 from ort_cffi.native import c, check, ffi, lib, runtime, text_array
 from ort_cffi.native.calls import int64s
 from ort_cffi.native.cancellable import CancellableRun
-from ort_cffi.onnx_format.packing import pack
 from ort_cffi.running.input_rules import Converted, InputRule
 from ort_cffi.running.io_binding import IoBinding
 from ort_cffi.running.output_readers import Convert, OutputReader

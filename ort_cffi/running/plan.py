@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from time import perf_counter
 from typing import Any
 
+from ort_cffi.capture.runs import CapturedGeneralRun
 from ort_cffi.errors import InputError, RunError
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.native.cancellable import CancellableRun
 from ort_cffi.running import feeds
-from ort_cffi.running.captured_runs import CapturedGeneralRun
 from ort_cffi.running.fixed_shape_run import FixedShapeRun
 from ort_cffi.running.general_run import GeneralRun
 from ort_cffi.running.output_readers import Convert

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 from ort_cffi.loading.loaded_model import LoadedModel
 
 if TYPE_CHECKING:
-    from ort_cffi.values.frames.preparer import Preparer
+    from ort_cffi.tables.preparer import Preparer
 
 _preparers: WeakKeyDictionary[LoadedModel, dict[tuple[str, ...], "Preparer"]] = WeakKeyDictionary()
 
@@ -16,7 +16,7 @@ def preparer_for(model: LoadedModel, inputs: Sequence[str]) -> "Preparer":
     """One that needs columns for these inputs, unless they are optional, and may feed any other."""
     known, names = _preparers.setdefault(model, {}), tuple(inputs)
     if names not in known:
-        from ort_cffi.values.frames.preparer import Preparer
+        from ort_cffi.tables.preparer import Preparer
 
         required = [name for name in names if name not in model.optional]
         known[names] = Preparer(model.input_types, required, model.metadata.producer)

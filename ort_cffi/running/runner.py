@@ -17,13 +17,13 @@ from ort_cffi.running.output_readers import Convert
 from ort_cffi.running.outputs import Outputs
 from ort_cffi.running.plan import Plan
 from ort_cffi.running.preparing import preparer_for
-from ort_cffi.running.state_names import find_pairs
 from ort_cffi.running.workers import JobQueue
+from ort_cffi.streams.names import find_pairs
 from ort_cffi.values.tensor import Tensor, to_value
 from ort_cffi.values.value import to_python
 
 if TYPE_CHECKING:
-    from ort_cffi.values.frames.preparer import Preparer
+    from ort_cffi.tables.preparer import Preparer
 
 _MOST_IDLE_PLANS = 32
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from ort_cffi.errors import InputError, OrtError, ProviderError
 from ort_cffi.hardware.memory import Memory, host, memory_at
+from ort_cffi.model.packing import pack, unpack
 from ort_cffi.native import Handle, c, check, create, fetch, ffi, lib, runtime
-from ort_cffi.onnx_format.packing import pack, unpack
 from ort_cffi.types.dtypes import STRING, Array, DType, element, from_code, is_plain
 from ort_cffi.values.strings import StringReader, write_strings
 

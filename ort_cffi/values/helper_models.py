@@ -4,10 +4,10 @@ from functools import cache, lru_cache
 
 import numpy as np
 
+from ort_cffi.model import fields
+from ort_cffi.model.declarations import encode_value
+from ort_cffi.model.wire import field, repeated
 from ort_cffi.native import Handle, c, check, create, ffi, lib, runtime, text_array
-from ort_cffi.onnx_format import fields
-from ort_cffi.onnx_format.declarations import encode_value
-from ort_cffi.onnx_format.wire import field, repeated
 from ort_cffi.types.dtypes import DType, element
 
 

@@ -14,7 +14,7 @@ import pytest
 
 import ort_cffi as ort
 from ort_cffi import compat
-from ort_cffi.running.captured_graphs import _MOST_GRAPHS
+from ort_cffi.capture.graphs import _MOST_GRAPHS
 
 import models
 from nvidia_stand_ins import variable

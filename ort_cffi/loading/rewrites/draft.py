@@ -2,9 +2,9 @@
 
 from ort_cffi.loading.options import Options
 from ort_cffi.loading.zip_map import ZipMap
-from ort_cffi.onnx_format.model_file import ModelFile
-from ort_cffi.onnx_format.temporary_folder import TemporaryFolder
-from ort_cffi.onnx_format.zip_maps import find_zip_maps
+from ort_cffi.model.model_file import ModelFile
+from ort_cffi.model.temporary_folder import TemporaryFolder
+from ort_cffi.model.zip_maps import find_zip_maps
 from ort_cffi.types.dtypes import Array
 
 

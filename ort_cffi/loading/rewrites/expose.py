@@ -4,11 +4,11 @@ from collections.abc import Collection
 
 from ort_cffi.errors import InputError, listing
 from ort_cffi.loading.rewrites.draft import Draft
-from ort_cffi.onnx_format import fields
-from ort_cffi.onnx_format.contents import computed_names, given_names, nested_names
-from ort_cffi.onnx_format.model_file import ModelFile
-from ort_cffi.onnx_format.other_formats import why_not_a_model
-from ort_cffi.onnx_format.wire import field, repeated
+from ort_cffi.model import fields
+from ort_cffi.model.contents import computed_names, given_names, nested_names
+from ort_cffi.model.model_file import ModelFile
+from ort_cffi.model.other_formats import why_not_a_model
+from ort_cffi.model.wire import field, repeated
 
 
 def expose_values(draft: Draft) -> None:

@@ -7,10 +7,10 @@ truncating one would kill the process.
 import os
 
 from ort_cffi.loading.rewrites.draft import Draft
-from ort_cffi.onnx_format import tensors
-from ort_cffi.onnx_format.external_data import why_missing
-from ort_cffi.onnx_format.model_file import ModelFile
-from ort_cffi.onnx_format.private_copy import private_copy, tensors_in_files
+from ort_cffi.model import tensors
+from ort_cffi.model.external_data import why_missing
+from ort_cffi.model.model_file import ModelFile
+from ort_cffi.model.private_copy import private_copy, tensors_in_files
 
 
 def own_external_data(draft: Draft) -> None:

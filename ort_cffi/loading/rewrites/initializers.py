@@ -2,9 +2,9 @@
 
 from ort_cffi.loading import weights
 from ort_cffi.loading.rewrites.draft import Draft
-from ort_cffi.onnx_format import fields
-from ort_cffi.onnx_format.tensors import REPLACED, encode_header, encode_reference
-from ort_cffi.onnx_format.wire import Blob, Message, field, repeated
+from ort_cffi.model import fields
+from ort_cffi.model.tensors import REPLACED, encode_header, encode_reference
+from ort_cffi.model.wire import Blob, Message, field, repeated
 
 
 def replace_initializers(draft: Draft) -> None:

@@ -8,9 +8,9 @@ import re
 import sys
 
 from ort_cffi.loading.rewrites.draft import Draft
-from ort_cffi.onnx_format import fields
-from ort_cffi.onnx_format.attributes import AttributeRule, with_attribute
-from ort_cffi.onnx_format.wire import Message, field
+from ort_cffi.model import fields
+from ort_cffi.model.attributes import AttributeRule, with_attribute
+from ort_cffi.model.wire import Message, field
 
 DEFAULT_LOCALE = "en_US.UTF-8"
 _SUBSTITUTE = "C.UTF-8"

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from ort_cffi.errors import ModelError
 from ort_cffi.loading.rewrites.draft import Draft
-from ort_cffi.onnx_format import fields
-from ort_cffi.onnx_format.attributes import AttributeRule, with_attribute
-from ort_cffi.onnx_format.model_file import ModelFile
-from ort_cffi.onnx_format.operators import RANDOM
-from ort_cffi.onnx_format.wire import Message, field, float_fields
+from ort_cffi.model import fields
+from ort_cffi.model.attributes import AttributeRule, with_attribute
+from ort_cffi.model.model_file import ModelFile
+from ort_cffi.model.operators import RANDOM
+from ort_cffi.model.wire import Message, field, float_fields
 
 _FUSED_DROPOUTS = ("BiasDropout", "BitmaskBiasDropout", "BitmaskDropout")
 _OPERATORS = RANDOM | {("com.microsoft", name) for name in _FUSED_DROPOUTS}

@@ -1,9 +1,9 @@
 """Having each subgraph give outputs of its own."""
 
 from ort_cffi.loading.rewrites.draft import Draft
+from ort_cffi.model.subgraphs import OutputCopier
+from ort_cffi.model.wire import Message
 from ort_cffi.native import quirks, runtime
-from ort_cffi.onnx_format.subgraphs import OutputCopier
-from ort_cffi.onnx_format.wire import Message
 
 
 def copy_subgraph_outputs(draft: Draft) -> None:

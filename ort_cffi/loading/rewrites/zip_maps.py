@@ -1,7 +1,7 @@
 """Taking ZipMap out of a model, so that our own `ZipMap` makes the dicts from the scores."""
 
 from ort_cffi.loading.rewrites.draft import Draft
-from ort_cffi.onnx_format.zip_maps import without_zip_maps
+from ort_cffi.model.zip_maps import without_zip_maps
 
 
 def remove_zip_maps(draft: Draft) -> None:

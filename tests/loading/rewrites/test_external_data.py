@@ -17,7 +17,7 @@ from onnx import helper
 
 import ort_cffi as ort
 from ort_cffi import compat
-from ort_cffi.onnx_format import private_copy
+from ort_cffi.model import private_copy
 
 import models
 from support import f32, in_subprocess, linux_only, runtime_is_at_least

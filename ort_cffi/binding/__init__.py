@@ -1,0 +1,1 @@
+"""`Binding`: inputs and outputs that stay in place between runs."""

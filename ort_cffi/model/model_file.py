@@ -1,0 +1,298 @@
+"""A model's file or bytes, and what can be read from them without the runtime."""
+
+import io
+import os
+import stat
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import BinaryIO, Protocol, TypeAlias
+
+from ort_cffi.errors import ModelError, listing
+from ort_cffi.model import fields
+from ort_cffi.model.fingerprint import FileFingerprint, wait_out
+from ort_cffi.model.outline import read_outline
+from ort_cffi.model.tensors import extent_of, external_tensors, location_of
+from ort_cffi.model.wire import Blob, Message, Truncated, WireError, field
+from ort_cffi.types.paths import StrPath, absolute
+
+
+class ModelProto(Protocol):
+    """A model of the onnx package."""
+
+    def SerializeToString(self) -> bytes: ...
+
+
+class BinaryFile(Protocol):
+    def read(self) -> bytes: ...
+
+
+ModelData: TypeAlias = StrPath | bytes | bytearray | memoryview
+ModelSource: TypeAlias = ModelData | ModelProto | BinaryFile
+ONNX_DOMAIN = "ai.onnx"
+MAX_BYTES = 2**31 - 1
+_HEAD_SIZE = 1024
+
+
+class ModelFile:
+    """A model, on disk or in memory.
+
+    Attributes:
+        path: The file that it came from, if any.
+        data: Its bytes. They are empty while it is only on disk.
+        folder: Where its external data is looked for.
+        supplied: External data that is in memory, by the name of its file.
+        fingerprints: Those of its files, from before they were read.
+        head: Its first bytes.
+        proto: Its outline, which lacks the data of large tensors. It is empty unless this is ONNX.
+    """
+
+    def __init__(
+        self,
+        model: ModelSource,
+        data_dir: StrPath | None = None,
+        supplied: Mapping[str, bytes] | None = None,
+    ) -> None:
+        self.path: str | None = None
+        self.data = b""
+        self.folder = None if data_dir is None else absolute(data_dir)
+        self.supplied = dict(supplied or {})
+        for name, data in list(self.supplied.items()):
+            self.supplied.setdefault(name.removeprefix("./"), data)
+        self.fingerprints: dict[str, FileFingerprint] = {}
+        self.label = "the model"
+        self.size = 0
+        self.head = b""
+        self.proto = Message()
+        self.is_truncated = False
+        if isinstance(model, bytes | bytearray | memoryview):
+            self._take(bytes(model))
+        elif isinstance(model, str | os.PathLike):
+            self._open(os.fsdecode(model))
+        else:
+            self._take(self._bytes_of(model))
+
+    def _bytes_of(self, model: object) -> bytes:
+        if isinstance(model, io.TextIOBase):
+            raise self.error('its file is open as text. Open it with "rb".')
+        if hasattr(model, "SerializeToString"):
+            read, remedy = model.SerializeToString, " Over 2 GB, save it with external data."
+        elif hasattr(model, "read"):
+            read, remedy = model.read, ""
+        else:
+            kinds = "a path, bytes, an open binary file or a ModelProto"
+            raise ModelError(f"A model is {kinds}, not a {type(model).__name__}.")
+        try:
+            data = b"".join([read()])  # This takes any buffer, and does not copy bytes.
+        except Exception as error:  # Each kind of file has its own errors, and so has protobuf.
+            raise self.error(f"it cannot be read ({error!r}).{remedy}") from error
+        if not data and hasattr(model, "seek"):
+            raise self.error("its file is empty, or was read to its end and needs seek(0).")
+        return data
+
+    def _open(self, path: str) -> None:
+        self.label = repr(path)
+        try:
+            with open(path, "rb") as file:
+                status = os.fstat(file.fileno())
+                if not stat.S_ISREG(status.st_mode) or not status.st_size:
+                    self._take(file.read(MAX_BYTES + 1))  # A pipe can be read only once.
+                    return
+            self.path = absolute(path)
+            self.folder = self.folder or os.path.dirname(self.path)
+            fingerprint = self.fingerprints[self.path] = FileFingerprint.of(self.path)
+            wait_out([fingerprint])
+            with open(self.path, "rb") as file:
+                self._read_outline(file, fingerprint.size)
+        except (OSError, ValueError) as error:
+            raise self.error(_why_unreadable(path, error)) from None
+        self.check_unchanged()
+
+    def _take(self, data: bytes) -> None:
+        self.data = data
+        self._read_outline(io.BytesIO(data), len(data))
+
+    def _read_outline(self, file: BinaryIO, size: int) -> None:
+        if not size:
+            raise self.error("it is empty.")
+        if size > MAX_BYTES:
+            raise self.error("it is over the format's 2 GB limit. Save it with external data.")
+        self.size, self.head = size, file.read(_HEAD_SIZE)
+        try:
+            self.proto = Message(read_outline(file, 0, size))
+        except (WireError, RecursionError) as error:
+            self.is_truncated = isinstance(error, Truncated)
+
+    def watch_external_files(self) -> None:
+        """Have `check_unchanged` cover them too. One that is missing is reported when needed."""
+        for path in self.files():
+            with suppress(OSError):
+                self.fingerprints.setdefault(path, FileFingerprint.of(path))
+        wait_out(self.fingerprints.values())
+
+    def check_unchanged(self) -> None:
+        """Refuse what was read while another program wrote, as it may mix two models."""
+        if changed := changed_files(self.fingerprints):
+            raise self.error(f"{listing(changed)} changed while it was being read.") from None
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Turn damage to the model, or a change to its files meanwhile, into a `ModelError`."""
+        try:
+            yield
+        except (WireError, RecursionError):
+            self.check_unchanged()
+            raise self.error("it is damaged.") from None
+        except ModelError as error:
+            self.check_unchanged()
+            if "external data cannot be read" in str(error) and (cause := self.damaged_data()):
+                raise self.error(cause) from None
+            raise
+        self.check_unchanged()
+
+    def contents(self) -> bytes:
+        """The whole model. What is read from disk is not kept."""
+        if self.data or self.path is None:
+            return self.data
+        try:
+            with open(self.path, "rb") as file:
+                data = file.read(self.size)
+        except OSError as error:
+            raise self.error(_why_unreadable(self.path, error)) from None
+        self.check_unchanged()
+        return data
+
+    @property
+    def loads_by_path(self) -> bool:
+        """Whether the runtime can read the file itself, and find its external data."""
+        return not self.data and self.folder == os.path.dirname(self.path or "")
+
+    @property
+    def is_ort_format(self) -> bool:
+        # An ONNX model has its producer's name in the place of this mark.
+        return self.head[4:8] == b"ORTM" and fields.Model.GRAPH not in self.proto
+
+    @cached_property
+    def graph(self) -> Message:
+        """The main graph's outline."""
+        return self.proto.message(fields.Model.GRAPH)
+
+    @cached_property
+    def opsets(self) -> dict[str, int]:
+        return opsets_in(self.proto, fields.Model.OPSETS)
+
+    @cached_property
+    def initializers(self) -> dict[str, Message]:
+        return initializers_in(self.graph)
+
+    @cached_property
+    def output_names(self) -> set[str]:
+        outputs = self.graph.messages(fields.Graph.OUTPUTS)
+        return {output.text(fields.ValueInfo.NAME) for output in outputs}
+
+    @cached_property
+    def external_files(self) -> list[str]:
+        """The names, as the model spells them, of the files that hold its external data."""
+        names = sorted({location_of(tensor) or "" for tensor in external_tensors(self.proto.data)})
+        if bad := [name for name in names if "\0" in name]:
+            raise self.error(f"the name of its external data {listing(bad)} holds a NUL character.")
+        return names
+
+    def files(self) -> list[str]:
+        """Every file that loading reads."""
+        paths = [self.path] if self.path else []
+        for name in self.external_files:
+            if self.folder and name not in self.supplied:
+                paths.append(os.path.join(self.folder, name))
+        return paths
+
+    def damaged_data(self) -> str | None:
+        """What is wrong with the first file of external data that cannot hold its tensors."""
+        ends: dict[str, int] = {}
+        for tensor in external_tensors(self.proto.data):
+            try:
+                name, offset, length = extent_of(tensor)
+            except ValueError as error:
+                return f"in its external data {location_of(tensor)!r}, {error}."
+            ends[name] = max(ends.get(name, 0), offset + length)
+        for name, end in ends.items():
+            size, head = self._size_and_head(name) or (end, b"")
+            if size >= end:
+                continue
+            if head.startswith(b"version https://git-lfs"):
+                return f"its external data {name!r} is a Git LFS pointer. Run `git lfs pull`."
+            return (
+                f"its external data {name!r} is cut short: it has {size:,} bytes of {end:,}. "
+                "Download or copy it again."
+            )
+        return None
+
+    def _size_and_head(self, name: str) -> tuple[int, bytes] | None:
+        if name in self.supplied:
+            return len(self.supplied[name]), bytes(self.supplied[name][:_HEAD_SIZE])
+        path = os.path.join(self.folder or "", name)
+        if self.folder and not (os.path.isabs(name) or ".." in name) and os.path.isfile(path):
+            with suppress(OSError), open(path, "rb") as file:
+                return os.path.getsize(path), file.read(_HEAD_SIZE)
+        return None
+
+    def edited(
+        self, edits: Mapping[int, Callable[[Message], Blob]], more: bytes = b""
+    ) -> "ModelFile":
+        """With the messages in some of the graph's fields edited, and `more` fields after it."""
+        model = Message(self.contents())
+        graph = model.message(fields.Model.GRAPH)
+        replaced = [
+            field(number, edit(old))
+            for number, edit in edits.items()
+            for old in graph.messages(number)
+        ]
+        rest = model.without(fields.Model.GRAPH)
+        new_graph = field(fields.Model.GRAPH, graph.without(*edits), *replaced)
+        del model, graph, replaced  # Each may be as large as the weights.
+        return self.rewritten(b"".join([rest, new_graph, more]))
+
+    def rewritten(self, data: bytes) -> "ModelFile":
+        """Another form of this model, with the same origin."""
+        twin = ModelFile(data, self.folder, self.supplied)
+        twin.path, twin.label, twin.fingerprints = self.path, self.label, self.fingerprints
+        return twin
+
+    def error(self, cause: str, found: ModelError | None = None) -> ModelError:
+        code, detail = (found.code, found.detail) if found else (None, None)
+        return ModelError(f"Cannot load {self.label}: {cause}", code, detail)
+
+
+def opsets_in(message: Message, number: int) -> dict[str, int]:
+    """The version of each domain that a model or a function imports."""
+    return {
+        opset.text(fields.Opset.DOMAIN) or ONNX_DOMAIN: opset.integer(fields.Opset.VERSION)
+        for opset in message.messages(number)
+    }
+
+
+def initializers_in(graph: Message) -> dict[str, Message]:
+    tensors = graph.messages(fields.Graph.INITIALIZERS)
+    return {tensor.text(fields.Tensor.NAME): tensor for tensor in tensors}
+
+
+def changed_files(fingerprints: Mapping[str, FileFingerprint]) -> list[str]:
+    changed = []
+    for path, fingerprint in fingerprints.items():
+        with suppress(OSError):
+            if FileFingerprint.of(path) == fingerprint:
+                continue
+        changed.append(path)
+    return changed
+
+
+def _why_unreadable(path: str, error: Exception) -> str:
+    if os.path.isdir(path):
+        from glob import escape, glob
+
+        inside = [name for deep in ("*", "*/*") for name in glob(f"{escape(path)}/{deep}.onnx")]
+        hint = f" Did you mean {min(inside, key=len)!r}?" if inside else ""
+        return f"it is a folder, not a model file.{hint}"
+    if isinstance(error, FileNotFoundError):
+        return "there is no such file."
+    return f"{getattr(error, 'strerror', error)}."

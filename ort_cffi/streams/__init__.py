@@ -1,0 +1,1 @@
+"""`Stream`: runs that carry state from one to the next."""
