@@ -109,7 +109,7 @@ class Session:
         try:
             plan = idle.pop()
             is_alike = outputs is plan.wanted or (type(outputs) is list and outputs == plan.wanted)
-        except (IndexError, ValueError):  # No plan is idle, or an array was given for a name.
+        except IndexError, ValueError:  # No plan is idle, or an array was given for a name.
             return self._runner.run(feed, outputs)
         results = None
         if is_alike:

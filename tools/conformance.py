@@ -10,7 +10,7 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -21,8 +21,6 @@ from onnx import numpy_helper
 from onnx.backend.test.case.test_case import TestCase
 
 import ort_cffi as ort
-
-T = TypeVar("T")
 
 # More than it takes for repeating shapes to get the fast path.
 RUNS = 12
@@ -63,7 +61,7 @@ def matches(actual: Any, expected: Any, rtol: float, atol: float) -> bool:
     return np.allclose(*wide, rtol=rtol, atol=atol, equal_nan=True)
 
 
-def attempt(action: Callable[[], T]) -> T | Exception:
+def attempt[T](action: Callable[[], T]) -> T | Exception:
     """The action's result, or the exception that it raised."""
     try:
         return action()

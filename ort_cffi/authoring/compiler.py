@@ -1,7 +1,7 @@
 """Compiling a model for its providers ahead of time."""
 
 from collections.abc import Callable
-from typing import TypeVarTuple, Unpack, overload
+from typing import Unpack, overload
 
 from ort_cffi.errors import InputError, ModelError
 from ort_cffi.loading.diagnosis import explain
@@ -18,8 +18,6 @@ from ort_cffi.native.cancellable import CancellableLoad
 from ort_cffi.native.environment import free
 from ort_cffi.types.arguments import as_file_name, as_flag, as_path
 from ort_cffi.types.paths import StrPath
-
-Arguments = TypeVarTuple("Arguments")
 
 _SMALLEST_EXTERNAL_WEIGHT = 1024
 
@@ -124,7 +122,7 @@ class _Compilation:
         level = OPTIMIZATION_LEVELS[recipe.options.optimization or "basic"]
         self.set(lib.ModelCompilationOptions_SetGraphOptimizationLevel, level)
 
-    def set(
+    def set[*Arguments](
         self,
         setter: Callable[[c.OrtModelCompilationOptions, *Arguments], c.OrtStatus],
         *arguments: *Arguments,

@@ -6,7 +6,7 @@ from contextlib import suppress
 from copy import copy
 from functools import cached_property
 from itertools import count
-from typing import Any, TypeAlias, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -32,7 +32,7 @@ from ort_cffi.types.value_types import TensorType
 from ort_cffi.values.arrays import as_array
 
 DEFAULT_OPSET = 21
-Dims: TypeAlias = Iterable[int | str | None]
+type Dims = Iterable[int | str | None]
 _MOST_OUTPUTS = 2**20
 
 

@@ -107,7 +107,7 @@ def encode_attribute(name: str, value: object) -> bytes:
         kind = kinds.FLOATS if is_list else kinds.FLOAT
         try:
             encoded = float_fields(numbers.FLOATS if is_list else numbers.FLOAT, items)
-        except (OverflowError, struct.error):
+        except OverflowError, struct.error:
             raise InputError(f"{what} does not fit in a float32.") from None
     elif all(isinstance(item, str | bytes) for item in items):
         kind = kinds.TEXTS if is_list else kinds.TEXT

@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from types import TracebackType
-from typing import Final, NamedTuple, Protocol, TypeVar, cast
+from typing import Final, NamedTuple, Protocol, cast
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from ort_cffi.types.value_types import TensorType
 from ort_cffi.values import dense
 from ort_cffi.values.arrays import as_array
 from ort_cffi.values.output_buffer import type_codes
-
-T = TypeVar("T")
 
 _KINDS: Final = "OrtCustomOpInputOutputCharacteristic[]"
 
@@ -41,7 +39,7 @@ class Implementation(Protocol):
     signature: Signature
 
 
-def _read_list(
+def _read_list[T](
     function: Callable[
         [c.OrtKernelInfo, bytes, c.Pointer[T] | c.Null, c.Pointer[int]], c.OrtStatus
     ],
@@ -104,7 +102,7 @@ class _Kernel:
     """Runs the function for one node, with that node's attributes."""
 
     def __init__(
-        self, operator: "weakref.ref[Implementation]", signature: Signature, info: c.OrtKernelInfo
+        self, operator: weakref.ref[Implementation], signature: Signature, info: c.OrtKernelInfo
     ) -> None:
         # Weak, since the function may well refer to the session that owns this kernel.
         self._operator = operator

@@ -1,7 +1,7 @@
 """`Binding`: inputs and outputs that stay in place between runs."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from ort_cffi.types.value_types import Type
 from ort_cffi.values.tensor import Tensor, is_viewable
 
 # Arrays, tensors or devices by name, or names alone.
-Targets: TypeAlias = Mapping[str, object] | Iterable[str]
+type Targets = Mapping[str, object] | Iterable[str]
 
 _UNBOUND = object()
 _run_bound = lib.run_bound

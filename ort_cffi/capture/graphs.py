@@ -12,7 +12,6 @@ and nothing that is in the arena outlives its run.
 import os
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import count
-from typing import TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
 
 from ort_cffi.errors import InputError, RunCancelled, RunError, RunTimeout, listing
@@ -32,9 +31,8 @@ from ort_cffi.values import dense
 from ort_cffi.values.dense import ValueHandle
 from ort_cffi.values.output_buffer import OutputBuffer
 
-T = TypeVar("T")
-Values: TypeAlias = Mapping[str, ValueHandle]
-Layout: TypeAlias = tuple[DType, tuple[int, ...], Memory]
+type Values = Mapping[str, ValueHandle]
+type Layout = tuple[DType, tuple[int, ...], Memory]
 
 _GRAPH_ID, _NO_CAPTURE = "gpu_graph_id", "-1"
 _SHRINKS_ARENA = "memory.enable_memory_arena_shrinkage"
@@ -125,7 +123,7 @@ class CapturedGraphs:
         # The layouts of the outputs, for each key that has had a run but has no graph.
         self._sightings: dict[Hashable, dict[str, Layout]] = {}
 
-    def run(
+    def run[T](
         self,
         model: LoadedModel,
         inputs: Values,
@@ -170,7 +168,7 @@ class CapturedGraphs:
         del self._graphs[key]
         try:
             values = graph.run(request)
-        except (RunCancelled, RunTimeout):
+        except RunCancelled, RunTimeout:
             raise
         except RunError as error:
             values = self._run_uncaptured(request)  # If the model is at fault, this raises too.

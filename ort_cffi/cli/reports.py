@@ -2,14 +2,13 @@
 
 import dataclasses
 from collections.abc import Iterable
-from typing import TypeAlias
 
 import ort_cffi as ort
 from ort_cffi.native import runtime
 from ort_cffi.types.display import Table
 from ort_cffi.types.dtypes import dtype_name
 
-Json: TypeAlias = dict[str, object]
+type Json = dict[str, object]
 
 
 def model_json(info: ort.ModelInfo) -> Json:

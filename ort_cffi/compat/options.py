@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Literal, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Literal, Self, cast
 from weakref import WeakSet
 
 import ort_cffi as ort
@@ -23,7 +23,6 @@ from ort_cffi.types.dtypes import Array
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
-T = TypeVar("T")
 
 LOG_LEVELS: dict[int, LogLevel] = {0: "verbose", 1: "info", 2: "warning", 3: "error", 4: "fatal"}
 OPTIMIZATION: dict[int, Literal["none", "basic", "extended", "layout", "all"]] = {
@@ -99,7 +98,7 @@ class SessionOptions:
         self._native["initializers"] = merged(self._native.get("initializers"), arrays)
 
     def add_external_initializers_from_files_in_memory(
-        self, names: Sequence[str], buffers: "Sequence[ReadableBuffer]", sizes: Sequence[int], /
+        self, names: Sequence[str], buffers: Sequence[ReadableBuffer], sizes: Sequence[int], /
     ) -> None:
         """Supply the contents of the model's external files. Here they are copied."""
         files = {
@@ -252,7 +251,7 @@ class RunOptions:
         return current
 
 
-def merged(earlier: Mapping[str, T] | None, added: Mapping[str, T]) -> dict[str, T]:
+def merged[T](earlier: Mapping[str, T] | None, added: Mapping[str, T]) -> dict[str, T]:
     """A new dict of an option's earlier entries, if it had any, and these."""
     return {**(earlier or {}), **added}
 

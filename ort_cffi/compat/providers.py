@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
 
 import ort_cffi as ort
 from ort_cffi.hardware.devices import CPU_PROVIDER
@@ -14,7 +13,7 @@ AZURE_PROVIDER = "AzureExecutionProvider"
 _BOOLS = {"True": True, "False": False}
 
 # The options of each provider, in order of priority.
-Options: TypeAlias = dict[str, dict[str, str]]
+type Options = dict[str, dict[str, str]]
 
 
 def requested(providers: object, provider_options: object, fallback: bool) -> Options:

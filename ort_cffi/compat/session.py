@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import ort_cffi as ort
 from ort_cffi.compat import descriptions, providers as choosing
@@ -25,10 +25,10 @@ from ort_cffi.loading.options import SCALARS_TAKE_ANY_SHAPE
 from ort_cffi.loading.rewrites.seeds import CannotSeed
 from ort_cffi.types.value_types import Type
 
-Names: TypeAlias = Sequence[str] | None
-Feed: TypeAlias = Mapping[str, object]
-Providers: TypeAlias = Sequence[str | tuple[str, Mapping[str, object]]] | None
-ProviderOptions: TypeAlias = Sequence[Mapping[str, object]] | None
+type Names = Sequence[str] | None
+type Feed = Mapping[str, object]
+type Providers = Sequence[str | tuple[str, Mapping[str, object]]] | None
+type ProviderOptions = Sequence[Mapping[str, object]] | None
 
 
 class InferenceSession:

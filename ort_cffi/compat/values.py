@@ -1,7 +1,7 @@
 """`OrtValue`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, TypeAlias, cast
+from typing import Any, Protocol, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,7 +15,7 @@ from ort_cffi.types.value_types import Type
 from ort_cffi.values.arrays import why_not_borrowable
 
 # A numpy type, or ONNX's number for one.
-ElementType: TypeAlias = DTypeLike | int
+type ElementType = DTypeLike | int
 
 
 class _Shaped(Protocol):
@@ -41,7 +41,7 @@ class OrtValue:
     @classmethod
     def ortvalue_from_numpy(
         cls, numpy_obj: Array, /, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
-    ) -> "OrtValue":
+    ) -> OrtValue:
         """Wrap an array, in place if that is possible, or copy it to a device.
 
         Here `vendor_id` is ignored.
@@ -52,9 +52,7 @@ class OrtValue:
             return of_tensor(ort.Tensor(numpy_obj).to(device_name(device_type, device_id)))
 
     @classmethod
-    def ortvalue_from_numpy_with_onnx_type(
-        cls, data: Array, /, onnx_element_type: int
-    ) -> "OrtValue":
+    def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> OrtValue:
         """Wrap an array whose bits are those of another element type, given by ONNX's number."""
         with as_runtime_error():
             data, dtype = np.asarray(data, order="C"), as_dtype(onnx_element_type)
@@ -75,7 +73,7 @@ class OrtValue:
         device_id: int = 0,
         vendor_id: int = -1,
         memory_info: OrtMemoryInfo | None = None,
-    ) -> "OrtValue":
+    ) -> OrtValue:
         """Allocate a tensor, on the device of `memory_info` if that is given.
 
         Here `vendor_id` is ignored.
@@ -88,7 +86,7 @@ class OrtValue:
             return of_tensor(ort.Tensor.empty(shape, as_dtype(element_type), device))
 
     @classmethod
-    def from_dlpack(cls, data: object, /) -> "OrtValue":
+    def from_dlpack(cls, data: object, /) -> OrtValue:
         """Share the memory of a DLPack capsule, or of an object that can give one."""
         with as_runtime_error():
             source = data if hasattr(data, "__dlpack__") else _Capsule(data)
@@ -103,7 +101,7 @@ class OrtValue:
             return self._content.view()
         return cast(Array, self._tensor().to_python())
 
-    def update_inplace(self, data: "Array | OrtValue") -> None:
+    def update_inplace(self, data: Array | OrtValue) -> None:
         """Copy an array or another value into this tensor's memory."""
         with as_runtime_error():
             self._tensor().fill(data._content if isinstance(data, OrtValue) else data)
@@ -162,7 +160,7 @@ class OrtValue:
     def __dlpack_device__(self) -> tuple[int, int]:
         return self._tensor().__dlpack_device__()
 
-    def _get_c_value(self) -> "OrtValue":
+    def _get_c_value(self) -> OrtValue:
         """PyTorch calls this, to take bfloat16 and float8 outputs through DLPack."""
         return self
 

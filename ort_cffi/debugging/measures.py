@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ort_cffi.debugging.rows import TraceRow
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 # Work is done on this many elements at a time, so that its temporary arrays stay small.
 _BLOCK_SIZE = 2**16
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from os import PathLike
 from pathlib import Path
-from typing import IO, Any, Protocol, TypeAlias, cast
+from typing import IO, Any, Protocol, cast
 
 import numpy as np
 
@@ -24,8 +24,8 @@ class ModelProto(Protocol):
 
 
 # A trace loads its model many times, which an open file does not allow.
-Reloadable: TypeAlias = str | PathLike[str] | bytes | bytearray | memoryview | Graph
-Model: TypeAlias = Reloadable | ModelProto | IO[bytes]
+type Reloadable = str | PathLike[str] | bytes | bytearray | memoryview | Graph
+type Model = Reloadable | ModelProto | IO[bytes]
 
 # Unless the caller chooses otherwise, the graph stays as it is written. A session that runs once
 # gains nothing from a memory plan, or from its own copy of the weights.

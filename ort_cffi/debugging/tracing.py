@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral, Real
-from typing import TypeAlias, Unpack
+from typing import Unpack
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from ort_cffi.errors import InputError
 from ort_cffi.loading.options import SessionOptions
 from ort_cffi.running.outputs import Outputs
 
-Against: TypeAlias = Model | SessionOptions | tuple[Model, SessionOptions]
+type Against = Model | SessionOptions | tuple[Model, SessionOptions]
 
 # A value that is nearly zero, as after subtracting like numbers, is all rounding error. So its usual
 # size counts as at least this share of its node's largest input, or of 1 if that is less.

@@ -1,6 +1,6 @@
 """What a session of the runtime says about its model."""
 
-from typing import Literal, TypeAlias, TypeVar
+from typing import Literal
 
 from ort_cffi.errors import OrtError
 from ort_cffi.native import (
@@ -20,8 +20,7 @@ from ort_cffi.types.metadata import FrozenDict, Metadata, PlacedNode
 from ort_cffi.types.value_types import ANY_TENSOR, Type, ValueInfo
 from ort_cffi.values.type_info import type_from_info
 
-T = TypeVar("T")
-Role: TypeAlias = Literal["Input", "Output", "OverridableInitializer"]
+type Role = Literal["Input", "Output", "OverridableInitializer"]
 
 
 def value_infos(session: c.OrtSession, role: Role) -> tuple[ValueInfo, ...]:
@@ -76,5 +75,5 @@ def placement(session: c.OrtSession) -> dict[str, list[PlacedNode]]:
     return placed
 
 
-def _unpack(array: c.Pointer[T], count: int) -> list[T]:
+def _unpack[T](array: c.Pointer[T], count: int) -> list[T]:
     return ffi.unpack(array, count) if count else []

@@ -6,16 +6,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import partial
-from typing import (
-    Literal,
-    Protocol,
-    Self,
-    TypeAlias,
-    TypedDict,
-    TypeVar,
-    get_args,
-    runtime_checkable,
-)
+from typing import Literal, Protocol, Self, TypeAliasType, TypedDict, get_args, runtime_checkable
 
 from ort_cffi.errors import InputError, unknown
 from ort_cffi.loading.providers import OptionValue, Provider, ProviderChoice, as_setting, gather
@@ -39,12 +30,11 @@ from ort_cffi.types.dtypes import Array
 from ort_cffi.types.metadata import FrozenDict
 from ort_cffi.types.paths import StrPath, absolute
 
-T = TypeVar("T")
-Check: TypeAlias = Callable[[str, object], object]
+type Check = Callable[[str, object], object]
 
-ExecutionMode: TypeAlias = Literal["sequential", "parallel"]
-Optimization: TypeAlias = Literal["none", "basic", "extended", "layout", "all"]
-Policy: TypeAlias = Literal[
+type ExecutionMode = Literal["sequential", "parallel"]
+type Optimization = Literal["none", "basic", "extended", "layout", "all"]
+type Policy = Literal[
     "default",
     "prefer_cpu",
     "prefer_npu",
@@ -144,12 +134,12 @@ class SessionOptions(TypedDict, total=False):
     verbosity: int | None
 
 
-def _option(default: T, check: Check) -> T:
+def _option[T](default: T, check: Check) -> T:
     return field(default=default, metadata={"check": check})
 
 
-def _one_of(literal: object) -> Check:
-    return partial(as_choice, choices=get_args(literal))
+def _one_of(alias: TypeAliasType) -> Check:
+    return partial(as_choice, choices=get_args(alias.__value__))
 
 
 def _dict_of(check: Check) -> Check:
@@ -185,7 +175,7 @@ def _as_weights(what: str, value: object) -> object:
 def _as_bytes(what: str, value: object) -> bytes:
     try:
         return value if type(value) is bytes else bytes(memoryview(value))  # type: ignore[arg-type]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise refusal(what, "bytes", value) from None
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -38,7 +38,7 @@ from ort_cffi.native.log import errors_logged, logger
 from ort_cffi.types.arguments import as_dict, as_flag, as_list, as_text, refusal
 from ort_cffi.types.metadata import FrozenDict
 
-OptionValue: TypeAlias = str | int | float | bool | os.PathLike[str]
+type OptionValue = str | int | float | bool | os.PathLike[str]
 
 
 class _Known(NamedTuple):
@@ -126,7 +126,7 @@ class Provider:
         return f"Provider({self.devices or self.name!r}, optional={self.optional}{options})"
 
 
-ProviderChoice: TypeAlias = str | Device | Provider | tuple[str | Device, Mapping[str, OptionValue]]
+type ProviderChoice = str | Device | Provider | tuple[str | Device, Mapping[str, OptionValue]]
 
 
 def available_providers() -> list[str]:

@@ -94,7 +94,7 @@ class Recipe:
         )
 
     @staticmethod
-    def from_state(state: object) -> "Recipe":
+    def from_state(state: object) -> Recipe:
         """The recipe of a pickled session."""
         if isinstance(state, Recipe):  # The first release pickled this class's attributes.
             old = vars(state)

@@ -3,14 +3,12 @@
 Each judgement is an allow-list, so that an operator we have not heard of gets the safe treatment.
 """
 
-from typing import TypeAlias
-
 from ort_cffi.model.operators import LEAVE_INPUTS_ALONE, REPEATABLE
 from ort_cffi.types.dtypes import STRING
 from ort_cffi.types.value_types import SequenceType, TensorType, Type, present
 
 # The domain and name of each operator in a model and its subgraphs, or None if there is no telling.
-Operators: TypeAlias = set[tuple[str, str]] | None
+type Operators = set[tuple[str, str]] | None
 
 
 def is_repeatable(operators: Operators) -> bool:

@@ -3,14 +3,13 @@
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 from ort_cffi.model import fields
 from ort_cffi.model.model_file import ONNX_DOMAIN, ModelFile
 from ort_cffi.model.wire import Blob, Message, field, repeated
 
 # The attributes that a function is called with, by name.
-_Arguments: TypeAlias = Mapping[str, Message]
+type _Arguments = Mapping[str, Message]
 
 
 @dataclass(frozen=True)

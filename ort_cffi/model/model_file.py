@@ -6,7 +6,7 @@ import stat
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import BinaryIO, Protocol, TypeAlias
+from typing import BinaryIO, Protocol
 
 from ort_cffi.errors import ModelError, listing
 from ort_cffi.model import fields
@@ -27,8 +27,8 @@ class BinaryFile(Protocol):
     def read(self) -> bytes: ...
 
 
-ModelData: TypeAlias = StrPath | bytes | bytearray | memoryview
-ModelSource: TypeAlias = ModelData | ModelProto | BinaryFile
+type ModelData = StrPath | bytes | bytearray | memoryview
+type ModelSource = ModelData | ModelProto | BinaryFile
 ONNX_DOMAIN = "ai.onnx"
 MAX_BYTES = 2**31 - 1
 _HEAD_SIZE = 1024
@@ -140,7 +140,7 @@ class ModelFile:
         """Turn damage to the model, or a change to its files meanwhile, into a `ModelError`."""
         try:
             yield
-        except (WireError, RecursionError):
+        except WireError, RecursionError:
             self.check_unchanged()
             raise self.error("it is damaged.") from None
         except ModelError as error:
@@ -238,7 +238,7 @@ class ModelFile:
 
     def edited(
         self, edits: Mapping[int, Callable[[Message], Blob]], more: bytes = b""
-    ) -> "ModelFile":
+    ) -> ModelFile:
         """With the messages in some of the graph's fields edited, and `more` fields after it."""
         model = Message(self.contents())
         graph = model.message(fields.Model.GRAPH)
@@ -252,7 +252,7 @@ class ModelFile:
         del model, graph, replaced  # Each may be as large as the weights.
         return self.rewritten(b"".join([rest, new_graph, more]))
 
-    def rewritten(self, data: bytes) -> "ModelFile":
+    def rewritten(self, data: bytes) -> ModelFile:
         """Another form of this model, with the same origin."""
         twin = ModelFile(data, self.folder, self.supplied)
         twin.path, twin.label, twin.fingerprints = self.path, self.label, self.fingerprints

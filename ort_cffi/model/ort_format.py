@@ -81,12 +81,12 @@ class _Table:
     def texts(self, number: int) -> tuple[str, ...]:
         return tuple(_text(self._data, place) for place in self._items(number))
 
-    def tables_at(self, number: int) -> list["_Table"]:
+    def tables_at(self, number: int) -> list[_Table]:
         """The one table in a field, or none if the field is absent."""
         place = self._place(number)
         return [_Table(self._data, _follow(self._data, place))] if place else []
 
-    def tables(self, number: int) -> list["_Table"]:
+    def tables(self, number: int) -> list[_Table]:
         return [_Table(self._data, _follow(self._data, place)) for place in self._items(number)]
 
     def _place(self, number: int) -> int | None:

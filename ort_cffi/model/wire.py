@@ -2,9 +2,8 @@
 
 import struct
 from collections.abc import Iterable, Iterator
-from typing import TypeAlias
 
-Blob: TypeAlias = bytes | memoryview
+type Blob = bytes | memoryview
 
 _VARINT, _FIXED_64, _SIZED, _START_GROUP, _END_GROUP, _FIXED_32 = range(6)
 _FIXED_SIZES = {_FIXED_64: 8, _FIXED_32: 4, _START_GROUP: 0, _END_GROUP: 0}
@@ -36,10 +35,10 @@ class Message:
     def blobs(self, number: int) -> list[memoryview]:
         return [value for value in self._fields.get(number, ()) if not isinstance(value, int)]
 
-    def messages(self, number: int) -> Iterator["Message"]:
+    def messages(self, number: int) -> Iterator[Message]:
         return map(Message, self.blobs(number))
 
-    def message(self, number: int) -> "Message":
+    def message(self, number: int) -> Message:
         # The occurrences of a field that is not repeated are parts of one message.
         parts = self.blobs(number)
         return Message(parts[0] if len(parts) == 1 else b"".join(parts))

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection
-from typing import TypeAlias
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from ort_cffi.model.declarations import encode_value
 from ort_cffi.model.model_file import ONNX_DOMAIN, ModelFile
 from ort_cffi.model.wire import Blob, Message, field
 
-Label: TypeAlias = str | int
+type Label = str | int
 
 _ML_DOMAIN = "ai.onnx.ml"
 # For a model that imports only ai.onnx.ml, and so has no Identity.

@@ -3,13 +3,13 @@
 Only the extension's stub defines them, so at run time each name stands for a placeholder.
 """
 
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ort_cffi.native._ffi import *  # noqa: F403
 else:
 
-    class _Placeholder(Generic[TypeVar("Target")]):
+    class _Placeholder[Target]:
         pass
 
     def __getattr__(name: str) -> type:

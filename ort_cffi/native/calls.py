@@ -5,7 +5,6 @@ import struct
 import sys
 from collections.abc import Callable, Iterable
 from functools import cache
-from typing import TypeVar, TypeVarTuple
 
 from ort_cffi.errors import OrtError
 from ort_cffi.native import c, callbacks
@@ -13,9 +12,6 @@ from ort_cffi.native._ffi import ffi, lib
 from ort_cffi.native.quirks import plain_cause
 from ort_cffi.types.arguments import as_file_name, as_text
 from ort_cffi.types.paths import StrPath
-
-T = TypeVar("T")
-Arguments = TypeVarTuple("Arguments")
 
 _MOST_LAYOUTS = 256
 
@@ -38,7 +34,7 @@ def parameter_type(function: object, position: int) -> c.CType:
     return ffi.typeof(function).args[position]
 
 
-def fetch(
+def fetch[*Arguments, T](
     function: Callable[[*Arguments, c.Pointer[T]], c.OrtStatus],
     *arguments: *Arguments,
     error: type[OrtError] = OrtError,
@@ -50,7 +46,7 @@ def fetch(
     return result[0]
 
 
-def fetch_array(
+def fetch_array[*Arguments, T](
     function: Callable[[*Arguments, c.Pointer[c.Pointer[T]], c.Pointer[int]], c.OrtStatus],
     *arguments: *Arguments,
 ) -> tuple[c.Pointer[T], int]:

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import TypeAlias
 from weakref import WeakValueDictionary
 
 from ort_cffi.errors import ModelError, OrtError, RunError
@@ -16,7 +15,7 @@ from ort_cffi.native.interrupts import InterruptWatch
 from ort_cffi.native.threads import real
 
 # Makes the exception for a call that was stopped, from the runtime's status code and text.
-StopReason: TypeAlias = Callable[[int | None, str], BaseException]
+type StopReason = Callable[[int | None, str], BaseException]
 
 _EXIT_PATIENCE = 10.0
 _get_ident = real.get_ident

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple, TypedDict, TypeVarTuple
+from typing import NamedTuple, TypedDict
 
 from ort_cffi.errors import LibraryError
 from ort_cffi.native import c, log
@@ -16,8 +16,6 @@ from ort_cffi.native.log import LogLevel, severity
 from ort_cffi.native.threads import real
 from ort_cffi.types.arguments import as_file_name, as_flag, as_text, as_thread_count
 from ort_cffi.types.paths import StrPath
-
-Arguments = TypeVarTuple("Arguments")
 
 _TELEMETRY_SWITCH = "ORT_DISABLE_TELEMETRY"
 
@@ -147,7 +145,7 @@ def build_info() -> str:
     return decode(lib.GetBuildInfoString())
 
 
-def fetch_text(
+def fetch_text[*Arguments](
     function: Callable[[*Arguments, c.OrtAllocator, c.Pointer[c.Pointer[bytes]]], c.OrtStatus],
     *arguments: *Arguments,
 ) -> str:

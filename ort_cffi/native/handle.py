@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Generic, NoReturn, TypeVar, TypeVarTuple
+from typing import NoReturn
 
 import numpy as np
 
@@ -10,9 +10,6 @@ from ort_cffi.errors import OrtError
 from ort_cffi.native import c
 from ort_cffi.native._ffi import lib
 from ort_cffi.native.calls import fetch, parameter_type
-
-P = TypeVar("P", bound=c.CData)
-Arguments = TypeVarTuple("Arguments")
 
 
 class _Generation:
@@ -31,7 +28,7 @@ def abandon_existing() -> None:
     _generation = _Generation()
 
 
-class _Releaser(Generic[P]):
+class _Releaser[P: c.CData]:
     __slots__ = ("generation", "needs", "pointer", "release")
 
     def __init__(self, pointer: P, release: Callable[[P], object] | None, needs: object) -> None:
@@ -48,7 +45,7 @@ class _Releaser(Generic[P]):
             pass
 
 
-class Handle(Generic[P]):
+class Handle[P: c.CData]:
     """Releases `pointer` when the last reference goes, and before anything that it `needs`.
 
     There is no other way to release it, so whoever holds a handle can use it.
@@ -75,7 +72,7 @@ class Handle(Generic[P]):
         raise TypeError("An object of the runtime cannot be pickled or copied.")
 
 
-def create(
+def create[*Arguments, P: c.CData](
     function: Callable[[*Arguments, c.Pointer[P]], c.OrtStatus],
     *arguments: *Arguments,
     needs: object = None,

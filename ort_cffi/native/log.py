@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal
 
 from ort_cffi.errors import printable
 from ort_cffi.native import c, callbacks, quirks
@@ -15,7 +15,7 @@ from ort_cffi.types.arguments import as_choice
 if TYPE_CHECKING:
     import logging
 
-LogLevel: TypeAlias = Literal["verbose", "info", "warning", "error", "fatal"]
+type LogLevel = Literal["verbose", "info", "warning", "error", "fatal"]
 SEVERITIES = {"verbose": 0, "info": 1, "warning": 2, "error": 3, "fatal": 4}
 # The level of `logging` for each severity, from DEBUG to CRITICAL.
 _LOGGING_LEVELS = (10, 20, 30, 40, 50)
@@ -27,7 +27,7 @@ def severity(level: LogLevel) -> int:
 
 
 @cache
-def logger() -> "logging.Logger":
+def logger() -> logging.Logger:
     import logging  # It is slow to import, and most programs never log.
 
     return logging.getLogger("ort_cffi")

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import NamedTuple, Self, TypeVar, TypeVarTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,9 +16,6 @@ from ort_cffi.native.deadlines import clock
 from ort_cffi.native.log import LogLevel, severity
 from ort_cffi.running.adapters import Adapter
 from ort_cffi.types.arguments import as_dict, as_list, as_verbosity, refusal
-
-T = TypeVar("T")
-Arguments = TypeVarTuple("Arguments")
 
 _CANCELLED = partial(RunCancelled, "The run was cancelled.")
 
@@ -160,7 +157,9 @@ class RunControl:
         if self._options and self._options._settings.adapters:
             raise InputError("Adapters do not apply to a binding. Use Session.run().")
 
-    def run(self, action: Callable[[*Arguments, CancellableRun], T], *arguments: *Arguments) -> T:
+    def run[*Arguments, T](
+        self, action: Callable[[*Arguments, CancellableRun], T], *arguments: *Arguments
+    ) -> T:
         """The one supervised call: `action` is lent a call to run the model with."""
         options = self._options
         idle = options._idle_calls if options else _idle_calls
@@ -217,6 +216,6 @@ def _seconds(timeout: float) -> float:
             return float(timeout)
     except OverflowError:
         return math.inf
-    except (TypeError, ValueError, ArithmeticError):
+    except TypeError, ValueError, ArithmeticError:
         pass
     raise refusal("timeout=", "a number of seconds from 0 up", timeout)

@@ -4,14 +4,12 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from ort_cffi.native.cancellable import CancellableRun
 from ort_cffi.running.control import RunControl
 from ort_cffi.running.workers import JobQueue
-
-T = TypeVar("T")
 
 
 class _Inbox:
@@ -47,7 +45,7 @@ class _Inbox:
 _inboxes: WeakKeyDictionary[asyncio.AbstractEventLoop, _Inbox] = WeakKeyDictionary()
 
 
-async def run_in_worker(
+async def run_in_worker[T](
     jobs: JobQueue, control: RunControl, action: Callable[[CancellableRun], T]
 ) -> T:
     """Have a worker do `control.run(action)`. Cancelling the task stops the run."""

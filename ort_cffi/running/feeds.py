@@ -1,7 +1,7 @@
 """What the caller feeds and asks for: the forms it may take, and what is wrong with it."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Protocol, TypeAlias, cast
+from typing import Protocol, cast
 
 import numpy as np
 
@@ -28,8 +28,8 @@ class Frame(Protocol):
 
 
 # Inputs by name, inputs by position, or a data frame.
-Feed: TypeAlias = Mapping[str, object] | Sequence[object] | Frame
-OutputNames: TypeAlias = Iterable[str] | str | None
+type Feed = Mapping[str, object] | Sequence[object] | Frame
+type OutputNames = Iterable[str] | str | None
 
 _MOST_PROBLEMS = 10
 
@@ -99,7 +99,7 @@ def zeros(declared: Type, dims: Mapping[str, int]) -> Array | None:
         if declared.dtype == STRING:
             return np.full(sizes, "", STRING)
         return np.zeros(sizes, declared.dtype)
-    except (MemoryError, OverflowError, ValueError):
+    except MemoryError, OverflowError, ValueError:
         raise InputError(f"There is no room for a tensor of shape {sizes}.") from None
 
 

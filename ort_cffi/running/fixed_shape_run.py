@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 from mmap import ACCESS_COPY, mmap
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -56,9 +56,9 @@ class _LargeTensor(ArrayBinder):
         self.bind(array, self._encoded_shape)
 
 
-_Place: TypeAlias = slice | _LargeTensor | BoundStrings
+type _Place = slice | _LargeTensor | BoundStrings
 # An input's name or position, the dtype and the shape that it must have, and where it goes.
-_Input: TypeAlias = tuple[str | int, DType, tuple[int, ...], _Place]
+type _Input = tuple[str | int, DType, tuple[int, ...], _Place]
 
 
 class _MixedPlaces:
@@ -69,7 +69,7 @@ class _MixedPlaces:
 
     def __setitem__(self, place: _Place, array: Array) -> None:
         if isinstance(place, slice):
-            self._scratch[place] = array  # type: ignore[call-overload]
+            self._scratch[place] = array
         else:
             place.put(array)
 
@@ -128,7 +128,7 @@ class FixedShapeRun:
             if self._preparations:
                 for prepare in self._preparations:
                     prepare()
-        except (KeyError, ValueError):
+        except KeyError, ValueError:
             return None
         try:
             if call is None:
@@ -136,7 +136,7 @@ class FixedShapeRun:
             else:
                 assert call.quiet_options
                 self._binding.launch(call, call.quiet_options)
-        except (RunCancelled, RunTimeout):
+        except RunCancelled, RunTimeout:
             raise
         except RunError:
             self.has_failed = True

@@ -1,7 +1,6 @@
 """How a general run gives each output, which is chosen once from its declared type."""
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.types.value_types import SequenceType, TensorType, Type, plain_dtype
@@ -11,7 +10,7 @@ from ort_cffi.values.output_buffer import OutputBuffer
 from ort_cffi.values.value import to_python
 
 # `to_python` or `to_value`: from a value, its type, and whether its memory is someone else's.
-Convert: TypeAlias = Callable[[ValueHandle, Type, bool], object]
+type Convert = Callable[[ValueHandle, Type, bool], object]
 
 
 class OutputReader:

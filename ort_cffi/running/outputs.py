@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from functools import lru_cache
-from typing import Any, ClassVar, SupportsIndex, TypeAlias
+from typing import Any, ClassVar, SupportsIndex
 
 from ort_cffi.errors import unknown
 
@@ -57,8 +57,8 @@ class Outputs(tuple[Any, ...]):
         return make_outputs, (self._names, tuple(self))
 
 
-Arrange: TypeAlias = Callable[[Sequence[object]], Outputs]
-Finish: TypeAlias = Callable[[Any], object]
+type Arrange = Callable[[Sequence[object]], Outputs]
+type Finish = Callable[[Any], object]
 
 
 @lru_cache(maxsize=256)

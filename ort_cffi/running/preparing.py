@@ -9,10 +9,10 @@ from ort_cffi.loading.loaded_model import LoadedModel
 if TYPE_CHECKING:
     from ort_cffi.tables.preparer import Preparer
 
-_preparers: WeakKeyDictionary[LoadedModel, dict[tuple[str, ...], "Preparer"]] = WeakKeyDictionary()
+_preparers: WeakKeyDictionary[LoadedModel, dict[tuple[str, ...], Preparer]] = WeakKeyDictionary()
 
 
-def preparer_for(model: LoadedModel, inputs: Sequence[str]) -> "Preparer":
+def preparer_for(model: LoadedModel, inputs: Sequence[str]) -> Preparer:
     """One that needs columns for these inputs, unless they are optional, and may feed any other."""
     known, names = _preparers.setdefault(model, {}), tuple(inputs)
     if names not in known:

@@ -38,7 +38,7 @@ class Runner:
         self._varying: set[tuple[str, ...]] = set()
 
     @cached_property
-    def preparer(self) -> "Preparer":
+    def preparer(self) -> Preparer:
         """It needs no columns for the state that a stream would find and feed."""
         model = self.model
         try:

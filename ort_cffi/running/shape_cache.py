@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
-from typing import Any, TypeAlias
+from typing import Any
 
 from numpy import ndarray
 
@@ -13,7 +13,7 @@ from ort_cffi.running.outputs import Arrange
 from ort_cffi.types.dtypes import STRING, Array
 from ort_cffi.types.value_types import TensorType, Type, plain_dtype
 
-Shape: TypeAlias = tuple[int, ...]
+type Shape = tuple[int, ...]
 
 # A right guess saves about a microsecond a tensor, and a wrong one computes the run twice. So only
 # runs that take no longer than this are guessed at.

@@ -8,19 +8,18 @@ import os
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TypeAlias
 from weakref import WeakSet
 
 from ort_cffi.native import lifecycle
 from ort_cffi.native.threads import SimpleQueue, real, report_exception
 
-Job: TypeAlias = Callable[[], None]
+type Job = Callable[[], None]
 
 _MOST_WORKERS = min(32, 4 + (os.cpu_count() or 1))
 
 # Each idle thread waits on a queue of its own, which is here until it is given something to do.
 _idle_threads: list[SimpleQueue[Job]] = []
-_queues: "WeakSet[JobQueue]" = WeakSet()
+_queues: WeakSet[JobQueue] = WeakSet()
 
 
 class JobQueue:

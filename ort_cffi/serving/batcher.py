@@ -150,7 +150,7 @@ class Batcher:
 
     def map(
         self, feeds: Iterable[Feed], outputs: OutputNames = None, *, progress: bool = False
-    ) -> Generator[Outputs, None, None]:
+    ) -> Generator[Outputs]:
         """Run each feed of a data set, which may be endless.
 
         The feeds are read on the caller's thread, at most 1,024 ahead, and fewer if they or their
@@ -295,9 +295,7 @@ def _amount(name: str, value: object) -> float:
         return math.inf
 
 
-def _with_progress(
-    results: Generator[Outputs, None, None], total: int | None
-) -> Generator[Outputs, None, None]:
+def _with_progress(results: Generator[Outputs], total: int | None) -> Generator[Outputs]:
     from tqdm.auto import tqdm
 
     with closing(results), tqdm(total=total, unit="feed") as bar:

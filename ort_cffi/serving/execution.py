@@ -4,7 +4,6 @@ import math
 import threading
 from collections.abc import Hashable, Sequence
 from time import perf_counter
-from typing import TypeAlias
 
 from ort_cffi.running.control import RunOptions
 from ort_cffi.running.outputs import Outputs
@@ -18,7 +17,7 @@ from ort_cffi.serving.sizing import BatchSizer
 from ort_cffi.serving.stats import Counters
 from ort_cffi.session import Session
 
-Outcomes: TypeAlias = list[tuple[Request, Outcome]]
+type Outcomes = list[tuple[Request, Outcome]]
 
 
 class Split:

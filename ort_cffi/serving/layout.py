@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,12 +12,12 @@ from ort_cffi.session import Session
 from ort_cffi.types.value_types import MapType, OptionalType, SequenceType, TensorType, ValueInfo
 from ort_cffi.values.tensor import Tensor
 
-Array: TypeAlias = NDArray[Any]
-Shape: TypeAlias = tuple[int, ...]
-Feed: TypeAlias = Mapping[str, Any] | Sequence[Any] | Any
-OutputNames: TypeAlias = Iterable[str] | str | None
+type Array = NDArray[Any]
+type Shape = tuple[int, ...]
+type Feed = Mapping[str, Any] | Sequence[Any] | Any
+type OutputNames = Iterable[str] | str | None
 # The outputs that a request asks for, or None for all of them.
-Wanted: TypeAlias = tuple[str, ...] | None
+type Wanted = tuple[str, ...] | None
 
 
 class Input(NamedTuple):

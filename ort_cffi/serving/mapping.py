@@ -46,7 +46,7 @@ class OrderedMap:
         self._has_ended = False
         self._error: Exception | None = None
 
-    def results(self) -> Generator[Outputs, None, None]:
+    def results(self) -> Generator[Outputs]:
         window, sizer, run, count = self._window, self._sizer, self._run, 0
         try:
             while window or not self._has_ended:

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from ort_cffi.running.outputs import Outputs
 from ort_cffi.serving.feeds import Rows
@@ -12,7 +12,7 @@ from ort_cffi.serving.layout import Feed, Wanted
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop, Future
 
-Outcome: TypeAlias = Outputs | BaseException
+type Outcome = Outputs | BaseException
 
 
 class Request:
@@ -78,13 +78,13 @@ class Notifier:
             with suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(self._resume, loop)
 
-    def _resume(self, loop: "AbstractEventLoop") -> None:
+    def _resume(self, loop: AbstractEventLoop) -> None:
         with self._lock:
             futures = self._finished.pop(loop, [])
         for future in futures:
             resume(future)
 
 
-def resume(future: "Future[None]") -> None:
+def resume(future: Future[None]) -> None:
     if not future.done():
         future.set_result(None)

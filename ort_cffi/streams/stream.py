@@ -190,7 +190,7 @@ class Stream(Exclusive):
         self._runner = self._model = self._layout = self._start = self._state = CLOSED
         self._plan = None
 
-    def __copy__(self) -> "Stream":
+    def __copy__(self) -> Stream:
         self._acquire()
         try:
             self._is_state_shared = True
@@ -202,7 +202,7 @@ class Stream(Exclusive):
         finally:
             self._is_free = True
 
-    def __deepcopy__(self, _: object) -> "Stream":
+    def __deepcopy__(self, _: object) -> Stream:
         return self.__copy__()
 
     def __reduce__(self) -> NoReturn:
@@ -240,7 +240,7 @@ class Stream(Exclusive):
                 try:
                     fed = feeds.to_input(self._model, fed_name, feed[fed_name])
                     values[name] = blank.make(dense.describe(fed.pointer)[1][fed_axis])
-                except (InputError, LookupError):
+                except InputError, LookupError:
                     cause = InputError(f"Input {fed_name!r} has to show the batch size.")
                     raise feeds.explain(self._model, feed, cause, self._state_inputs) from None
         return self._layout.make(values)

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from math import prod
-from typing import Any, TypeAlias
+from typing import Any
 
 from ort_cffi.errors import InputError, listing, unknown
 from ort_cffi.tables.tables import Columns, Names, quoted
@@ -12,7 +12,7 @@ from ort_cffi.types.arguments import refusal
 from ort_cffi.types.value_types import TensorType, Type
 
 # `Columns` in one form, which can be hashed.
-Choice: TypeAlias = tuple[tuple[str, Names], ...]
+type Choice = tuple[tuple[str, Names], ...]
 
 _MOST_PROBLEMS = 10
 

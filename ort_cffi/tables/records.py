@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from operator import itemgetter
-from typing import TypeAlias
 
 from ort_cffi.errors import InputError
 from ort_cffi.tables.shapes import Sizes, fitted
@@ -12,9 +11,9 @@ from ort_cffi.types.dtypes import Array, DType
 from ort_cffi.types.value_types import TensorType, Type
 from ort_cffi.values.scalars import tuple_packer
 
-Record: TypeAlias = Mapping[Hashable, object]
+type Record = Mapping[Hashable, object]
 # It gives a record's feed, or None to leave the record, and every refusal, to the general way.
-Packer: TypeAlias = Callable[[Record], dict[str, Array] | None]
+type Packer = Callable[[Record], dict[str, Array] | None]
 
 
 def record_packer(types: Mapping[str, Type], sources: Mapping[str, Names]) -> Packer | None:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
-from typing import TypeAlias
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from ort_cffi.errors import InputError
 from ort_cffi.types.dtypes import Array, DType
 from ort_cffi.types.value_types import Shape, TensorType
 
-Sizes: TypeAlias = tuple[int, ...]
+type Sizes = tuple[int, ...]
 
 # A matrix is filled in blocks of this many bytes, which stay in the processor's cache.
 _BLOCK_BYTES = 1_000_000

@@ -1,16 +1,16 @@
 """Every form that a table may come in, as named columns."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from ort_cffi.errors import InputError, listing
 from ort_cffi.values.sparse import is_sparse
 
-Names: TypeAlias = tuple[Hashable, ...]
+type Names = tuple[Hashable, ...]
 # What `columns=` takes: the columns of the only input, or those of any inputs by name.
-Columns: TypeAlias = Sequence[Hashable] | Mapping[str, Hashable | Sequence[Hashable]]
+type Columns = Sequence[Hashable] | Mapping[str, Hashable | Sequence[Hashable]]
 TOKEN_IDS = "input_ids"
 # Arrow keeps a pandas index in columns whose names start so.
 _STORED_INDEX = "__index_level_"

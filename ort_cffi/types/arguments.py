@@ -6,7 +6,7 @@ Each takes the argument's name as the error should show it, and gives the value 
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from typing import SupportsIndex, TypeVar
+from typing import SupportsIndex
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,7 +15,6 @@ from ort_cffi.errors import InputError, unknown
 from ort_cffi.types.dtypes import DType, canonical
 from ort_cffi.types.paths import absolute
 
-T = TypeVar("T")
 _MOST_THREADS = 4096
 
 
@@ -67,7 +66,7 @@ def as_dtype(value: DTypeLike) -> DType:
         return canonical(value)
     except InputError:
         raise
-    except (ValueError, SyntaxError):  # How numpy refuses some malformed ones.
+    except ValueError, SyntaxError:  # How numpy refuses some malformed ones.
         raise InputError(f"{value!r:.60} is not a dtype.") from None
 
 
@@ -84,7 +83,7 @@ def as_list(what: str, value: object) -> list[object]:
     raise refusal(what, "a list", value)
 
 
-def as_dict(what: str, value: object, check: Callable[[str, object], T]) -> dict[str, T]:
+def as_dict[T](what: str, value: object, check: Callable[[str, object], T]) -> dict[str, T]:
     """A copy of a mapping by name, with each of its values checked."""
     if not isinstance(value, Mapping):
         raise refusal(what, "a dict", value)

@@ -1,15 +1,15 @@
 """The runtime's element types, and the numpy dtypes that stand for them."""
 
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ort_cffi.errors import InputError
 
-Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
-DType: TypeAlias = np.dtype[Any]
+type Array = np.ndarray[Any, np.dtype[Any]]
+type DType = np.dtype[Any]
 
 # Strings come back as arrays of `str` objects, which hold any text at any length.
 STRING = np.dtype(object)

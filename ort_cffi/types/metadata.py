@@ -4,17 +4,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, NoReturn, TypedDict, TypeVar
+from typing import NamedTuple, NoReturn, TypedDict
 
 from ort_cffi.errors import ModelError
 from ort_cffi.types.display import as_html, contents_table, table_html
 from ort_cffi.types.value_types import ValueInfo
 
-K = TypeVar("K")
-V = TypeVar("V")
 
-
-class FrozenDict(dict[K, V]):
+class FrozenDict[K, V](dict[K, V]):
     """A dict that cannot be changed. Unlike a mapping proxy, it pickles and serialises."""
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:

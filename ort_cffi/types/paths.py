@@ -1,9 +1,8 @@
 """Paths as users give them, and the small files that describe a system."""
 
 import os
-from typing import TypeAlias
 
-StrPath: TypeAlias = str | os.PathLike[str]
+type StrPath = str | os.PathLike[str]
 
 
 def absolute(path: StrPath) -> str:

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import ClassVar
 
 from numpy.typing import DTypeLike
 
 from ort_cffi.errors import printable
 from ort_cffi.types.dtypes import DType, canonical, dtype_name, is_plain
 
-Shape: TypeAlias = tuple[int | None, ...]
+type Shape = tuple[int | None, ...]
 
 
 @dataclass(frozen=True, repr=False)
@@ -99,7 +99,7 @@ class _WrapperType:
     """A type that holds values of one other."""
 
     kind: ClassVar[str]
-    element: "Type"
+    element: Type
 
     def __repr__(self) -> str:
         return f"{self.kind}({self.element})"
@@ -151,7 +151,7 @@ class MapType:
 
     kind: ClassVar[str] = "map"
     key: DType | None
-    value: "Type"
+    value: Type
 
     def __repr__(self) -> str:
         value = self.value
@@ -177,7 +177,7 @@ class OpaqueType:
         return "opaque"
 
 
-Type: TypeAlias = TensorType | SequenceType | OptionalType | MapType | OpaqueType
+type Type = TensorType | SequenceType | OptionalType | MapType | OpaqueType
 ANY_TENSOR = TensorType(None)
 
 

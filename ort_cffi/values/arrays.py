@@ -102,7 +102,7 @@ def foreign_array(source: Any) -> Array:
         return array
     try:
         return np.asarray(memoryview(source))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         got = "None" if source is None else f"an object of type {type(source).__name__}"
         raise InputError(f"got {got}, which is not an array, a number or a list") from None
 

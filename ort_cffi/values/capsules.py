@@ -77,7 +77,7 @@ def is_on_foreign_device(source: object) -> bool:
         return False
     try:
         return source.__dlpack_device__()[0] not in HOST_TYPES
-    except (TypeError, ValueError, BufferError):  # Arrow's strings have only other protocols.
+    except TypeError, ValueError, BufferError:  # Arrow's strings have only other protocols.
         return False
 
 

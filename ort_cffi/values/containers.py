@@ -54,7 +54,7 @@ class SequenceMaker:
         for array in arrays:
             shapes.append(array.ndim)
             shapes += array.shape
-        packed = b"".join(arrays)  # type: ignore[arg-type]
+        packed = b"".join(arrays)
         if self._kept and self._kept[0] == shapes:
             _, items, sequence = self._kept
             check(lib.refill_items(items.pointer, count, packed))

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from math import ceil, prod
-from typing import TypeAlias
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from ort_cffi.native import Handle, c, check, create, fetch, ffi, lib, runtime
 from ort_cffi.types.dtypes import STRING, Array, DType, element, from_code, is_plain
 from ort_cffi.values.strings import StringReader, write_strings
 
-ValueHandle: TypeAlias = Handle[c.OrtValue]
+type ValueHandle = Handle[c.OrtValue]
 
 # Up to this many bytes, a copy is cheaper than a view, and does not pin the session's arena.
 SMALL = 64 * 1024

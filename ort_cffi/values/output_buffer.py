@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from itertools import islice
-from typing import TypeAlias
 
 import numpy as np
 from numpy import ndarray
@@ -12,9 +11,9 @@ from ort_cffi.native.calls import int64s
 from ort_cffi.types.dtypes import Array, DType, element, is_plain
 from ort_cffi.values.dense import SMALL, ValueHandle, read_described
 
-ValueArray: TypeAlias = Handle[c.Pointer[c.OrtValue]]
+type ValueArray = Handle[c.Pointer[c.OrtValue]]
 # Reads the value at an index of a buffer, if the loops could not describe it.
-ReadValue: TypeAlias = Callable[["OutputBuffer", int], object]
+type ReadValue = Callable[["OutputBuffer", int], object]
 
 _NOT_COPIED, _ENTRY_DIMS = lib.NOT_COPIED, lib.ENTRY_DIMS
 _MAX_RANK = 8

@@ -61,7 +61,7 @@ def from_plain_lists(source: Any, dtype: DType | None) -> Array | None:
         ):
             return None
         return np.ndarray(shape, dtype, _pack_numbers(items, dtype))
-    except (ArithmeticError, LookupError, TypeError, ValueError, struct.error):
+    except ArithmeticError, LookupError, TypeError, ValueError, struct.error:
         return None
 
 
@@ -77,7 +77,7 @@ def from_scalars(items: Sequence[Any], kinds: set[type], dtype: DType | None) ->
         kinds = set(map(type, items))
     try:
         return _pack(items, kinds, dtype)
-    except (ArithmeticError, ValueError, struct.error):
+    except ArithmeticError, ValueError, struct.error:
         misfit = next(item for item in items if not _fits(item, dtype))
         shown = misfit if abs(misfit) < 1e30 or isinstance(misfit, float) else "a huge integer"
         raise InputError(f"got {shown}, which does not fit in {dtype_name(dtype)}") from None
@@ -114,7 +114,7 @@ def _plain_number(item: Any, dtype: DType) -> float:
 def _fits(item: float, dtype: DType) -> bool:
     try:
         _pack([item], {type(item)}, dtype)
-    except (ArithmeticError, ValueError, struct.error):
+    except ArithmeticError, ValueError, struct.error:
         return False
     return True
 
@@ -205,7 +205,7 @@ def tuple_packer(dtype: DType, shape: tuple[int, ...]) -> Callable[[tuple[Any, .
         try:
             if type(items[0]) in _PLAIN_NUMBERS and type(sum(items)) in _PLAIN_NUMBERS:
                 return np.ndarray(shape, dtype, bytearray(pack(*items)))
-        except (ArithmeticError, TypeError, ValueError, struct.error):
+        except ArithmeticError, TypeError, ValueError, struct.error:
             pass
         return None
 

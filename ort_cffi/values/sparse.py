@@ -131,7 +131,7 @@ def _row_major_order(
     """The order that sorts the entries, and their sorted flat indices."""
     try:
         flat, order = np.unique(np.ravel_multi_index(tuple(coords), shape), return_index=True)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"got sparse indices that do not fit the shape {shape}") from None
     if not len(flat) == count == np.size(coords[0]):
         raise InputError("got sparse indices that repeat, or are not one for each value")

@@ -36,7 +36,7 @@ def _write_chunk(tensor: c.OrtValue, first: int, items: list[Any]) -> int:
         if not (status := lib.write_strings(tensor, first, len(items), text, len(text), ffi.NULL)):
             return len(text)
         lib.ReleaseStatus(status)
-    except (TypeError, UnicodeEncodeError):
+    except TypeError, UnicodeEncodeError:
         pass
     # Some are not plain text, or hold NULs of their own.
     encoded = list(map(as_bytes, items))

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -26,11 +26,8 @@ from ort_cffi.values.arrays import as_array
 from ort_cffi.values.dense import ValueHandle
 from ort_cffi.values.value import Value, has_value, is_on_foreign_device, to_native, to_python
 
-ElementT = TypeVar("ElementT", bound=np.generic, covariant=True)
-OtherT = TypeVar("OtherT", bound=np.generic)
 
-
-class Tensor(Value, Generic[ElementT]):
+class Tensor[ElementT: np.generic](Value):
     """A dense tensor of the runtime, which borrows an array's memory or a device's buffer.
 
     What the runtime cannot read in place is copied: lists, strings, 4-bit and 2-bit elements, and
@@ -57,11 +54,11 @@ class Tensor(Value, Generic[ElementT]):
     _writable: bool
 
     @overload
-    def __init__(self, source: "NDArray[ElementT] | Tensor[ElementT]") -> None: ...
+    def __init__(self, source: NDArray[ElementT] | Tensor[ElementT]) -> None: ...
     @overload
     def __init__(self, source: object, dtype: type[ElementT] | np.dtype[ElementT]) -> None: ...
     @overload
-    def __init__(self: "Tensor[Any]", source: object, dtype: DTypeLike | None = None) -> None: ...
+    def __init__(self: Tensor[Any], source: object, dtype: DTypeLike | None = None) -> None: ...
     def __init__(self, source: object, dtype: DTypeLike | None = None) -> None:
         runtime()
         declared = ANY_TENSOR if dtype is None else tensor_type(dtype)
@@ -78,20 +75,20 @@ class Tensor(Value, Generic[ElementT]):
 
     @overload
     @staticmethod
-    def empty(
+    def empty[OtherT: np.generic](
         shape: Iterable[int] | int,
         dtype: type[OtherT] | np.dtype[OtherT],
         device: Device | str = ...,
-    ) -> "Tensor[OtherT]": ...
+    ) -> Tensor[OtherT]: ...
     @overload
     @staticmethod
     def empty(
         shape: Iterable[int] | int, dtype: DTypeLike, device: Device | str = ...
-    ) -> "Tensor[Any]": ...
+    ) -> Tensor[Any]: ...
     @staticmethod
     def empty(
         shape: Iterable[int] | int, dtype: DTypeLike, device: Device | str = "cpu"
-    ) -> "Tensor[Any]":
+    ) -> Tensor[Any]:
         """Make a tensor that owns its memory, which holds whatever happened to be there.
 
         Args:
@@ -113,7 +110,7 @@ class Tensor(Value, Generic[ElementT]):
         dtype: DTypeLike,
         device: Device | str = "cpu",
         owner: object = None,
-    ) -> "Tensor[Any]":
+    ) -> Tensor[Any]:
         """Make a tensor over raw memory. Nothing can check the address, so a wrong one crashes.
 
         Args:
@@ -184,7 +181,7 @@ class Tensor(Value, Generic[ElementT]):
         array.flags.writeable = self._writable and is_plain(self.dtype)
         return array
 
-    def to(self, device: Device | str) -> "Tensor[ElementT]":
+    def to(self, device: Device | str) -> Tensor[ElementT]:
         """Give this tensor if it is on a device already, or else a copy that is.
 
         Args:
@@ -215,7 +212,7 @@ class Tensor(Value, Generic[ElementT]):
             )
         dense.copy_into(self._handle.pointer, new._handle.pointer)
 
-    def softmax(self, axis: int = -1) -> "Tensor[ElementT]":
+    def softmax(self, axis: int = -1) -> Tensor[ElementT]:
         """Give the probabilities for these scores, on the CPU. Large scores do not overflow.
 
         Args:

@@ -63,7 +63,7 @@ class Value:
         self._type = type_from_info(create(lib.GetTypeInfo, self._handle.pointer))
 
     @staticmethod
-    def around(handle: ValueHandle, declared: Type) -> "Value":
+    def around(handle: ValueHandle, declared: Type) -> Value:
         """For this package's use: a value over a handle of the declared type."""
         value = Value.__new__(Value)
         value._handle, value._type = handle, present(declared)

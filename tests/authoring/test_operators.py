@@ -47,7 +47,7 @@ def test_attributes():
         b: bool,
         raw: bytes,
         ints: list[int],
-        floats: "list[float]",
+        floats: list[float],
         t: np.ndarray,
         absent: int | None = None,
     ):

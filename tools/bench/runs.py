@@ -220,7 +220,7 @@ def _asynchronous(label: str, model: bytes, feed: Feed, count: int) -> Workload:
     ours = ort.Session(model)
     loop = asyncio.new_event_loop()
 
-    def official() -> "asyncio.Future[object]":
+    def official() -> asyncio.Future[object]:
         done = loop.create_future()
         theirs.run_async(
             None,
