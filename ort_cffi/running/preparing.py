@@ -18,6 +18,5 @@ def preparer_for(model: LoadedModel, inputs: Sequence[str]) -> Preparer:
     if names not in known:
         from ort_cffi.tables.preparer import Preparer
 
-        required = [name for name in names if name not in model.optional]
-        known[names] = Preparer(model.input_types, required, model.metadata.producer)
+        known[names] = Preparer(model, names)
     return known[names]

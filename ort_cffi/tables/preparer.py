@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ort_cffi.errors import InputError
+from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.tables import matching
 from ort_cffi.tables.assembler import Assembler
 from ort_cffi.tables.columns import is_single
@@ -15,19 +16,20 @@ from ort_cffi.tables.matching import Choice
 from ort_cffi.tables.records import Packer, record_packer
 from ort_cffi.tables.tables import TOKEN_IDS, Columns, Names, Table, as_table, quoted
 from ort_cffi.types.arguments import refusal
-from ort_cffi.types.value_types import OptionalType, Type, present
+from ort_cffi.types.value_types import Type, present
 
 # This converter's models, such as LightGBM's and XGBoost's, know a category only by its code.
 _WANTS_CODES = "OnnxMLTools"
 
 
 class Preparer:
-    """`types` has every input that a column may feed, and `required` those that must be fed."""
+    """Each of `inputs` needs a column, unless it is optional. A column may feed any other too."""
 
-    def __init__(self, types: Mapping[str, Type], required: Sequence[str], producer: str) -> None:
-        self._types = {name: present(declared) for name, declared in types.items()}
-        self._optional = {name for name, kind in types.items() if isinstance(kind, OptionalType)}
-        self._required, self._wants_codes = required, producer == _WANTS_CODES
+    def __init__(self, model: LoadedModel, inputs: Sequence[str]) -> None:
+        self._types = {name: present(declared) for name, declared in model.input_types.items()}
+        self._optional = model.optional
+        self._required = required = [name for name in inputs if name not in model.optional]
+        self._wants_codes = model.metadata.producer == _WANTS_CODES
         self._match = lru_cache(64)(partial(matching.match, self._types, required))
         self._packer = lru_cache(64)(partial(_record_packer, self._types, required))
 
