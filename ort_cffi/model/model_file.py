@@ -6,18 +6,21 @@ import stat
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import BinaryIO, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from ort_cffi.errors import ModelError, listing
 from ort_cffi.model import fields
 from ort_cffi.model.fingerprint import FileFingerprint, wait_out
-from ort_cffi.model.outline import read_outline
+from ort_cffi.model.outline import Damaged, Outline, Reader, Truncated
 from ort_cffi.model.tensors import extent_of, external_tensors, location_of
-from ort_cffi.model.wire import Blob, Message, Truncated, WireError, field
+from ort_cffi.model.wire import Blob, Message, WireError, field
 from ort_cffi.types.paths import StrPath, absolute
 
+if TYPE_CHECKING:
+    from ort_cffi.model.proto import ModelProto
 
-class ModelProto(Protocol):
+
+class OnnxModel(Protocol):
     """A model of the onnx package."""
 
     def SerializeToString(self) -> bytes: ...
@@ -28,7 +31,7 @@ class BinaryFile(Protocol):
 
 
 type ModelData = StrPath | bytes | bytearray | memoryview
-type ModelSource = ModelData | ModelProto | BinaryFile
+type ModelSource = ModelData | OnnxModel | BinaryFile
 ONNX_DOMAIN = "ai.onnx"
 MAX_BYTES = 2**31 - 1
 _HEAD_SIZE = 1024
@@ -39,12 +42,13 @@ class ModelFile:
 
     Attributes:
         path: The file that it came from, if any.
-        data: Its bytes. They are empty while it is only on disk.
+        data: The bytes that it came from. They are empty if it came from a file.
+        is_edited: Whether it differs from that file or those bytes.
         folder: Where its external data is looked for.
         supplied: External data that is in memory, by the name of its file.
         fingerprints: Those of its files, from before they were read.
         head: Its first bytes.
-        proto: Its outline, which lacks the data of large tensors. It is empty unless this is ONNX.
+        encoded_outline: Answers a few questions without protobuf. It is empty unless this is ONNX.
     """
 
     def __init__(
@@ -63,7 +67,8 @@ class ModelFile:
         self.label = "the model"
         self.size = 0
         self.head = b""
-        self.proto = Message()
+        self.encoded_outline = Outline()
+        self.is_edited = False
         self.is_truncated = False
         if isinstance(model, bytes | bytearray | memoryview):
             self._take(bytes(model))
@@ -112,15 +117,15 @@ class ModelFile:
         self.data = data
         self._read_outline(io.BytesIO(data), len(data))
 
-    def _read_outline(self, file: BinaryIO, size: int) -> None:
+    def _read_outline(self, file: Reader, size: int) -> None:
         if not size:
             raise self.error("it is empty.")
         if size > MAX_BYTES:
             raise self.error("it is over the format's 2 GB limit. Save it with external data.")
         self.size, self.head = size, file.read(_HEAD_SIZE)
         try:
-            self.proto = Message(read_outline(file, 0, size))
-        except (WireError, RecursionError) as error:
+            self.encoded_outline = Outline.read(file, size)
+        except (Damaged, RecursionError) as error:
             self.is_truncated = isinstance(error, Truncated)
 
     def watch_external_files(self) -> None:
@@ -140,7 +145,7 @@ class ModelFile:
         """Turn damage to the model, or a change to its files meanwhile, into a `ModelError`."""
         try:
             yield
-        except WireError, RecursionError:
+        except Damaged, WireError, RecursionError:
             self.check_unchanged()
             raise self.error("it is damaged.") from None
         except ModelError as error:
@@ -153,10 +158,12 @@ class ModelFile:
     def contents(self) -> bytes:
         """The whole model. What is read from disk is not kept."""
         if self.data or self.path is None:
-            return self.data
+            return (
+                self.encoded_outline.whole(io.BytesIO(self.data)) if self.is_edited else self.data
+            )
         try:
             with open(self.path, "rb") as file:
-                data = file.read(self.size)
+                data = self.encoded_outline.whole(file) if self.is_edited else file.read(self.size)
         except OSError as error:
             raise self.error(_why_unreadable(self.path, error)) from None
         self.check_unchanged()
@@ -165,12 +172,43 @@ class ModelFile:
     @property
     def loads_by_path(self) -> bool:
         """Whether the runtime can read the file itself, and find its external data."""
-        return not self.data and self.folder == os.path.dirname(self.path or "")
+        return not (self.data or self.is_edited) and self.folder == os.path.dirname(self.path or "")
 
     @property
     def is_ort_format(self) -> bool:
         # An ONNX model has its producer's name in the place of this mark.
         return self.head[4:8] == b"ORTM" and fields.Model.GRAPH not in self.proto
+
+    @cached_property
+    def outline(self) -> ModelProto:
+        """The model without the data of its large tensors. It is shared, so do not change it."""
+        return self.copy_outline()
+
+    def copy_outline(self) -> ModelProto:
+        """An outline to edit, and then to give to `with_outline`."""
+        from google.protobuf.message import DecodeError
+
+        from ort_cffi.model.proto import ModelProto
+
+        try:
+            return ModelProto.FromString(self.encoded_outline.data)
+        except DecodeError, UnicodeDecodeError:
+            raise self.error("it is damaged.") from None
+
+    def with_outline(self, model: ModelProto) -> ModelFile:
+        """This model as its edited outline has it. No weights are read until `contents`."""
+        edited = object.__new__(ModelFile)
+        kept = {key: value for key, value in vars(self).items() if not hasattr(ModelFile, key)}
+        vars(edited).update(kept, is_edited=True)
+        edited.encoded_outline = Outline(model.SerializeToString(), self.encoded_outline.mark)
+        return edited
+
+    @cached_property
+    def proto(self) -> Message:
+        try:
+            return Message(self.encoded_outline.data)
+        except WireError:
+            return Message()
 
     @cached_property
     def graph(self) -> Message:
@@ -261,6 +299,15 @@ class ModelFile:
     def error(self, cause: str, found: ModelError | None = None) -> ModelError:
         code, detail = (found.code, found.detail) if found else (None, None)
         return ModelError(f"Cannot load {self.label}: {cause}", code, detail)
+
+
+def text(name: bytes | str) -> str:
+    """A name from a model, as text. `encoded` gives the same bytes back, UTF-8 or not."""
+    return name if isinstance(name, str) else name.decode(errors="surrogateescape")
+
+
+def encoded(name: bytes | str) -> bytes:
+    return name.encode(errors="surrogateescape") if isinstance(name, str) else name
 
 
 def opsets_in(message: Message, number: int) -> dict[str, int]:

@@ -1,37 +1,185 @@
 """A model's outline: the model without the data of its large tensors.
 
 The outline answers every question about a model's structure, at little cost in time and memory.
-It is read, and not mapped, because touching a map kills the process once the file is truncated.
+Edits are made to it too, and the data is put back only when the runtime needs the whole model.
+Protobuf cannot skip a field, so this module alone knows the wire format and the fields' numbers.
+
+A file is read, and not mapped, because touching a map kills the process once the file is truncated.
 """
 
-from typing import BinaryIO
+import io
+import os
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
 
-from ort_cffi.model import fields
-from ort_cffi.model.wire import LONGEST_HEADER, Truncated, field, read_header
+type Reader = io.BufferedReader | io.BytesIO
+# Bytes of the whole model, or the offsets in its file at which they are to be found.
+type _Piece = bytes | range
 
 _LARGE = 8192
 # A tensor or an attribute with more fields is a list of numbers, which is quicker to copy than walk.
 _MOST_FIELDS = 64
+# For each kind of message, the fields that lead to tensors, and the kinds of message in them.
+_TOWARDS_TENSORS: dict[str, dict[int, str]] = {
+    "model": {7: "graph", 25: "function"},
+    "function": {7: "node", 11: "attribute"},
+    "graph": {1: "node", 5: "tensor", 15: "sparse"},
+    "node": {5: "attribute"},
+    "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph", 22: "sparse"},
+    "sparse": {1: "tensor", 2: "tensor"},
+    "tensor": {},
+}
+_TENSOR_DATA, _TENSOR_OMITTED = {4, 5, 6, 7, 9, 10, 11}, 2000
+_MODEL_IR_VERSION, _NODE_OPERATOR, _ENTRY_KEY = 1, 4, 1
+
+_VARINT, _FIXED_64, _SIZED, _START_GROUP, _END_GROUP, _FIXED_32 = range(6)
+_FIXED_SIZES = {_FIXED_64: 8, _FIXED_32: 4, _START_GROUP: 0, _END_GROUP: 0}
+# A tag, and then an integer or a size, take ten bytes each at most.
+_LONGEST_HEADER = 20
+_PLACE = struct.Struct("<2Q")
+FIRST_BYTE = _MODEL_IR_VERSION << 3
 
 
-def read_outline(file: BinaryIO, start: int, end: int, kind: type = fields.Model) -> bytes:
+class Damaged(Exception):
+    """The data is not in the format that it should be."""
+
+
+class Truncated(Damaged):
+    """The data ends inside a field."""
+
+
+@dataclass(frozen=True)
+class Outline:
+    """An encoded outline.
+
+    Attributes:
+        data: A model, in which each large tensor has notes of where its data lies in the file.
+        mark: Random bytes that begin each note, so that nothing in a model can pass for one.
+    """
+
+    data: bytes = b""
+    mark: bytes = b""
+
+    @classmethod
+    def read(cls, file: Reader, size: int) -> Self:
+        mark = os.urandom(16)
+        return cls(_strip(file, 0, size, "model", mark), mark)
+
+    def may_use(self, *operators: str) -> bool:
+        """Whether a node may have one of these types. It spares most loads parsing the model."""
+        return any(_field(_NODE_OPERATOR, name.encode()) in self.data for name in operators)
+
+    def may_have_external_data(self) -> bool:
+        return _field(_ENTRY_KEY, b"location") in self.data
+
+    def whole_size(self) -> int:
+        return sum(map(len, self._pieces(0, len(self.data), "model")))
+
+    def whole(self, file: Reader) -> bytes:
+        """The model with its data, which is copied just once, from the file that was outlined."""
+        pieces = self._pieces(0, len(self.data), "model")
+        whole, start = io.BytesIO(bytes(sum(map(len, pieces)))), 0
+        with whole.getbuffer() as view:
+            for piece in pieces:
+                if isinstance(piece, range):
+                    file.seek(piece.start)
+                    file.readinto(view[start : start + len(piece)])
+                else:
+                    view[start : start + len(piece)] = piece
+                start += len(piece)
+        return whole.getvalue()
+
+    def _pieces(self, start: int, end: int, kind: str) -> list[_Piece]:
+        """The message between two offsets in the outline, with the data in place of each note."""
+        data = self.data
+        omitted: list[_Piece] = []
+        pieces: list[_Piece] = []
+        for number, value, stop in _fields(io.BytesIO(data), start, end):
+            if data.find(self.mark, value, stop) < 0:
+                pieces.append(data[start:stop])
+            elif kind == "tensor":
+                omitted.append(range(*_PLACE.unpack_from(data, value + len(self.mark))))
+            else:
+                inner = self._pieces(value, stop, _TOWARDS_TENSORS[kind][number])
+                pieces += [_header(number, sum(map(len, inner))), *inner]
+            start = stop
+        return omitted + pieces  # Of a long list, it is the start that was left out.
+
+
+def _strip(file: Reader, start: int, end: int, kind: str, mark: bytes) -> bytes:
     """The outline of the message that lies between two offsets in a file."""
-    parts: list[bytes] = []
-    may_be_list = kind in (fields.Tensor, fields.Attribute)
+    parts = []
+    leads, may_be_list = _TOWARDS_TENSORS[kind], kind in ("tensor", "attribute")
+    uncopied = start
+    for count, (number, value, stop) in enumerate(_fields(file, start, end)):
+        if may_be_list and count > _MOST_FIELDS:
+            break
+        if kind == "tensor" and number in _TENSOR_DATA:
+            replacement = _field(_TENSOR_OMITTED, mark + _PLACE.pack(start, stop))
+        elif stop - value > _LARGE and number in leads:
+            replacement = _field(number, _strip(file, value, stop, leads[number], mark))
+        else:
+            start = stop
+            continue
+        parts += [_read(file, uncopied, start), replacement]
+        start = uncopied = stop
+    return b"".join([*parts, _read(file, uncopied, end)])
+
+
+def _fields(file: Reader, start: int, end: int) -> Iterator[tuple[int, int, int]]:
+    """Each field's number, and the offsets at which its value starts and ends."""
+    groups = 0  # ONNX has none, but a reader must pass over those that a writer has added.
     while start < end:
         file.seek(start)
-        if may_be_list and len(parts) > _MOST_FIELDS:
-            parts.append(file.read(end - start))
-            break
-        number, _, header_size, size = read_header(file.read(LONGEST_HEADER))
-        if start + size > end:
+        header = file.read(_LONGEST_HEADER)
+        tag, at = _read_varint(header, 0)
+        wire_type = tag & 7
+        if wire_type == _SIZED:
+            size, at = _read_varint(header, at)
+        elif wire_type == _VARINT:
+            size = _read_varint(header, at)[1] - at
+        elif wire_type in _FIXED_SIZES:
+            size = _FIXED_SIZES[wire_type]
+            groups += (wire_type == _START_GROUP) - (wire_type == _END_GROUP)
+        else:
+            raise Damaged
+        if tag < 8 or groups < 0:
+            raise Damaged
+        value, start = start + at, start + at + size
+        if start > end:
             raise Truncated
-        inner_kind = fields.TOWARDS_TENSORS[kind].get(number)
-        if size > _LARGE and inner_kind:
-            inner = read_outline(file, start + header_size, start + size, inner_kind)
-            parts.append(field(number, inner))
-        elif size <= _LARGE or kind is not fields.Tensor or number == fields.Tensor.NAME:
-            file.seek(start)
-            parts.append(file.read(size))
-        start += size
-    return b"".join(parts)
+        if not groups:
+            yield tag >> 3, value, start
+
+
+def _read(file: Reader, start: int, end: int) -> bytes:
+    file.seek(start)
+    return file.read(end - start)
+
+
+def _read_varint(data: bytes, at: int) -> tuple[int, int]:
+    value = shift = 0
+    try:
+        while (byte := data[at]) & 0x80:
+            value, shift, at = value | (byte & 0x7F) << shift, shift + 7, at + 1
+            if shift > 63:
+                raise Damaged
+    except IndexError:
+        raise Truncated from None
+    return value | byte << shift, at + 1
+
+
+def _field(number: int, value: bytes) -> bytes:
+    return _header(number, len(value)) + value
+
+
+def _header(number: int, size: int) -> bytes:
+    encoded = bytearray()
+    for value in number << 3 | _SIZED, size:
+        while value > 0x7F:
+            encoded.append(value & 0x7F | 0x80)
+            value >>= 7
+        encoded.append(value)
+    return bytes(encoded)

@@ -6,6 +6,7 @@ import pytest
 from onnx import helper
 
 import ort_cffi as ort
+from ort_cffi.model import walk
 from ort_cffi.model.model_file import ModelFile
 from ort_cffi.model.wire import field
 
@@ -48,7 +49,11 @@ def test_the_outline_has_all_but_the_large_weights(tmp_path):
     assert source.contents() == model.SerializeToString()
     model.graph.initializer[0].ClearField("raw_data")
     model.graph.node[-2].attribute[0].t.ClearField("raw_data")
-    assert source.proto.data == model.SerializeToString()
+    outline = source.copy_outline()
+    assert onnx.load_from_string(source.with_outline(outline).contents()) == onnx.load(source.path)
+    for tensor in walk.tensors(outline):
+        tensor.ClearField("omitted")
+    assert outline.SerializeToString() == model.SerializeToString()
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,123 @@
+"""Walking a model's graph, its subgraphs and its functions.
+
+What these give are the model's own messages, so changing one edits the model.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from ort_cffi.model.proto import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    SparseTensorProto,
+    TensorProto,
+)
+
+# Anything that has nodes of its own, and anything that a walk can start from.
+type Body = GraphProto | FunctionProto
+type Root = ModelProto | Body | NodeProto
+# A function's domain, name and overload.
+type FunctionKey = tuple[str, str, str]
+
+
+def bodies(root: Root) -> Iterator[Body]:
+    """Each graph and function in `root`, however deep, and before those that it holds."""
+    inner: Sequence[Root]
+    if isinstance(root, ModelProto):
+        inner = [root.graph, *root.functions]
+    elif isinstance(root, NodeProto):
+        inner = subgraphs(root)
+    else:
+        yield root
+        inner = [graph for owner in _owners(root) for graph in subgraphs(owner)]
+    for each in inner:
+        yield from bodies(each)
+
+
+def subgraphs(owner: NodeProto | FunctionProto) -> list[GraphProto]:
+    """The graphs in a node's attributes, or in the default attributes of a function."""
+    found = []
+    for attribute in _attributes(owner):
+        if attribute.HasField("g"):
+            found.append(attribute.g)
+        found += attribute.graphs
+    return found
+
+
+def nodes(root: Root) -> Iterator[NodeProto]:
+    """Each node inside `root`. A function's nodes come once, however often it is called."""
+    for body in bodies(root):
+        yield from body.node
+
+
+def tensors(root: Root) -> Iterator[TensorProto]:
+    """Each initializer and constant inside `root`. A sparse one gives its values and indices."""
+    for body in bodies(root):
+        sparse: list[SparseTensorProto] = []
+        if isinstance(body, GraphProto):
+            yield from body.initializer
+            sparse += body.sparse_initializer
+        for attribute in (each for owner in _owners(body) for each in _attributes(owner)):
+            if attribute.HasField("t"):
+                yield attribute.t
+            if attribute.HasField("sparse_tensor"):
+                sparse.append(attribute.sparse_tensor)
+            yield from attribute.tensors
+        for each in sparse:
+            yield from (each.values, each.indices)
+
+
+def operator_of(node: NodeProto) -> tuple[str, str]:
+    """A node's domain and type. ONNX's own domain is "", however the model spells it."""
+    return _domain(node), node.op_type
+
+
+def attributes_of(owner: NodeProto | FunctionProto) -> dict[str, AttributeProto]:
+    """A node's attributes, or a function's defaults, by name."""
+    return {attribute.name: attribute for attribute in _attributes(owner)}
+
+
+def functions_of(model: ModelProto) -> dict[FunctionKey, FunctionProto]:
+    return {(_domain(each), each.name, each.overload): each for each in model.functions}
+
+
+def call_of(node: NodeProto) -> FunctionKey:
+    """The key in `functions_of` of the function that a node calls, if it calls one."""
+    return _domain(node), node.op_type, node.overload
+
+
+def given_names(graph: GraphProto) -> list[bytes]:
+    """A graph's inputs and initializers."""
+    names = [value.name for value in graph.input] + [tensor.name for tensor in graph.initializer]
+    return names + [sparse.values.name for sparse in graph.sparse_initializer]
+
+
+def computed_names(body: Body) -> list[bytes]:
+    """The outputs of a body's own nodes. An optional output that is left out has no name."""
+    return [name for node in body.node for name in node.output if name]
+
+
+def captured_names(node: NodeProto) -> list[bytes]:
+    """The values from outside that a node's subgraphs read, besides the node's own inputs."""
+    captured = []
+    for graph in subgraphs(node):
+        own = {b"", *given_names(graph), *computed_names(graph)}
+        used = [name for inner in graph.node for name in (*inner.input, *captured_names(inner))]
+        used += [value.name for value in graph.output]
+        captured += [name for name in used if name not in own]
+    return list(dict.fromkeys(captured))
+
+
+def _owners(body: Body) -> Sequence[NodeProto | FunctionProto]:
+    """Whatever has attributes in a body."""
+    return [body, *body.node] if isinstance(body, FunctionProto) else body.node
+
+
+def _attributes(owner: NodeProto | FunctionProto) -> Sequence[AttributeProto]:
+    return owner.attribute if isinstance(owner, NodeProto) else owner.attribute_proto
+
+
+def _domain(owner: NodeProto | FunctionProto) -> str:
+    return "" if owner.domain == "ai.onnx" else owner.domain
