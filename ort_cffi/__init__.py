@@ -3,7 +3,6 @@
 import importlib
 import typing
 
-from ort_cffi.binding.binding import Binding as Binding
 from ort_cffi.errors import (
     InputError as InputError,
     LibraryError as LibraryError,
@@ -20,7 +19,6 @@ from ort_cffi.hardware.devices import (
     devices as devices,
     register_provider as register_provider,
 )
-from ort_cffi.loading.inspection import inspect_model as inspect_model
 from ort_cffi.loading.options import SessionOptions as SessionOptions
 from ort_cffi.loading.providers import (
     Provider as Provider,
@@ -38,14 +36,12 @@ from ort_cffi.running.adapters import Adapter as Adapter
 from ort_cffi.running.control import RunOptions as RunOptions
 from ort_cffi.running.outputs import Outputs as Outputs
 from ort_cffi.session import Session as Session
-from ort_cffi.streams.stream import Stream as Stream
 from ort_cffi.types.metadata import (
     Metadata as Metadata,
     ModelInfo as ModelInfo,
     Node as Node,
     PlacedNode as PlacedNode,
 )
-from ort_cffi.types.profile import Profile as Profile
 from ort_cffi.types.value_types import (
     MapType as MapType,
     OpaqueType as OpaqueType,
@@ -66,6 +62,10 @@ _MODULES_BY_NAME = {
     "Graph": "authoring.graph",
     "Operator": "authoring.operators",
     "operator": "authoring.operators",
+    "Binding": "binding.binding",
+    "inspect_model": "loading.inspection",
+    "Stream": "streams.stream",
+    "Profile": "types.profile",
     "Trace": "debugging.results",
     "TraceRow": "debugging.rows",
     "trace": "debugging.tracing",
@@ -84,12 +84,16 @@ if typing.TYPE_CHECKING:
     from ort_cffi.authoring.compiler import compile_model as compile_model
     from ort_cffi.authoring.graph import Graph as Graph
     from ort_cffi.authoring.operators import Operator as Operator, operator as operator
+    from ort_cffi.binding.binding import Binding as Binding
     from ort_cffi.debugging.results import Trace as Trace
     from ort_cffi.debugging.rows import TraceRow as TraceRow
     from ort_cffi.debugging.tracing import trace as trace
+    from ort_cffi.loading.inspection import inspect_model as inspect_model
     from ort_cffi.serving.batcher import Batcher as Batcher
     from ort_cffi.serving.scheduler import Overloaded as Overloaded
     from ort_cffi.serving.stats import BatcherStats as BatcherStats
+    from ort_cffi.streams.stream import Stream as Stream
+    from ort_cffi.types.profile import Profile as Profile
 else:
 
     def __getattr__(name: str) -> object:

@@ -1,12 +1,15 @@
 """`Session`: a loaded model, ready to run."""
 
-from collections.abc import Mapping
+# The features are imported on first use, so their names must stay unevaluated in signatures.
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
-from typing import Any, Self, Unpack, cast
+from typing import TYPE_CHECKING, Any, Self, Unpack, cast
 from weakref import WeakSet
 
-from ort_cffi.binding.binding import Binding, Targets
-from ort_cffi.capture.runs import CapturedBinding
+from ort_cffi.errors import InputError
 from ort_cffi.hardware.devices import Device
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.loading.options import SessionOptions
@@ -15,19 +18,21 @@ from ort_cffi.loading.recipe import Builder, Recipe
 from ort_cffi.model.model_file import ModelSource
 from ort_cffi.native import lifecycle, runtime
 from ort_cffi.running.closed import CLOSED
-from ort_cffi.running.control import RunOptions
-from ort_cffi.running.feeds import Feed, OutputNames, by_position
+from ort_cffi.running.control import RunControl, RunOptions
+from ort_cffi.running.conversions import Convert
+from ort_cffi.running.feeds import Columns, Feed, OutputNames, by_position
+from ort_cffi.running.general_run import GeneralRun
 from ort_cffi.running.memory import release_memory, reserve_first_region
 from ort_cffi.running.outputs import Outputs
-from ort_cffi.running.plan import Plan
-from ort_cffi.running.profiling import end_profiling
-from ort_cffi.running.runner import Runner
-from ort_cffi.streams.stream import Stream
-from ort_cffi.tables.tables import Columns
-from ort_cffi.types.display import as_html, signature
+from ort_cffi.running.runner import Preparer, Runner
 from ort_cffi.types.metadata import Metadata, PlacedNode
-from ort_cffi.types.profile import Profile
 from ort_cffi.types.value_types import ValueInfo
+from ort_cffi.values.value import to_python
+
+if TYPE_CHECKING:
+    from ort_cffi.binding.binding import Binding, Targets
+    from ort_cffi.streams.stream import Stream
+    from ort_cffi.types.profile import Profile
 
 
 class Session:
@@ -69,7 +74,6 @@ class Session:
     threads: int
     _recipe: Recipe
     _runner: Runner
-    _idle: list[Plan]
 
     def __init__(self, model: ModelSource | Builder, **options: Unpack[SessionOptions]) -> None:
         runtime()
@@ -102,29 +106,17 @@ class Session:
             RunCancelled: The options have been cancelled.
             RunError: The run fails, or the session is closed.
         """
-        if timeout is not None or options is not None:
-            return self._runner.run(feed, outputs, timeout, options)
-        # Most calls are like the last, so its plan is tried here, where that costs no further call.
-        idle = self._idle
-        try:
-            plan = idle.pop()
-            is_alike = outputs is plan.wanted or (type(outputs) is list and outputs == plan.wanted)
-        except IndexError, ValueError:  # No plan is idle, or an array was given for a name.
-            return self._runner.run(feed, outputs)
-        results = None
-        if is_alike:
-            if plan.shortcut is not None:
-                results = plan.shortcut.run(feed)
-            if results is None:
-                results = plan.run_if_it_fits(feed)
-        idle.append(plan)
-        return self._runner.run(feed, outputs) if results is None else results
+        if timeout is None and options is None:
+            return self._runner.run(feed, outputs, to_python, None)
+        return RunControl(options, timeout).run(self._runner.run, feed, outputs, to_python)
 
     def __call__(self, /, *inputs: object, **named_inputs: object) -> Outputs:
         """Run on inputs given as arguments, for all outputs. It is otherwise like `run`."""
-        if inputs and named_inputs:
-            return self.run(by_position(inputs, named_inputs, self._runner.model.input_names))
-        return self.run(inputs or named_inputs)
+        runner = self._runner
+        feed = (
+            by_position(inputs, named_inputs, runner.model.input_names) if inputs else named_inputs
+        )
+        return runner.run(feed, None, to_python, None)
 
     def run_values(
         self,
@@ -186,7 +178,7 @@ class Session:
             >>> feed["x0"].dtype, feed["x0"].shape
             (dtype('float32'), (2, 16))
         """
-        return self._runner.preparer.prepare(data, columns, missing)
+        return self._runner.preparer_for(None).prepare(data, columns, missing)
 
     def bind(
         self,
@@ -207,8 +199,13 @@ class Session:
         Raises:
             InputError: A name is wrong, or what it is given does not fit or cannot be used in place.
         """
-        runner = self._runner
-        kind = CapturedBinding if runner.model.capturing_provider else Binding
+        from ort_cffi.binding.binding import Binding
+
+        runner, kind = self._runner, Binding
+        if runner.model.capturing_provider:
+            from ort_cffi.capture.runs import CapturedBinding
+
+            kind = CapturedBinding
         binding = kind(runner.model, inputs, outputs, dims)
         runner.dependents[id(binding)] = binding
         return binding
@@ -233,6 +230,8 @@ class Session:
             InputError: A name is wrong, an output does not suit its input, or a first value does
                 not fit or cannot be made.
         """
+        from ort_cffi.streams.stream import Stream
+
         return Stream(self._runner, state, initial, dims)
 
     @property
@@ -273,6 +272,8 @@ class Session:
         Raises:
             OrtError: The session is not profiling, or the trace could not be written.
         """
+        from ort_cffi.running.profiling import end_profiling
+
         return end_profiling(self._runner.model)
 
     def release_memory(self) -> None:
@@ -298,8 +299,7 @@ class Session:
 
         Earlier results stay valid.
         """
-        runner, self._runner, self._idle = self._runner, CLOSED, []
-        self._recipe = CLOSED
+        runner, self._runner, self._recipe = self._runner, CLOSED, CLOSED
         if runner is not CLOSED:
             runner.close_dependents()
 
@@ -316,9 +316,13 @@ class Session:
         self._open(Recipe.from_state(state))
 
     def __repr__(self) -> str:
+        from ort_cffi.types.display import signature
+
         return f"<Session {signature(self)}{' (closed)' if self.closed else ''}>"
 
     def _repr_html_(self) -> str:
+        from ort_cffi.types.display import as_html
+
         return as_html(self)
 
     def _open(self, recipe: Recipe) -> None:
@@ -333,8 +337,40 @@ class Session:
             _parallel_sessions.add(self)
 
     def _use(self, model: LoadedModel) -> None:
-        self._runner = Runner(model)
-        self._idle = self._runner.idle
+        self._runner = Runner(model, _make_general_run, _make_preparer)
+
+
+def runner_of(session: Session) -> Runner:
+    """For the features that are built on a session. Any use of a closed one's raises."""
+    return session._runner
+
+
+def _make_general_run(
+    model: LoadedModel,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    convert: Convert,
+    state: Mapping[str, str],
+    in_place: int,
+) -> GeneralRun:
+    if not model.capturing_provider:
+        return GeneralRun(model, inputs, outputs, convert, state, in_place)
+    from ort_cffi.capture.runs import CapturedGeneralRun
+
+    return CapturedGeneralRun(model, inputs, outputs, convert, state, in_place)
+
+
+def _make_preparer(model: LoadedModel, inputs: Sequence[str] | None) -> Preparer:
+    """By default it needs no columns for the state that a stream would find and feed."""
+    from ort_cffi.streams.names import find_pairs
+    from ort_cffi.tables.preparer import Preparer
+
+    if inputs is None:
+        state = set()
+        with suppress(InputError):
+            state = set(find_pairs(model).values())
+        inputs = [name for name in model.input_names if name not in state] or model.input_names
+    return Preparer(model, inputs)
 
 
 class _LoadedOnDemand:

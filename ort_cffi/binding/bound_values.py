@@ -22,7 +22,7 @@ from ort_cffi.values.arrays import (
 )
 from ort_cffi.values.dense import ValueHandle
 from ort_cffi.values.scalars import SCALARS
-from ort_cffi.values.tensor import Tensor, is_viewable
+from ort_cffi.values.tensor import Tensor, is_viewable, memory_of_tensor
 from ort_cffi.values.value import Value, is_on_foreign_device, to_native
 
 
@@ -40,7 +40,9 @@ class BoundValue(NamedTuple):
     deliver: Callable[[Any], None] | None = None
 
     def location(self) -> Memory:
-        return self.target._memory if isinstance(self.target, Tensor) else self.memory or host()
+        if isinstance(self.target, Tensor):
+            return memory_of_tensor(self.target)
+        return self.memory or host()
 
 
 def bound_input(source: object, declared: Type, dims: Mapping[str, int]) -> BoundValue:

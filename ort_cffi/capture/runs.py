@@ -14,8 +14,8 @@ from ort_cffi.native import Handle, lib
 from ort_cffi.native.cancellable import CancellableRun
 from ort_cffi.running import feeds
 from ort_cffi.running.control import RunControl, RunOptions
+from ort_cffi.running.conversions import Convert
 from ort_cffi.running.general_run import GeneralRun
-from ort_cffi.running.output_readers import Convert
 from ort_cffi.types.value_types import TensorType, present
 from ort_cffi.values import dense
 from ort_cffi.values.dense import ValueHandle
@@ -33,8 +33,9 @@ class CapturedGeneralRun(GeneralRun):
         outputs: Sequence[str],
         convert: Convert,
         state: Mapping[str, str],
+        in_place: int,
     ) -> None:
-        super().__init__(model, inputs, outputs, convert, state)
+        super().__init__(model, inputs, outputs, convert, state, in_place)
         self._graphs, self._convert, self._state = graphs_of(model), convert, state
         self._fed, self._wanted = inputs, outputs
 
@@ -51,10 +52,13 @@ class CapturedGeneralRun(GeneralRun):
     def _keep(self, name: str, value: ValueHandle) -> object:
         declared = self._model.fetchable_types[name]
         if name in self._state:
-            if has_value(value.pointer):
+            index = list(self._state).index(name)
+            if index < self._in_place:
+                dense.copy_into(self.pointer.state[index], value.pointer)
+            elif has_value(value.pointer):
                 copy = dense.transfer(value.pointer, dense.locate(value.pointer))
                 copy.surrender()
-                self.new_state[list(self._state).index(name)] = copy.pointer
+                self.new_state[index] = copy.pointer
             return None
         if type(present(declared)) is TensorType and has_value(value.pointer):
             return self._convert(dense.transfer(value.pointer, host()), declared, False)

@@ -1311,6 +1311,7 @@ class GeneralRun(CData):
     output_names: Pointer[Pointer[bytes]]
     fed_count: int
     state_count: int
+    in_place_count: int
     types: Pointer[int]
     wrapped: Pointer[OrtValue]
     state: Pointer[OrtValue]

@@ -1,8 +1,8 @@
 """Checked calls into the runtime, and their arguments."""
 
 import os
-import struct
 import sys
+from array import array
 from collections.abc import Callable, Iterable
 from functools import cache
 
@@ -12,8 +12,6 @@ from ort_cffi.native._ffi import ffi, lib
 from ort_cffi.native.quirks import plain_cause
 from ort_cffi.types.arguments import as_file_name, as_text
 from ort_cffi.types.paths import StrPath
-
-_MOST_LAYOUTS = 256
 
 
 def failure(status: c.OrtStatus, error: type[OrtError] = OrtError) -> BaseException:
@@ -51,9 +49,9 @@ def fetch_array[*Arguments, T](
     *arguments: *Arguments,
 ) -> tuple[c.Pointer[T], int]:
     """Call a function whose last two parameters receive an array and its length."""
-    array: c.Pointer[c.Pointer[T]] = ffi.new(parameter_type(function, -2))  # type: ignore[assignment]
-    length = fetch(function, *arguments, array)
-    return array[0], length
+    items: c.Pointer[c.Pointer[T]] = ffi.new(parameter_type(function, -2))  # type: ignore[assignment]
+    length = fetch(function, *arguments, items)
+    return items[0], length
 
 
 def decode(text: c.Pointer[bytes]) -> str:
@@ -75,15 +73,6 @@ def text_array(texts: Iterable[str]) -> list[c.Pointer[bytes]]:
     return [ffi.new("char[]", encode(text)) for text in texts]
 
 
-class _Int64Layouts(dict[int, struct.Struct]):
-    """In a small run, looking a layout up through `lru_cache` would cost 2% more."""
-
-    def __missing__(self, count: int) -> struct.Struct:
-        if len(self) >= _MOST_LAYOUTS:
-            self.clear()
-        layout = self[count] = struct.Struct(f"{count}q")
-        return layout
-
-
-# `int64s[n]` packs n words for the loops. cffi converts a list several times more slowly.
-int64s = _Int64Layouts()
+def int64s(numbers: list[int]) -> bytes:
+    """Words for the loops. cffi converts a list several times more slowly."""
+    return array("q", numbers).tobytes()

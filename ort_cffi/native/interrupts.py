@@ -99,7 +99,8 @@ class InterruptWatch:
         is_taken = _system_handler(signal.SIGINT) == _faulthandler_address()
         # Look again, since only a call that is still under way will disarm as it ends.
         if is_default and not is_taken and self._main_calls() and self._disarm in pending:
-            faulthandler.register(signal.SIGINT, self._pipe[1], all_threads=False, chain=True)
+            # The signal may reach one of the runtime's threads, of which Python has no traceback.
+            faulthandler.register(signal.SIGINT, self._pipe[1], all_threads=True, chain=True)
             self._is_armed = True
 
     def _read_pipe(self) -> bool:

@@ -187,7 +187,10 @@ static uintptr_t run_bound(const BoundRun *run) {
 static OrtStatus *run_through_binding(GeneralRun *run, OrtRunOptions *options, size_t input_count, size_t output_count) {
   ClearBoundInputs(run->binding);
   for (size_t i = 0; i < input_count; i++) TRY(BindInput(run->binding, run->present_names[i], run->present_inputs[i]));
-  for (size_t i = 0; i < output_count; i++) TRY(BindOutputToDevice(run->binding, run->output_names[i], run->output_memories[i]));
+  for (size_t i = 0, first = run->outputs->count; i < output_count; i++) {
+    if (i >= first && i < first + run->in_place_count) TRY(BindOutput(run->binding, run->output_names[i], run->state[i - first]));
+    else TRY(BindOutputToDevice(run->binding, run->output_names[i], run->output_memories[i]));
+  }
   TRY(SynchronizeBoundInputs(run->binding));
   TRY(RunWithBinding(run->session, options, run->binding));
   release_values(run->wrapped, run->fed_count);
@@ -216,7 +219,12 @@ static OrtStatus *run_general(GeneralRun *run, OrtRunOptions *options, const voi
 
   release_values(run->outputs->values, output_count);
   if (run->binding) return run_through_binding(run, options, input_count, output_count);
-  TRY(Run(run->session, options, run->present_names, run->present_inputs, input_count, run->output_names, output_count, run->outputs->values));
+  /* The output buffer releases what is left in it, so it only borrows these for the run. */
+  OrtValue **in_place = run->outputs->values + run->outputs->count;
+  for (size_t i = 0; i < run->in_place_count; i++) in_place[i] = run->state[i];
+  OrtStatus *status = Run(run->session, options, run->present_names, run->present_inputs, input_count, run->output_names, output_count, run->outputs->values);
+  for (size_t i = 0; i < run->in_place_count; i++) in_place[i] = NULL;
+  TRY(status);
   release_values(run->wrapped, run->fed_count);
   return fill_buffer(run->outputs);
 }

@@ -53,11 +53,12 @@ typedef struct OutputBuffer {
 } OutputBuffer;
 
 /* All that stays the same from one general run to the next. The state of a stream comes last among
- * the names of the inputs and of the outputs, and last among the values of the output buffer. */
+ * the names of the inputs and of the outputs, and last among the values of the output buffer. The
+ * first `in_place_count` of its tensors are given as their own outputs, for the run to write to. */
 typedef struct GeneralRun {
   OrtSession *session;
   const char **input_names, **output_names;
-  size_t fed_count, state_count;
+  size_t fed_count, state_count, in_place_count;
   ONNXTensorElementDataType *types;
   OrtValue **wrapped, **state;
   OutputBuffer *outputs;

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from ort_cffi.errors import listing, unknown
+from ort_cffi.types.dtypes import Shape
 from ort_cffi.types.value_types import TensorType
 
 PREPARE_FEED = "An ort_cffi.Session takes such data with session.run(session.prepare(data))."
@@ -20,7 +21,7 @@ def no_such_input(name: object, inputs: Collection[str], fed: Collection[str]) -
     return f"{with_closest}{listing(inputs)}."
 
 
-def for_shape(declared: TensorType, shape: tuple[int, ...]) -> str:
+def for_shape(declared: TensorType, shape: Shape) -> str:
     """How a sentence about a wrong shape goes on, if there is a likely remedy."""
     wanted = declared.shape or ()
     lacks_batch = len(shape) == len(wanted) - 1
@@ -46,7 +47,7 @@ def for_shape(declared: TensorType, shape: tuple[int, ...]) -> str:
     return "".join(steps)
 
 
-def _channel_order(declared: TensorType, shape: tuple[int, ...]) -> tuple[int, ...] | None:
+def _channel_order(declared: TensorType, shape: Shape) -> tuple[int, ...] | None:
     """The order of axes that moves a batch of images' channels to where the model has them."""
     last = len(shape) - 1
     if last < 3:

@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import NamedTuple, Self
 
-import numpy as np
-
 from ort_cffi.errors import InputError, RunCancelled, RunTimeout
 from ort_cffi.loading.providers import OptionValue, as_setting
 from ort_cffi.native import Handle, c, check, create, encode, lib, runtime
@@ -15,7 +13,7 @@ from ort_cffi.native.cancellable import CancellableRun, StopReason
 from ort_cffi.native.deadlines import clock
 from ort_cffi.native.log import LogLevel, severity
 from ort_cffi.running.adapters import Adapter
-from ort_cffi.types.arguments import as_dict, as_list, as_verbosity, refusal
+from ort_cffi.types.arguments import as_dict, as_list, as_seconds, as_verbosity, refusal
 
 _CANCELLED = partial(RunCancelled, "The run was cancelled.")
 
@@ -145,7 +143,7 @@ class RunControl:
         if options is not None and not isinstance(options, RunOptions):
             raise refusal("options=", "a RunOptions", options)
         self._options = options
-        self._timeout = math.inf if timeout is None else _seconds(timeout)
+        self._timeout = math.inf if timeout is None else as_seconds("timeout=", timeout)
         self._deadline = time.monotonic() + self._timeout
         self._call: CancellableRun | None = None
         self._reason: StopReason | None = None
@@ -170,8 +168,7 @@ class RunControl:
         try:
             self._call = call
             self.watch()
-            if self._reason:
-                raise self._reason(None, "The run had not started.")
+            self.raise_if_stopped()
             return action(*arguments, call)
         finally:
             # `_stop` gives its reason before it looks for the call, so no stopped call is kept.
@@ -195,6 +192,10 @@ class RunControl:
         if self._options:
             self._options._running.discard(self)
 
+    def raise_if_stopped(self) -> None:
+        if self._reason:
+            raise self._reason(None, "The run had not started.")
+
     def cancel(self) -> None:
         self._stop(_CANCELLED)
 
@@ -207,15 +208,3 @@ class RunControl:
             call.stop(reason)
         elif on_stop := self.on_stop:
             on_stop()
-
-
-def _seconds(timeout: float) -> float:
-    """Any real number will do, such as numpy's or a `Fraction`. Text and durations will not."""
-    try:
-        if not isinstance(timeout, np.timedelta64) and timeout >= 0:
-            return float(timeout)
-    except OverflowError:
-        return math.inf
-    except TypeError, ValueError, ArithmeticError:
-        pass
-    raise refusal("timeout=", "a number of seconds from 0 up", timeout)

@@ -1,4 +1,4 @@
-"""Awaiting a run that a worker makes. Only `run_async` imports this, since asyncio is slow to."""
+"""Awaiting what other threads do. Only coroutines import this, since asyncio is slow to."""
 
 import asyncio
 from collections import deque
@@ -13,7 +13,7 @@ from ort_cffi.running.workers import JobQueue
 
 
 class _Inbox:
-    """The finished runs of one event loop, which is woken once for all that are there."""
+    """The finished work of one event loop, which is woken once for all that are there."""
 
     def __init__(self) -> None:
         self._finished: deque[tuple[asyncio.Future[Any], object, BaseException | None]] = deque()
@@ -45,13 +45,20 @@ class _Inbox:
 _inboxes: WeakKeyDictionary[asyncio.AbstractEventLoop, _Inbox] = WeakKeyDictionary()
 
 
+def settle(future: asyncio.Future[Any], result: object, error: BaseException | None) -> None:
+    """From any thread, give a future its result or its error, unless it is done by then."""
+    if isinstance(error, StopIteration):  # It comes from an operator, and a future would refuse it.
+        error = RuntimeError(repr(error)).with_traceback(error.__traceback__)
+    loop = future.get_loop()
+    inbox = _inboxes.get(loop) or _inboxes.setdefault(loop, _Inbox())
+    inbox.post(future, result, error)
+
+
 async def run_in_worker[T](
     jobs: JobQueue, control: RunControl, action: Callable[[CancellableRun], T]
 ) -> T:
     """Have a worker do `control.run(action)`. Cancelling the task stops the run."""
-    loop = asyncio.get_running_loop()
-    inbox = _inboxes.get(loop) or _inboxes.setdefault(loop, _Inbox())
-    future: asyncio.Future[T] = loop.create_future()
+    future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
     not_started = [action]
 
     def job() -> None:
@@ -60,11 +67,9 @@ async def run_in_worker[T](
         except IndexError:
             return
         try:
-            inbox.post(future, control.run(claimed), None)
-        except StopIteration as error:  # It comes from an operator, and a future would refuse it.
-            inbox.post(future, None, RuntimeError(repr(error)).with_traceback(error.__traceback__))
+            settle(future, control.run(claimed), None)
         except BaseException as error:
-            inbox.post(future, None, error)
+            settle(future, None, error)
 
     # Once stopped, the job only raises. So whoever stops it while it waits can do it at once.
     control.on_stop = job

@@ -1,6 +1,6 @@
 """What the caller feeds and asks for: the forms it may take, and what is wrong with it."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Protocol, cast
 
 import numpy as np
@@ -9,14 +9,13 @@ from ort_cffi.errors import InputError, OrtError, RunCancelled, RunTimeout, list
 from ort_cffi.hardware.memory import host
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.running import advice
-from ort_cffi.running.preparing import preparer_for
-from ort_cffi.tables.tables import is_frame, is_record
 from ort_cffi.types import arguments
-from ort_cffi.types.dtypes import STRING, Array
+from ort_cffi.types.dtypes import STRING, Array, Shape
 from ort_cffi.types.value_types import TensorType, Type, present
 from ort_cffi.values import dense
 from ort_cffi.values.containers import SequenceMaker
 from ort_cffi.values.dense import ValueHandle
+from ort_cffi.values.sparse import is_sparse
 from ort_cffi.values.value import Value, is_on_foreign_device, to_native
 
 
@@ -30,8 +29,20 @@ class Frame(Protocol):
 # Inputs by name, inputs by position, or a data frame.
 type Feed = Mapping[str, object] | Sequence[object] | Frame
 type OutputNames = Iterable[str] | str | None
+# What `columns=` takes: the columns of the only input, or those of any inputs by name.
+type Columns = Sequence[Hashable] | Mapping[str, Hashable | Sequence[Hashable]]
 
 _MOST_PROBLEMS = 10
+
+
+def is_frame(data: object) -> bool:
+    # The class is asked first, since asking a lazy frame for its columns sets it to work.
+    return hasattr(type(data), "columns") or hasattr(data, "columns")
+
+
+def is_record(data: object) -> bool:
+    """Whether this is a dict, or an `Encoding` of the tokenizers package."""
+    return (isinstance(data, Mapping) and not is_sparse(data)) or hasattr(data, "type_ids")
 
 
 def as_dict(feed: Feed, model: LoadedModel, positions: Sequence[str]) -> dict[str, object]:
@@ -40,8 +51,6 @@ def as_dict(feed: Feed, model: LoadedModel, positions: Sequence[str]) -> dict[st
         if feed and type(feed[0]) is not np.ndarray and _is_record(feed[0], model, positions):
             raise InputError(f"A list is a feed by position, not rows. {advice.PREPARE_RECORDS}")
         named = by_position(feed, {}, positions)
-    elif type(feed) is not dict and is_frame(feed):
-        named = preparer_for(model, positions).prepare(feed)
     elif hasattr(feed, "keys"):
         named = dict(cast(Mapping[str, object], feed))
     else:
@@ -115,12 +124,6 @@ def by_position(
     return feed
 
 
-def positional_names(model: LoadedModel, fed: Collection[str]) -> list[str]:
-    """These inputs in order, if a feed by position could give just them. Otherwise it is empty."""
-    leading = model.input_names[: len(fed)]
-    return leading if set(fed) == set(leading) else []
-
-
 def name_problems(model: LoadedModel, fed: Collection[str]) -> list[str]:
     present_names = set(fed)
     strangers = [name for name in fed if name not in model.input_types][:_MOST_PROBLEMS]
@@ -163,60 +166,71 @@ def input_problem(name: str, declared: Type, cause: object) -> str:
     return f"Input {name!r} wants {declared}, but {cause}."
 
 
-def explain(
-    model: LoadedModel, feed: Mapping[str, object], error: OrtError, given: Iterable[str] = ()
-) -> OrtError:
-    """The error to raise for a run that failed. Runs check little, so this looks at everything.
-
-    `given` names inputs that are supplied besides the feed.
-    """
-    if isinstance(error, RunCancelled | RunTimeout):
-        return error
-    given = list(given)
-    problems = name_problems(model, [*feed, *given])
-    # For each named dimension, the first input in which it has each size.
-    sizes: dict[str, dict[int, str]] = {}
+def problems(
+    model: LoadedModel, feed: Mapping[str, object], given: Iterable[str] = ()
+) -> list[str]:
+    """All that is wrong with a feed. `given` names inputs that are supplied besides it."""
+    found = name_problems(model, [*feed, *given])
     for name, source in feed.items():
         if declared := model.input_types.get(name):
             try:
-                _check_value(name, source, declared, sizes)
+                _checked_shape(source, present(declared))
             except InputError as cause:
-                problems.append(input_problem(name, declared, cause))
-    if problems:
-        if not given and _could_be_prepared(model, feed):
-            problems.append(advice.PREPARE_FEED)
-        return InputError("\n".join(problems), error.code, error.detail if error.code else None)
+                found.append(input_problem(name, declared, cause))
+    return found
+
+
+def explain(
+    model: LoadedModel, feed: Mapping[str, object], error: OrtError, given: Iterable[str] = ()
+) -> OrtError:
+    """The error to raise for a run that failed. Runs check little, so this looks at everything."""
+    if isinstance(error, RunCancelled | RunTimeout):
+        return error
+    if found := problems(model, feed, given):
+        return InputError("\n".join(found), error.code, error.detail if error.code else None)
     # Real models reuse names such as "?", so sizes that differ are no error in themselves.
-    message = str(error)
-    for dim, seen in sizes.items():
-        if len(seen) > 1:
-            places = " but ".join(f"{size} in {name!r}" for size, name in seen.items())
-            message += f" Dimension {dim!r} is {places}."
-    error.args = (message,)
+    error.args = (" ".join([str(error), *_differing_dims(model, feed)]),)
     return error
 
 
-def _could_be_prepared(model: LoadedModel, feed: Mapping[str, object]) -> bool:
+def _differing_dims(model: LoadedModel, feed: Mapping[str, object]) -> Iterator[str]:
+    # For each named dimension, the first input in which it has each size.
+    sizes: dict[str, dict[int, str]] = {}
+    for name, source in feed.items():
+        if type(tensor := present(model.input_types[name])) is TensorType:
+            for dim, size in zip(
+                tensor.dim_names or (), _checked_shape(source, tensor), strict=False
+            ):
+                if dim:
+                    sizes.setdefault(dim, {}).setdefault(size, name)
+    for dim, seen in sizes.items():
+        if len(seen) > 1:
+            places = " but ".join(f"{size} in {name!r}" for size, name in seen.items())
+            yield f"Dimension {dim!r} is {places}."
+
+
+def _checked_shape(source: object, declared: Type) -> Shape:
+    """Raise `InputError` unless a value fits its type. Only a tensor has a shape to give."""
+    if type(declared) is not TensorType:
+        to_native(source, declared)
+        return ()
     try:
-        for name, source in preparer_for(model, model.input_names).prepare(feed).items():
-            _check_value(name, source, model.input_types[name], {})
-    except Exception:  # The error that is being explained must not be lost.
-        return False
-    return True
+        value = to_native(source, declared)
+    except InputError as cause:
+        shape = getattr(source, "shape", None)
+        # An array of one element may stand for a scalar, and the cause covers any other.
+        if isinstance(shape, tuple) and declared.shape and not declared.admits(shape):
+            raise InputError(f"{cause}. It also {_wrong_shape(declared, shape)}") from None
+        raise
+    _, shape, _ = dense.describe(value.pointer)
+    check_shape(declared, shape)
+    return shape
 
 
-def _check_value(
-    name: str, source: object, declared: Type, sizes: dict[str, dict[int, str]]
-) -> None:
-    value, tensor = to_native(source, declared), present(declared)
-    if type(tensor) is TensorType:
-        _, shape, _ = dense.describe(value.pointer)
-        check_shape(tensor, shape)
-        for dim, size in zip(tensor.dim_names or (), shape, strict=False):
-            if dim:
-                sizes.setdefault(dim, {}).setdefault(size, name)
-
-
-def check_shape(declared: TensorType, shape: tuple[int, ...]) -> None:
+def check_shape(declared: TensorType, shape: Shape) -> None:
     if not declared.admits(shape):
-        raise InputError(f"got shape {list(shape)}{advice.for_shape(declared, shape)}")
+        raise InputError(_wrong_shape(declared, shape))
+
+
+def _wrong_shape(declared: TensorType, shape: Shape) -> str:
+    return f"got shape {list(shape)}{advice.for_shape(declared, shape)}"

@@ -10,21 +10,59 @@ from numpy import ndarray
 
 from ort_cffi.errors import RunCancelled, RunError, RunTimeout
 from ort_cffi.loading.loaded_model import LoadedModel
-from ort_cffi.native import lib
+from ort_cffi.native import check, ffi, lib, runtime
 from ort_cffi.native.cancellable import CancellableRun
-from ort_cffi.running.bound_strings import BoundStrings, StringBudget
-from ort_cffi.running.feeds import positional_names
 from ort_cffi.running.io_binding import ArrayBinder, IoBinding, encode_shape
 from ort_cffi.running.outputs import Arrange, Outputs
-from ort_cffi.types.dtypes import BOOL, STRING, Array, DType
+from ort_cffi.types.dtypes import BOOL, STRING, Array
+from ort_cffi.values import dense
 from ort_cffi.values.arrays import is_ready
+from ort_cffi.values.strings import StringReader, write_strings
 
 _SCRATCH_SIZE = 1024 * 1024
 # Past this many bytes, binding a tensor anew for each run costs less than copying it.
 _WORTH_COPYING = 16 * 1024
 _CACHE_LINE = 64
+_MOST_STRING_BYTES = 8 * 1024 * 1024
+_EMPTY = ffi.new("char[]", b"")
 _TRUE_IS_ONE = bytes([0] + [1] * 255)
 _run_bound = lib.run_bound
+
+
+class StringBudget:
+    """Strings never give memory back, so runs that keep them are dropped after this much text."""
+
+    bytes_left = _MOST_STRING_BYTES
+
+    def check(self) -> None:
+        if self.bytes_left < 0:
+            raise ValueError("These tensors have held too much text.")
+
+
+class _BoundStrings:
+    """A string tensor that stays bound, and is written before each run or read after it."""
+
+    def __init__(
+        self, binding: IoBinding, name: str, like: Array, is_output: bool, budget: StringBudget
+    ) -> None:
+        tensor = dense.allocate(STRING, like.shape, runtime().allocator)
+        binding.bind_value(name, tensor, is_output)
+        self._tensor, self._reader, self._budget = tensor.pointer, StringReader(like.shape), budget
+        self._blanks = ffi.new("char *[]", [_EMPTY] * like.size)
+
+    def put(self, array: Array) -> None:
+        self._budget.check()
+        self._budget.bytes_left -= write_strings(self._tensor, array)
+
+    def clear(self) -> None:
+        """Kernels expect new strings, and leave some as they find them."""
+        self._budget.check()
+        check(lib.FillStringTensor(self._tensor, self._blanks, len(self._blanks)))
+
+    def read(self) -> Array:
+        array = self._reader.read(self._tensor)
+        self._budget.bytes_left -= self._reader.size
+        return array
 
 
 class Workspace:
@@ -56,24 +94,6 @@ class _LargeTensor(ArrayBinder):
         self.bind(array, self._encoded_shape)
 
 
-type _Place = slice | _LargeTensor | BoundStrings
-# An input's name or position, the dtype and the shape that it must have, and where it goes.
-type _Input = tuple[str | int, DType, tuple[int, ...], _Place]
-
-
-class _MixedPlaces:
-    """Takes inputs as the scratch memory does, for a run in which not all of them go there."""
-
-    def __init__(self, scratch: mmap) -> None:
-        self._scratch = scratch
-
-    def __setitem__(self, place: _Place, array: Array) -> None:
-        if isinstance(place, slice):
-            self._scratch[place] = array
-        else:
-            place.put(array)
-
-
 class FixedShapeRun:
     """A binding shaped like one earlier run. Small tensors are copied through scratch memory.
 
@@ -89,45 +109,34 @@ class FixedShapeRun:
         workspace: Workspace,
     ) -> None:
         self._workspace, self._call, self._arrange = workspace, workspace.call, workspace.arrange
-        self._binding = IoBinding(model)
+        self._scratch, self._binding = workspace.scratch, IoBinding(model)
         assert self._call.quiet_options
         self._arguments = self._binding.run_arguments(self._call.quiet_options)
         self._scratch_used = 0
         self._preparations: list[Callable[[], None]] = []
         self._output_makers = [self._add_output(name, like) for name, like in outputs.items()]
-        self._only_output = self._output_makers[0] if len(outputs) == 1 else None
+        self._inputs = [
+            (name, like.dtype, like.shape, self._add_input(name, like))
+            for name, like in inputs.items()
+        ]
         self.has_failed = False
 
-        places = {name: self._add_input(name, like) for name, like in inputs.items()}
-        self._borrows = not all(isinstance(place, slice) for place in places.values())
-        self._places: Any = _MixedPlaces(workspace.scratch) if self._borrows else workspace.scratch
-        wanted = {name: (like.dtype, like.shape, places[name]) for name, like in inputs.items()}
-        self._by_name: list[_Input] = [(name, *rest) for name, rest in wanted.items()]
-        in_order = enumerate(positional_names(model, inputs))
-        self._by_position: list[_Input] = [(position, *wanted[name]) for position, name in in_order]
-
-    def run(self, feed: Any, call: CancellableRun | None = None) -> Outputs | None:
+    def run(self, feed: dict[str, Any], call: CancellableRun | None) -> Outputs | None:
         """The outputs, or None if this feed has to be run the general way."""
-        if type(feed) is dict:
-            inputs = self._by_name
-            if self._borrows:  # The arrays must outlive the run, whatever becomes of the dict.
-                feed = feed.copy()
-        elif type(feed) is tuple and self._by_position:
-            inputs = self._by_position
-        else:
-            return None
-        if len(feed) != len(inputs):
-            return None
+        borrowed = []  # These must outlive the run, whatever becomes of the dict.
         try:
             # This inlines `is_ready`. A place refuses a strided array, and bools are mended below.
-            for key, dtype, shape, place in inputs:
-                array = feed[key]
+            for name, dtype, shape, place in self._inputs:
+                array = feed[name]
                 if type(array) is not ndarray or array.dtype is not dtype or array.shape != shape:
                     return None
-                self._places[place] = array
-            if self._preparations:
-                for prepare in self._preparations:
-                    prepare()
+                if isinstance(place, slice):
+                    self._scratch[place] = array
+                else:
+                    place.put(array)
+                    borrowed.append(array)
+            for prepare in self._preparations:
+                prepare()
         except KeyError, ValueError:
             return None
         try:
@@ -141,29 +150,23 @@ class FixedShapeRun:
         except RunError:
             self.has_failed = True
             return None
-        arrange, make = self._arrange, self._only_output
-        if make is not None:
-            return arrange((make(),))
-        outputs = []
-        for make in self._output_makers:  # A comprehension would cost a call on Python 3.11.
-            outputs.append(make())
-        return arrange(outputs)
+        return self._arrange([make() for make in self._output_makers])
 
-    def _add_input(self, name: str, like: Array) -> _Place:
+    def _add_input(self, name: str, like: Array) -> slice | _LargeTensor | _BoundStrings:
         if like.dtype == STRING:
-            return BoundStrings(self._binding, name, like, False, self._workspace.strings)
+            return _BoundStrings(self._binding, name, like, False, self._workspace.strings)
         tensor = _LargeTensor(self._binding, name, like, is_output=False)
         if not (place := self._reserve(like.nbytes)):
             return tensor
         tensor.bind(self._view(place, like))
         if like.dtype == BOOL:
-            self._preparations.append(partial(_normalise_bools, self._workspace.scratch, place))
+            self._preparations.append(partial(_normalise_bools, self._scratch, place))
         return place
 
     def _add_output(self, name: str, like: Array) -> Callable[[], Array]:
         """Bind an output, and give what makes the caller's array of it after a run."""
         if like.dtype == STRING:
-            strings = BoundStrings(self._binding, name, like, True, self._workspace.strings)
+            strings = _BoundStrings(self._binding, name, like, True, self._workspace.strings)
             self._preparations.append(strings.clear)
             return strings.read
         tensor = _LargeTensor(self._binding, name, like, is_output=True)
@@ -182,7 +185,7 @@ class FixedShapeRun:
         return slice(start, start + size)
 
     def _view(self, place: slice, like: Array) -> Array:
-        return ndarray(like.shape, like.dtype, self._workspace.scratch, place.start)
+        return ndarray(like.shape, like.dtype, self._scratch, place.start)
 
 
 def _normalise_bools(scratch: mmap, place: slice) -> None:

@@ -12,13 +12,12 @@ from ort_cffi.model.packing import pack
 from ort_cffi.native import c, check, ffi, lib, runtime, text_array
 from ort_cffi.native.calls import int64s
 from ort_cffi.native.cancellable import CancellableRun
-from ort_cffi.running.input_rules import Converted, InputRule
+from ort_cffi.running.conversions import Convert, Converted, InputRule, OutputReader
 from ort_cffi.running.io_binding import IoBinding
-from ort_cffi.running.output_readers import Convert, OutputReader
 from ort_cffi.types.dtypes import STRING, Array, element, is_plain
 from ort_cffi.types.value_types import ANY_TENSOR
 from ort_cffi.values.arrays import as_array
-from ort_cffi.values.output_buffer import OutputBuffer, type_codes, value_array
+from ort_cffi.values.output_buffer import OutputBuffer, ValueArray, type_codes, value_array
 from ort_cffi.values.strings import write_strings
 
 # Up to this many bytes an input, copying all of them costs less than asking where they are.
@@ -30,8 +29,8 @@ _run_general, _NULL = lib.run_general, ffi.NULL
 class GeneralRun:
     """The Python side of `GeneralRun` in loops.h: names and buffers, made once. For one thread.
 
-    `state` maps further outputs to further inputs, which Python never converts. The caller points
-    `pointer.state` at those inputs' values, and takes the outputs' from `new_state`.
+    `state` maps further outputs to further inputs, which Python never converts. The first
+    `in_place` of those outputs are written to their inputs' tensors.
     """
 
     def __init__(
@@ -41,6 +40,7 @@ class GeneralRun:
         outputs: Sequence[str],
         convert: Convert,
         state: Mapping[str, str],
+        in_place: int,
     ) -> None:
         self._model = model  # This keeps the session alive.
         rules = {name: InputRule(model, name) for name in inputs}
@@ -56,6 +56,7 @@ class GeneralRun:
         needs = model.handle if self._binding else None
         self._outputs = OutputBuffer([reader.dtype for reader in readers], len(state), needs)
         self.new_state = self._outputs.values + len(outputs)
+        self._in_place, self._state_count = in_place, len(state)
 
         input_names, output_names = [*inputs, *state.values()], [*outputs, *state]
         self._names = text_array(input_names), text_array(output_names)
@@ -66,6 +67,7 @@ class GeneralRun:
             "output_names": ffi.new("char *[]", self._names[1]),
             "fed_count": len(inputs),
             "state_count": len(state),
+            "in_place_count": in_place,
             "types": type_codes(dtypes),
             "wrapped": self._wrapped.pointer,
             "outputs": self._outputs.pointer,
@@ -80,7 +82,21 @@ class GeneralRun:
             self._fields["output_memories"] = ffi.new("OrtMemoryInfo *[]", memories)
         self.pointer = ffi.new("GeneralRun *", self._fields)
 
-    def convert(self, feed: Mapping[str, Any]) -> Mapping[str, Any]:
+    def step(
+        self, feed: Mapping[str, Any], state: ValueArray, call: CancellableRun
+    ) -> list[object]:
+        """Run on the state as well. `take_state` then gives what has become of it."""
+        self.pointer.state = state.pointer
+        return self.run(feed, call)
+
+    def take_state(self, target: ValueArray) -> None:
+        """Move the last step's state into an array, but for the tensors that were run in place."""
+        places, results = target.pointer, self.new_state
+        if first := self._in_place:
+            places, results = places + first, results + first
+        lib.move_values(places, results, self._state_count - first)
+
+    def convert(self, feed: dict[str, Any]) -> dict[str, Any]:
         """The feed with each input converted, which `run` would do. It is `feed` if none needs it."""
         converted = {}
         for name, ready_dtype, convert in self._inputs:
@@ -100,7 +116,7 @@ class GeneralRun:
             shapes.append(array.ndim)
             shapes += array.shape
             room -= array.nbytes
-        words = int64s[len(shapes)].pack(*shapes)
+        words = int64s(shapes)
         if room < 0:
             addresses = [self._address(array, index) for index, array in enumerate(arrays)]
             call.launch(_run_general, (self.pointer, call.options, words, _NULL, addresses))

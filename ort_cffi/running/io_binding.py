@@ -65,4 +65,4 @@ class ArrayBinder:
 
 
 def encode_shape(array: Array) -> bytes:
-    return int64s[1 + array.ndim].pack(array.ndim, *array.shape)
+    return int64s([array.ndim, *array.shape])

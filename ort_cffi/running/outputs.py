@@ -3,11 +3,17 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from functools import lru_cache
+from itertools import islice
 from typing import Any, ClassVar, SupportsIndex
 
+import numpy as np
+
 from ort_cffi.errors import unknown
+from ort_cffi.types.dtypes import dtype_name
 
 _item_at = tuple.__getitem__
+# A decoder has dozens of outputs, each of thousands of numbers, so `repr` leaves most out.
+_MOST_SHOWN, _MOST_ELEMENTS_SHOWN = 8, 100
 
 
 class Outputs(tuple[Any, ...]):
@@ -51,10 +57,22 @@ class Outputs(tuple[Any, ...]):
         return zip(self._names, self, strict=True)
 
     def __repr__(self) -> str:
-        return f"Outputs({', '.join(f'{name!r}: {value!r}' for name, value in self.items())})"
+        shown = [f"{name!r}: {_brief(value)}" for name, value in islice(self.items(), _MOST_SHOWN)]
+        if len(self) > len(shown):
+            shown.append(f"and {len(self) - len(shown)} more")
+        return f"Outputs({', '.join(shown)})"
 
     def __reduce__(self) -> tuple[object, ...]:
         return make_outputs, (self._names, tuple(self))
+
+
+def _brief(value: object) -> str:
+    if isinstance(value, np.ndarray) and value.size > _MOST_ELEMENTS_SHOWN:
+        return f"<{dtype_name(value.dtype)} array of shape {list(value.shape)}>"
+    if isinstance(value, list):
+        is_long = len(value) > _MOST_SHOWN
+        return f"<list of {len(value)} items>" if is_long else f"[{', '.join(map(_brief, value))}]"
+    return repr(value)
 
 
 type Arrange = Callable[[Sequence[object]], Outputs]

@@ -1,27 +1,30 @@
 """How to run one set of input names for one set of output names."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from time import perf_counter
-from typing import Any
 
-from ort_cffi.capture.runs import CapturedGeneralRun
 from ort_cffi.errors import InputError, RunError
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.native.cancellable import CancellableRun
 from ort_cffi.running import feeds
+from ort_cffi.running.conversions import Convert
 from ort_cffi.running.fixed_shape_run import FixedShapeRun
 from ort_cffi.running.general_run import GeneralRun
-from ort_cffi.running.output_readers import Convert
 from ort_cffi.running.outputs import Outputs, arrangement
 from ort_cffi.running.shape_cache import ShapeCache, may_guess
+from ort_cffi.values.output_buffer import ValueArray
 from ort_cffi.values.value import to_python
+
+type MakeGeneralRun = Callable[
+    [LoadedModel, Sequence[str], Sequence[str], Convert, Mapping[str, str], int], GeneralRun
+]
 
 
 class Plan:
     """Runs through a `GeneralRun`, or a `FixedShapeRun` for shapes that recur. For one thread.
 
-    `varying` is for the `ShapeCache`, and without it there is none. `state` is for the `GeneralRun`.
-    A plan whose run has raised must be dropped, with whatever that left in it.
+    `varying` is for the `ShapeCache`, and without it there is none. `state` and `in_place` are for
+    the `GeneralRun`. A plan whose run has raised must be dropped, with whatever that left in it.
     """
 
     def __init__(
@@ -29,71 +32,69 @@ class Plan:
         model: LoadedModel,
         feed: Mapping[str, object],
         wanted: list[str] | None,
+        make_general: MakeGeneralRun = GeneralRun,
         convert: Convert = to_python,
         varying: set[tuple[str, ...]] | None = None,
         state: Mapping[str, str] = {},
+        in_place: int = 0,
     ) -> None:
         names = tuple(model.output_types if wanted is None else wanted)
         if feeds.name_problems(model, [*feed, *state.values()]):
             raise feeds.explain(model, feed, InputError(""), state.values())
         feeds.check_output_names(model, [*names, *state])
         self._model, self._state = model, state
-        self.input_names, self.wanted, self.convert = set(feed), wanted, convert
-        # Unless a feed may hold None, or the caller wants values, `Session.run` may pass it on as it is.
-        self._is_direct = convert is to_python and model.optional.isdisjoint(feed)
-        self._by_position = feeds.positional_names(model, feed)
+        self.input_names, self.wanted, self.convert = dict.fromkeys(feed).keys(), wanted, convert
 
         finishers = {
             name: zip_map.rows if convert is to_python else zip_map.value
             for name, zip_map in model.zip_maps.items()
         }
         fetched, self._arrange = arrangement(names, finishers)
-        kind = CapturedGeneralRun if model.capturing_provider else GeneralRun
-        self.general = kind(model, list(feed), fetched, convert, state)
+        self.general = make_general(model, list(feed), fetched, convert, state, in_place)
+        self.take_state = self.general.take_state
         self._call = CancellableRun()
         self._shapes = None
         if varying is not None and may_guess(model, list(feed), fetched):
             self._shapes = ShapeCache(model, list(feed), fetched, self._arrange, varying)
         self._last_fixed: FixedShapeRun | None = None
         # The run that took the last two feeds as they came, and will probably take the next.
-        self.shortcut: FixedShapeRun | None = None
+        self._usual: FixedShapeRun | None = None
 
-    def run_if_it_fits(self, feed: Any) -> Outputs | None:
-        """None unless the feed is a dict or a tuple of just this plan's inputs."""
-        if type(feed) is tuple and len(feed) == len(self._by_position):
-            feed = dict(zip(self._by_position, feed))  # noqa: B905  The keyword is slow.
-        if not (self._is_direct and type(feed) is dict and len(feed) == len(self.input_names)):
-            return None
-        try:
-            return self.run(feed)
-        except KeyError:  # Comparing the names beforehand would take a twentieth of a small run.
-            if feed.keys() == self.input_names:
-                raise
-            return None
+    def fits(self, feed: dict[str, object], wanted: list[str] | None, convert: Convert) -> bool:
+        return self.convert is convert and self.wanted == wanted and self.input_names == feed.keys()
 
-    def run(self, feed: Mapping[str, object], call: CancellableRun | None = None) -> Outputs:
+    def run(self, feed: dict[str, object], call: CancellableRun | None) -> Outputs:
         """Run, with the plan's own call unless a `RunControl` lends one."""
         # A wrong guess must go unlogged, which a call with the user's settings cannot promise.
         shapes = self._shapes if call is None or call.quiet_options else None
+        if shapes and self._usual and (outputs := self._usual.run(feed, call)):
+            return outputs
         try:
-            if shapes and shapes.runs_to_skip:
-                shapes.runs_to_skip -= 1
-            elif shapes:
-                fixed = shapes.find(feed)
-                if fixed and (outputs := fixed.run(feed, call)):
-                    self.shortcut = fixed if fixed is self._last_fixed and self._is_direct else None
-                    self._last_fixed = fixed
-                    return outputs
-                self.shortcut = None
-                return self._convert_and_run(shapes, feed, call)
+            if shapes:
+                return self._run_by_shapes(shapes, feed, call)
             return self._arrange(self.general.run(feed, call or self._call))
+        except (InputError, RunError) as error:
+            raise feeds.explain(self._model, feed, error) from error.__cause__
+
+    def step(
+        self, feed: Mapping[str, object], state: ValueArray, call: CancellableRun | None
+    ) -> Outputs:
+        """Run on a stream's state as well. `take_state` then gives what has become of it."""
+        try:
+            return self._arrange(self.general.step(feed, state, call or self._call))
         except (InputError, RunError) as error:
             explained = feeds.explain(self._model, feed, error, self._state.values())
             raise explained from error.__cause__
 
-    def _convert_and_run(
-        self, shapes: ShapeCache, feed: Mapping[str, object], call: CancellableRun | None
+    def _run_by_shapes(
+        self, shapes: ShapeCache, feed: dict[str, object], call: CancellableRun | None
     ) -> Outputs:
+        self._usual = None
+        fixed = shapes.find(feed)
+        if fixed and (outputs := fixed.run(feed, call)):
+            self._usual = fixed if fixed is self._last_fixed else None
+            self._last_fixed = fixed
+            return outputs
         arrays = self.general.convert(feed)
         fixed = None if arrays is feed else shapes.find(arrays)
         if fixed and (outputs := fixed.run(arrays, call)):

@@ -10,10 +10,8 @@ from numpy import ndarray
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.running.fixed_shape_run import FixedShapeRun, Workspace
 from ort_cffi.running.outputs import Arrange
-from ort_cffi.types.dtypes import STRING, Array
+from ort_cffi.types.dtypes import STRING, Array, Shape
 from ort_cffi.types.value_types import TensorType, Type, plain_dtype
-
-type Shape = tuple[int, ...]
 
 # A right guess saves about a microsecond a tensor, and a wrong one computes the run twice. So only
 # runs that take no longer than this are guessed at.
@@ -24,9 +22,6 @@ _MOST_OUTPUT_BYTES = 4 * 1024 * 1024
 _MOST_STRINGS, _STRING_WEIGHT = 4096, 16
 _MOST_TENSORS, _MOST_SHAPES = 8192, 1024
 _FIRST_PATIENCE = 8
-# While no shapes recur, counting every run would only slow it. One in 67 is counted then, which is
-# a prime, so as not to keep step with a cycle.
-_SKIPPED_RUNS = 66
 
 _shape_of = attrgetter("shape")
 
@@ -62,7 +57,6 @@ class ShapeCache:
         self._arrange, self._varying = arrange, varying
         self._longest_run = _SHORT_RUN_SECONDS + _SECONDS_A_TENSOR * (len(inputs) + len(outputs))
         self._patience = _FIRST_PATIENCE
-        self.runs_to_skip = 0
         self._forget()
 
     def find(self, feed: Mapping[str, Any]) -> FixedShapeRun | None:
@@ -91,8 +85,6 @@ class ShapeCache:
             return False
         if earlier or seconds > self._longest_run:
             return True
-        if len(self._sightings) > _MOST_SHAPES and not self._runs:
-            self.runs_to_skip = _SKIPPED_RUNS
         if len(self._sightings) >= 4 * _MOST_SHAPES:
             self._sightings.clear()
         self._sightings[shapes] += 1
@@ -145,7 +137,6 @@ class ShapeCache:
         run = FixedShapeRun(self._model, inputs, outputs, self._workspace)
         self._runs.setdefault(shapes[0], {})[shapes] = run
         self._run_count += 1
-        self.runs_to_skip = 0
 
 
 def _can_be_kept(declared: Type) -> bool:

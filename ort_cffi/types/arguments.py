@@ -3,10 +3,11 @@
 Each takes the argument's name as the error should show it, and gives the value in its plain form.
 """
 
+import math
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from typing import SupportsIndex
+from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -51,6 +52,22 @@ def as_integer(what: str, value: object, least: int = 0, most: int = 2**63 - 1) 
         if isinstance(value, SupportsIndex) and least <= value.__index__() <= most:
             return int(value.__index__())
     raise refusal(what, f"a whole number from {least} to {most}", value)
+
+
+def as_amount(what: str, value: Any, wanted: str = "a number") -> float:
+    """Any real number will do, such as numpy's or a `Fraction`. Text and durations will not."""
+    try:
+        if not isinstance(value, np.timedelta64) and value >= 0:
+            return float(value)
+    except OverflowError:
+        return math.inf
+    except TypeError, ValueError, ArithmeticError:
+        pass
+    raise refusal(what, f"{wanted} from 0 up", value)
+
+
+def as_seconds(what: str, value: object) -> float:
+    return as_amount(what, value, "a number of seconds")
 
 
 def as_thread_count(what: str, value: object) -> int:

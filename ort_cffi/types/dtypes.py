@@ -10,6 +10,7 @@ from ort_cffi.errors import InputError
 
 type Array = np.ndarray[Any, np.dtype[Any]]
 type DType = np.dtype[Any]
+type Shape = tuple[int, ...]
 
 # Strings come back as arrays of `str` objects, which hold any text at any length.
 STRING = np.dtype(object)

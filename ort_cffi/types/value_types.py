@@ -7,9 +7,9 @@ from typing import ClassVar
 from numpy.typing import DTypeLike
 
 from ort_cffi.errors import printable
-from ort_cffi.types.dtypes import DType, canonical, dtype_name, is_plain
+from ort_cffi.types.dtypes import DType, Shape, canonical, dtype_name, is_plain
 
-type Shape = tuple[int | None, ...]
+type DeclaredShape = tuple[int | None, ...]
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,7 +30,7 @@ class TensorType:
 
     kind: ClassVar[str] = "tensor"
     dtype: DType | None
-    shape: Shape | None = None
+    shape: DeclaredShape | None = None
     dim_names: tuple[str | None, ...] | None = None
 
     def __repr__(self) -> str:
@@ -47,7 +47,7 @@ class TensorType:
         ]
         return f"[{', '.join(dims)}]"
 
-    def admits(self, shape: tuple[int, ...]) -> bool:
+    def admits(self, shape: Shape) -> bool:
         """Whether a tensor of this shape fits the type.
 
         Args:
@@ -66,7 +66,7 @@ class TensorType:
                 return False
         return True
 
-    def resolve(self, dims: Mapping[str, int]) -> Shape | None:
+    def resolve(self, dims: Mapping[str, int]) -> DeclaredShape | None:
         """Fill in named dimensions.
 
         Args:
@@ -203,7 +203,7 @@ def tensor_type(dtype: DTypeLike, shape: Iterable[int | str | None] | None = Non
     return TensorType(canonical(dtype), *split_dims(shape))
 
 
-def split_dims(dims: Iterable[int | str | None]) -> tuple[Shape, tuple[str | None, ...]]:
+def split_dims(dims: Iterable[int | str | None]) -> tuple[DeclaredShape, tuple[str | None, ...]]:
     """Dimensions as sizes and as names. A negative size or an empty name counts as unknown."""
     sizes: list[int | None] = []
     names: list[str | None] = []
@@ -274,7 +274,7 @@ class ValueInfo:
         return self._tensor.dtype
 
     @property
-    def shape(self) -> Shape | None:
+    def shape(self) -> DeclaredShape | None:
         """A tensor's sizes, with None for each dynamic one. It is None for unknown rank."""
         return self._tensor.shape
 

@@ -59,7 +59,7 @@ class SequenceMaker:
             _, items, sequence = self._kept
             check(lib.refill_items(items.pointer, count, packed))
             return sequence
-        items, words = value_array(count), int64s[len(shapes)].pack(*shapes)
+        items, words = value_array(count), int64s(shapes)
         arguments = element(dtype).code, words, packed, items.pointer, count
         sequence = create(lib.make_sequence, *arguments, error=InputError)
         self._kept = (shapes, items, sequence) if len(packed) <= _MOST_KEPT_BYTES else None

@@ -7,7 +7,6 @@ import numpy as np
 from numpy import ndarray
 
 from ort_cffi.native import Handle, c, ffi, lib
-from ort_cffi.native.calls import int64s
 from ort_cffi.types.dtypes import Array, DType, element, is_plain
 from ort_cffi.values.dense import SMALL, ValueHandle, read_described
 
@@ -76,7 +75,7 @@ class OutputBuffer:
     def unload(self, readers: Sequence[ReadValue]) -> list[object]:
         """The values, for the caller to keep. Each that is not described goes to its reader."""
         word_count = self._layout[0]
-        words: tuple[int, ...] = int64s[word_count].unpack_from(self._layout)
+        words = self._layout[:word_count].tolist()
         items: list[object] = []
         entry = 1
         while entry < word_count:
@@ -85,7 +84,7 @@ class OutputBuffer:
             shape, index = words[dims_start:dims_end], len(items)
             if start < 0:
                 if start == _NOT_COPIED:
-                    items.append(self._read_in_place(index, shape))
+                    items.append(self._read_in_place(index, tuple(shape)))
                 else:
                     items.append(readers[index](self, index))
                 continue

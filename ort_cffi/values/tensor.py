@@ -236,8 +236,6 @@ class Tensor[ElementT: np.generic](Value):
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         if copy is False and not is_plain(self.dtype):
             raise ValueError(f"{self!r} cannot be viewed without a copy.")
-        if copy is None:  # numpy 1.26 would refuse that.
-            return np.asarray(self.numpy(), dtype)
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __dlpack__(
@@ -281,6 +279,10 @@ class Tensor[ElementT: np.generic](Value):
 def is_viewable(tensor: Tensor[Any]) -> bool:
     """Whether `tensor.numpy()` gives a view."""
     return tensor._view is not None or (tensor.on_host and is_plain(tensor.dtype))
+
+
+def memory_of_tensor(tensor: Tensor[Any]) -> Memory:
+    return tensor._memory
 
 
 def adopt_tensor(handle: ValueHandle) -> Tensor[Any]:
