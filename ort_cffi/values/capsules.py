@@ -1,7 +1,7 @@
-"""DLPack capsules, for the dtypes and devices that numpy's support leaves out.
+"""DLPack capsules, for memory on any device, where numpy's support ends at the host's.
 
 numpy makes and consumes the capsules, and so keeps the memory alive without a Python callback.
-It is shown unsigned integers on the CPU, and the true dtype and device are swapped in or out.
+It is told that the memory is on the CPU, and the true device is swapped in or out.
 """
 
 import ctypes
@@ -10,23 +10,14 @@ from typing import Any
 import numpy as np
 
 from ort_cffi.errors import InputError
-from ort_cffi.types.dtypes import Array, DType, canonical
+from ort_cffi.types.dtypes import Array
 
 # These are DLPack's numbers. Host memory is ordinary, or pinned by CUDA or by ROCm.
 CPU, CUDA = 1, 2
 HOST_TYPES = (CPU, 3, 11)
-_UNSIGNED = 1
-_TYPE_CODES = {
-    "bfloat16": 4,
-    "float8_e4m3fn": 10,
-    "float8_e4m3fnuz": 11,
-    "float8_e5m2": 12,
-    "float8_e5m2fnuz": 13,
-    "float8_e8m0fnu": 14,
-}
+# Signed and unsigned integers, floats, complex numbers and bools.
+_NUMPY_TYPE_CODES = (0, 1, 2, 5, 6)
 _IS_COPIED_FLAG = 2
-# An older numpy neither makes nor takes versioned capsules.
-_HAS_VERSIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
 
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
@@ -85,11 +76,8 @@ def produce(
     array: Array, device: tuple[int, int], max_version: tuple[int, int] | None, is_copy: bool
 ) -> object:
     """A capsule over an array's memory, which is said to be on `device`."""
-    type_code = _TYPE_CODES.get(array.dtype.name)
-    shown = array.view(f"u{array.itemsize}") if type_code else array
-    capsule = shown.__dlpack__(max_version=max_version) if _HAS_VERSIONS else shown.__dlpack__()
+    capsule = array.__dlpack__(max_version=max_version)
     head = _head(capsule)
-    head.type_code = type_code or head.type_code
     head.device_type, head.device_id = device
     if is_copy and (versioned := _versioned(capsule)):
         versioned.flags |= _IS_COPIED_FLAG
@@ -100,19 +88,17 @@ def consume(source: Any) -> tuple[Array, int, int]:
     """An array over the source's memory, whichever device that is on, and the device."""
     try:
         try:
-            capsule = source.__dlpack__(max_version=(1, 0) if _HAS_VERSIONS else None)
+            capsule = source.__dlpack__(max_version=(1, 0))
         except TypeError:  # The protocol had no such keyword before version 1.0.
             capsule = source.__dlpack__()
         head = _head(capsule)
         device, head.device_type = (head.device_type, head.device_id), CPU
-        dtype: DType | None = None
-        for name, code in _TYPE_CODES.items():
-            if head.type_code == code:
-                dtype, head.type_code = canonical(name), _UNSIGNED
+        if head.type_code not in _NUMPY_TYPE_CODES:
+            import ml_dtypes  # noqa: F401  Importing it teaches numpy bfloat16 and float8.
         array = np.from_dlpack(_Producer(capsule))
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"got a {type(source).__name__} that DLPack refused: {error}") from error
-    return array if dtype is None else array.view(dtype), *device
+    return array, *device
 
 
 def _versioned(capsule: object) -> _Versioned | None:
