@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -8,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import pretrained
-from support import unavailable
+from support import needing_the_official_package, unavailable
 
 # A background job inherits an ignored SIGINT, and would pass that on to the tests of Ctrl-C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -21,6 +22,18 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_setup():
+    with needing_the_official_package():
+        return (yield)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    with needing_the_official_package():
+        return (yield)
 
 
 def fetched(fetch):
@@ -38,6 +51,13 @@ def minilm():
 @pytest.fixture(scope="session")
 def silero():
     return fetched(pretrained.silero_vad)
+
+
+@pytest.fixture(scope="session")
+def extensions_library():
+    if sys.platform != "linux":
+        pytest.skip("only on Linux does this library load without its own version of Python")
+    return fetched(pretrained.extensions_library)
 
 
 @pytest.fixture(scope="session")

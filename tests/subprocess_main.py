@@ -10,7 +10,7 @@ from types import ModuleType
 import pytest
 from _pytest.assertion.rewrite import rewrite_asserts
 
-SKIPPED = "The test skipped itself: "
+from support import SKIPPED, needing_the_official_package
 
 
 def import_like_pytest(path):
@@ -29,6 +29,7 @@ if __name__ == "__main__":
     path, name, arguments = sys.argv[1:]
     test = inspect.unwrap(getattr(import_like_pytest(Path(path)), name))
     try:
-        test(**pickle.loads(bytes.fromhex(arguments)))
+        with needing_the_official_package():
+            test(**pickle.loads(bytes.fromhex(arguments)))
     except pytest.skip.Exception as skipped:
         print(f"\n{SKIPPED}{skipped}")

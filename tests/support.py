@@ -1,3 +1,4 @@
+import contextlib
 import ctypes
 import functools
 import importlib.util
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import sysconfig
 import time
+import traceback
 from pathlib import Path
 
 import numpy as np
@@ -16,17 +18,19 @@ import pytest
 
 import ort_cffi as ort
 
-from subprocess_main import SKIPPED
-
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
 # More runs than it takes for shapes that repeat to get their fast path.
 WARM = 30
 FOREVER = 10**12
+# How a subprocess reports that its test has skipped.
+SKIPPED = "The test skipped itself: "
 # An `env` for tests that measure memory, because poison touches pages that nothing uses.
 UNPOISONED = {"MALLOC_PERTURB_": None, "GLIBC_TUNABLES": None}
 
-HAS_NUMPY_2 = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+HAS_NUMPY_2 = True
+# The official package, and those that run on it. The extras leave them out from Python 3.15.
+BEFORE_3_15 = {"onnxruntime", "onnxruntime_genai", "fastembed", "magika", "rapidocr"}
 IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
@@ -41,7 +45,23 @@ def unavailable(reason):
 def need(*packages):
     for package in packages:
         if importlib.util.find_spec(package) is None:
+            if package in BEFORE_3_15 and sys.version_info >= (3, 15):
+                pytest.skip(f"needs {package}; the official package has no wheel for this Python")
             unavailable(f"needs {package}, from one of the extras")
+
+
+@contextlib.contextmanager
+def needing_the_official_package():
+    """A test or a tool that imports it is saying `need`. If ort_cffi does, that is a fault."""
+    try:
+        yield
+    except ModuleNotFoundError as error:  # `PackageNotFoundError` is one too.
+        package = (error.name or "").partition(".")[0]
+        files = [Path(frame.filename) for frame in traceback.extract_tb(error.__traceback__)]
+        is_ours = any(file.is_relative_to(Path(ort.__file__).parent) for file in files)
+        if package in BEFORE_3_15 and not is_ours:
+            need(package)
+        raise
 
 
 def run_process(command, *, env=None, timeout=180, check=True, **options):

@@ -24,7 +24,7 @@ QUIET = {
     ],
 )
 def test_same_output(request, package, sign_of_life):
-    need(package)
+    need("onnxruntime", package)
     program = [str(ROOT / f"tests/compat/clients/use_{package}.py")]
     if package == "fastembed":
         program.append(str(request.getfixturevalue("minilm").parent.parent))
