@@ -18,9 +18,6 @@ from ort_cffi.hardware.devices import (
     loaded_devices,
     short_name,
 )
-from ort_cffi.model import fields
-from ort_cffi.model.declarations import encode_value
-from ort_cffi.model.wire import field
 from ort_cffi.native import (
     Handle,
     c,
@@ -114,18 +111,15 @@ def _info(device: Device) -> c.OrtMemoryInfo | None:
 @cache
 def _cuda_allocator(info: c.OrtMemoryInfo, index: int) -> Handle[c.OrtAllocator]:
     """For a GPU that the runtime does not list, only a session has an allocator to lend."""
+    from ort_cffi.model.building import one_node_model
+
     cuda, options = create(lib.CreateCUDAProviderOptions), create(lib.CreateSessionOptions)
     settings = text_array(["device_id"]), text_array([str(index)]), 1
     check(lib.UpdateCUDAProviderOptions(cuda.pointer, *settings), ProviderError)
     append = lib.SessionOptionsAppendExecutionProvider_CUDA_V2
     check(append(options.pointer, cuda.pointer), ProviderError)
     check(lib.SetIntraOpNumThreads(options.pointer, 1))
-    model = fields.encode_model(
-        {"": 18},
-        field(fields.Graph.NODES, fields.encode_node("Identity", ["x"], "y")),
-        field(fields.Graph.INPUTS, encode_value("x", np.dtype("f"))),
-        field(fields.Graph.OUTPUTS, encode_value("y", np.dtype("f"))),
-    )
+    model = one_node_model("Identity", {"x": np.dtype("f")})
     arguments = runtime().env, model, len(model), options.pointer
     session = create(lib.CreateSessionFromArray, *arguments, error=ProviderError)
     allocator = create(lib.CreateAllocator, session.pointer, info, needs=session)

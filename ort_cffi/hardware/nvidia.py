@@ -9,6 +9,9 @@ from contextlib import suppress
 from functools import cache
 from glob import escape, glob
 
+from ort_cffi.native import runtime
+from ort_cffi.native.wheels import build_notes
+
 # How each system's loader says that a library needs another that it cannot find.
 _MISSING = (
     r"([^\s:]+): cannot open shared object file",
@@ -16,21 +19,29 @@ _MISSING = (
     r"Library not loaded: (\S+)",
 )
 _NVIDIA = r"(lib)?(cudart|cublas|cublasLt|cufft|curand|cudnn|nvrtc|nvJitLink|nvinfer|nvonnxparser)"
-_FIXES = {
-    r"libcuda\.|nvcuda\.": "It comes with NVIDIA's driver.",
-    "(lib)?(nvinfer|nvonnxparser)": "`pip install tensorrt` brings it.",
-    _NVIDIA: "`pip install 'onnxruntime-gpu[cuda,cudnn]'` brings CUDA and cuDNN.",
-}
 
 
 def missing_library_hint(detail: str) -> str | None:
+    """If a loader's error says that a library is missing, a sentence on how to get it."""
     for pattern in _MISSING:
         if found := re.search(pattern, detail):
             name = os.path.basename(found[1])
-            fixes = (fix for start, fix in _FIXES.items() if re.match(start, name))
-            fix = next(fixes, "Install it, or add its folder to the loader's path.")
-            return f"it needs the library {name}, which was not found. {fix}"
+            return f"it needs the library {name}, which was not found. {_how_to_get(name)}"
     return None
+
+
+def _how_to_get(library: str) -> str:
+    if re.match(r"libcuda\.|libnvidia-ml\.|nvcuda\.|nvml\.", library):
+        return "It comes with NVIDIA's driver."
+    if not re.match(_NVIDIA, library):
+        return "Install it, or add its folder to the loader's path."
+    # NVIDIA's wheels suit any Python, but their latest releases may be too new for the runtime.
+    notes = build_notes(os.path.dirname(runtime().library))
+    cuda = notes.get("cuda_version", "13").partition(".")[0]
+    if tensorrt := re.match(r"(?:lib)?(?:nvinfer|nvonnxparser)\D*(\d+)", library):
+        return f'`pip install "tensorrt-cu{cuda}-libs=={tensorrt[1]}.*"` brings it.'
+    toolkit = f"cuda-toolkit[cublas,cudart,cufft,curand,nvrtc]=={cuda}.*"
+    return f'`pip install "{toolkit}" "nvidia-cudnn-cu{cuda}==9.*"` brings CUDA and cuDNN.'
 
 
 @cache

@@ -18,7 +18,10 @@ _CAPTURE_SWITCHES = {
     "cuda": "enable_cuda_graph",
     "tensorrt": "trt_cuda_graph_enable",
     "webgpu": "enableGraphCapture",
+    "dml": "enable_graph_capture",
 }
+# These read the same option from the session's config, under a prefix.
+_CONFIG_PREFIXES = {"webgpu": "ep.webgpuexecutionprovider.", "dml": "ep.dml."}
 
 
 def bool_text(key: str, value: bool) -> str:
@@ -48,8 +51,13 @@ def ignored(key: str, settings: Mapping[str, str]) -> dict[str, str]:
     return reasons
 
 
-def captures_graphs(key: str, settings: Mapping[str, str]) -> bool:
-    return key in _CAPTURE_SWITCHES and _is_on(settings.get(_CAPTURE_SWITCHES[key], "0"))
+def captures_graphs(key: str, settings: Mapping[str, str], config: Mapping[str, str]) -> bool:
+    """Whether either place switches capture on. The provider's own option has the last word."""
+    if key not in _CAPTURE_SWITCHES:
+        return False
+    switch = _CAPTURE_SWITCHES[key]
+    configured = config.get(_CONFIG_PREFIXES[key] + switch, "0") if key in _CONFIG_PREFIXES else "0"
+    return _is_on(settings.get(switch, configured))
 
 
 def _is_discarded_by_cuda(name: str, value: str) -> bool:

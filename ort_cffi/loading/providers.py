@@ -20,6 +20,7 @@ from ort_cffi.hardware.devices import (
     short_name,
 )
 from ort_cffi.hardware.nvidia import missing_library_hint, preload_nvidia_wheels
+from ort_cffi.hardware.packages import has_plugin, how_to_get
 from ort_cffi.loading import provider_settings
 from ort_cffi.native import (
     c,
@@ -43,7 +44,6 @@ type OptionValue = str | int | float | bool | os.PathLike[str]
 
 class _Known(NamedTuple):
     name: str
-    package: str | None = None  # The wheel that has it.
     # For a provider with its own functions: the word in Create...ProviderOptions, and the
     # suffix of SessionOptionsAppendExecutionProvider_...
     functions: tuple[str, str] | None = None
@@ -54,20 +54,18 @@ KNOWN = {
     short_name(known.name): known
     for known in (
         _Known("NvTensorRTRTXExecutionProvider", needs_cuda=True),
-        _Known("TensorrtExecutionProvider", "onnxruntime-gpu", ("TensorRT", "TensorRT_V2"), True),
-        _Known("CUDAExecutionProvider", "onnxruntime-gpu", ("CUDA", "CUDA_V2"), True),
-        _Known("MIGraphXExecutionProvider", "onnxruntime-migraphx"),
-        _Known("ROCMExecutionProvider", "onnxruntime-rocm", ("ROCM", "ROCM")),
-        _Known("OpenVINOExecutionProvider", "onnxruntime-openvino"),
-        _Known("DnnlExecutionProvider", None, ("Dnnl", "Dnnl")),
-        _Known("CANNExecutionProvider", "onnxruntime-cann", ("CANN", "CANN")),
-        _Known("QNNExecutionProvider", "onnxruntime-qnn"),
-        _Known("DmlExecutionProvider", "onnxruntime-directml"),
-        _Known("WebGpuExecutionProvider", "onnxruntime-ep-webgpu, with register_provider(),"),
+        _Known("TensorrtExecutionProvider", ("TensorRT", "TensorRT_V2"), needs_cuda=True),
+        _Known("CUDAExecutionProvider", ("CUDA", "CUDA_V2"), needs_cuda=True),
+        _Known("MIGraphXExecutionProvider"),
+        _Known("ROCMExecutionProvider", ("ROCM", "ROCM")),
+        _Known("OpenVINOExecutionProvider"),
+        _Known("DnnlExecutionProvider", ("Dnnl", "Dnnl")),
+        _Known("CANNExecutionProvider", ("CANN", "CANN")),
         *(
             _Known(f"{name}ExecutionProvider")
-            for name in ("VitisAI", "CoreML", "SNPE", "Xnnpack", "Azure", "CPU")
+            for name in ("QNN", "Dml", "WebGpu", "VitisAI", "CoreML", "SNPE", "Xnnpack", "Azure")
         ),
+        _Known(CPU_PROVIDER),
     )
 }
 _ALIASES = {"onednn": "dnnl", "directml": "dml"}
@@ -224,11 +222,13 @@ def ignored_options(provider: Provider) -> dict[str, str]:
     return provider_settings.ignored(_key(provider.name), provider.options)
 
 
-def capturing_provider(providers: Sequence[Provider], in_use: Sequence[str]) -> str | None:
+def capturing_provider(
+    providers: Sequence[Provider], in_use: Sequence[str], config: Mapping[str, str] = FrozenDict()
+) -> str | None:
     """The short name of the provider that replays recordings of earlier runs, if one does."""
     settings = {_key(provider.name): provider.options for provider in providers}
     for key in map(short_name, in_use):
-        if provider_settings.captures_graphs(key, settings.get(key, {})):
+        if provider_settings.captures_graphs(key, settings.get(key, {}), config):
             return key
     return None
 
@@ -342,10 +342,10 @@ def _configure_cpu(options: c.OrtSessionOptions, settings: dict[str, str]) -> No
 
 
 def _why_absent(name: str) -> str:
-    available = available_providers()
-    if _key(name) not in KNOWN:
-        hint = unknown("provider", short_name(name), [*KNOWN, *map(short_name, available)])
+    key, available = _key(name), available_providers()
+    if has_plugin(key):
+        return "its plugin is registered, but has found no device that it can run on."
+    if key not in KNOWN:
+        hint = unknown("provider", key, [*KNOWN, *map(short_name, available)])
         return f"{hint.partition(' The choices')[0]} This runtime has: {listing(available)}."
-    package = KNOWN[_key(name)].package
-    remedy = f"{package} provides it" if package else "it needs a build of the runtime that has it"
-    return f"this runtime has only {listing(available)}; {remedy}."
+    return f"this runtime has only {listing(available)}. {how_to_get(key)}"

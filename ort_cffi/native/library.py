@@ -9,16 +9,18 @@ from ort_cffi.errors import LibraryError
 from ort_cffi.native import c, quirks
 from ort_cffi.native._ffi import ffi, lib
 from ort_cffi.native.calls import decode
-from ort_cffi.native.wheels import Wheel, installed_wheels, libraries_in, overwriter
+from ort_cffi.native.wheels import (
+    Wheel,
+    install_command,
+    installed_wheels,
+    libraries_in,
+    overwriter,
+)
 
 # setup.py fills this folder from the `onnxruntime` wheel.
 BUNDLED = os.path.join(os.path.dirname(__file__), "bundled")
 
 _OLDEST = f"1.{lib.ORT_API_VERSION}"
-_FIX = (
-    f"Run `pip install --upgrade 'onnxruntime>={_OLDEST}'`, or name the runtime's "
-    "shared library with configure(library=...) or ORT_CFFI_LIBRARY."
-)
 
 
 class Library(NamedTuple):
@@ -50,13 +52,13 @@ def installed_library() -> Library:
         if wheel.is_accelerated:
             warnings.warn(
                 f"ort_cffi cannot use the providers of {wheel}, which {fault}. Uninstall every "
-                f"wheel of the runtime, and then run `pip install '{wheel.name}>={_OLDEST}'`.",
+                f"wheel of the runtime, and then run `{install_command(wheel.name)}`.",
                 RuntimeWarning,
                 stacklevel=1,
             )
     if bundled := libraries_in(BUNDLED):
         return Library(bundled[0], "It comes with ort_cffi.", passed_over)
-    raise LibraryError(" ".join(["This copy of ort_cffi has no runtime.", *passed_over, _FIX]))
+    raise _unusable(" ".join(["This copy of ort_cffi has no runtime.", *passed_over]))
 
 
 def _fault(wheel: Wheel, wheels: list[Wheel]) -> str | None:
@@ -69,6 +71,13 @@ def _fault(wheel: Wheel, wheels: list[Wheel]) -> str | None:
     return None
 
 
+def _unusable(problem: str) -> LibraryError:
+    return LibraryError(
+        f"{problem} Run `{install_command('onnxruntime')}`, or name the shared library of ONNX "
+        f"Runtime {_OLDEST} or later with configure(library=...) or ORT_CFFI_LIBRARY."
+    )
+
+
 def open_library(path: str) -> c.OrtApiBase:
     """Point the forwarders at the library's tables, and give its `OrtApiBase`."""
     # The system's loader looks for a bare name only in its own folders.
@@ -76,20 +85,20 @@ def open_library(path: str) -> c.OrtApiBase:
     try:
         get_base = ctypes.CDLL(path).OrtGetApiBase
     except (OSError, ValueError) as error:
-        raise LibraryError(f"Cannot open the library {path!r}: {error}. {_FIX}") from None
+        raise _unusable(f"Cannot open the library {path!r}: {error}.") from None
     except AttributeError:
-        raise LibraryError(f"{path!r} is not ONNX Runtime: no OrtGetApiBase. {_FIX}") from None
+        raise _unusable(f"{path!r} is not ONNX Runtime: no OrtGetApiBase.") from None
     get_base.restype = ctypes.c_void_p
     base = ffi.cast("OrtApiBase *", get_base())
 
     # Asked for a newer API than it has, a library prints to stderr.
     version = decode(base.GetVersionString())
     if not quirks.is_at_least(version, lib.ORT_API_VERSION):
-        raise LibraryError(f"{path!r} is ONNX Runtime {version}, which is too old. {_FIX}")
+        raise _unusable(f"{path!r} is ONNX Runtime {version}, which is too old.")
     lib.main_table = base.GetApi(lib.ORT_API_VERSION)
     lib.editor_table = lib.GetModelEditorApi()
     lib.compile_table = lib.GetCompileApi()
     lib.interop_table = lib.GetInteropApi()
     if not (lib.editor_table and lib.compile_table):
-        raise LibraryError(f"{path!r} is a minimal build of ONNX Runtime. {_FIX}")
+        raise _unusable(f"{path!r} is a minimal build of ONNX Runtime.")
     return base

@@ -7,6 +7,7 @@ can hold the files of several. Their records are read here directly, because imp
 
 import os
 import re
+import sys
 from importlib.machinery import PathFinder
 from typing import NamedTuple
 
@@ -14,6 +15,16 @@ from ort_cffi.types.paths import text_of
 
 # The library's name on Linux, macOS and Windows.
 LIBRARY_NAME = r"libonnxruntime\.so[.\d]*|libonnxruntime[.\d]*\.dylib|onnxruntime\.dll"
+# The last Python for which each of these has wheels. Their libraries work under any.
+_LAST_PYTHON = {
+    "onnxruntime": (3, 14),
+    "onnxruntime-cann": (3, 13),
+    "onnxruntime-directml": (3, 14),
+    "onnxruntime-gpu": (3, 14),
+    "onnxruntime-migraphx": (3, 14),
+    "onnxruntime-openvino": (3, 13),
+    "onnxruntime-qnn": (3, 14),
+}
 
 
 class Wheel(NamedTuple):
@@ -55,6 +66,23 @@ def overwriter(wheel: Wheel, wheels: list[Wheel]) -> Wheel | None:
     return None  # Some package managers patch a library after its size has been recorded.
 
 
+def install_command(name: str) -> str:
+    """The command that installs a wheel for us, even if it has no build for this Python."""
+    import sysconfig
+
+    last = _LAST_PYTHON.get(name)
+    if last is None or sys.version_info[:2] <= last:
+        return f"pip install --upgrade {name}"
+    flags = f"--python-version {last[0]}.{last[1]} --only-binary :all: --no-deps"
+    return f'pip install --upgrade {flags} --target "{sysconfig.get_path("platlib")}" {name}'
+
+
+def build_notes(capi: str) -> dict[str, str]:
+    """What the wheel that came last has left in its folder: `package_name`, `cuda_version`..."""
+    text = text_of(os.path.join(capi, "build_and_package_info.py"))
+    return dict(re.findall(r"(\w+) = '(.*)'", text))
+
+
 def libraries_in(folder: str) -> list[str]:
     names = os.listdir(folder) if os.path.isdir(folder) else []
     return [os.path.join(folder, name) for name in names if re.fullmatch(LIBRARY_NAME, name)]
@@ -79,11 +107,11 @@ def _recorded(site: str) -> list[Wheel]:
 
 def _unrecorded(capi: str) -> list[Wheel]:
     """Slim deployments strip the records. The wheel that came last has also left its name here."""
-    text = text_of(os.path.join(capi, "build_and_package_info.py"))
-    named = re.search(r"package_name = '([\w-]+)'\s+__version__ = '(\d+\.\d+\.\d+)", text)
-    if not named:
+    notes = build_notes(capi)
+    name, numbers = notes.get("package_name"), re.match(r"[\d.]*\d", notes.get("__version__", ""))
+    if not (name and numbers):
         return []
-    name, version = named.groups()
+    version = numbers[0]
     endings = f".so.{version}", f".{version}.dylib", ".dll"
     own = [path for path in libraries_in(capi) if path.endswith(endings)]
     return [Wheel(name, version, own[0] if own else None)]

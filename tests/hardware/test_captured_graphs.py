@@ -14,7 +14,6 @@ import pytest
 
 import ort_cffi as ort
 from ort_cffi import compat
-from ort_cffi.capture.graphs import _MOST_GRAPHS
 
 import models
 from nvidia_stand_ins import variable
@@ -22,6 +21,7 @@ from support import f32, in_subprocess, warnings_logged
 
 pytestmark = pytest.mark.usefixtures("cuda")
 
+MOST_GRAPHS = 32  # As the manual says.
 CAPTURING = [("CUDAExecutionProvider", {"enable_cuda_graph": True})]
 # `doubled` is in the arena, and `total` is 4x + sum.
 MODEL = models.build(
@@ -177,9 +177,9 @@ def test_streams_share_a_session(card):
 def test_shapes_outputs_and_ids_may_change():
     session = ort.Session(MODEL, providers=CAPTURING)
     for value in range(4):
-        for rows in range(1, _MOST_GRAPHS + 10):
+        for rows in range(1, MOST_GRAPHS + 10):
             assert_right(session.run(feed(value, rows)), value, rows)
-    assert [replays(session.run, feed(0, rows)) for rows in (1, _MOST_GRAPHS + 1)] == [1, 0]
+    assert [replays(session.run, feed(0, rows)) for rows in (1, MOST_GRAPHS + 1)] == [1, 0]
 
     session = ort.Session(MODEL, providers=CAPTURING)
     for value in range(4):

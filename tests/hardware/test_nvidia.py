@@ -1,14 +1,29 @@
 """Finding the libraries that a provider needs."""
 
 import os
+import re
 import subprocess
 
 import pytest
 
 import ort_cffi as ort
-from ort_cffi.hardware.nvidia import preload_nvidia
+from ort_cffi.hardware.nvidia import missing_library_hint, preload_nvidia
 
 from support import linux_only
+
+
+@pytest.mark.parametrize(
+    ("detail", "advice"),
+    [
+        ("libnvinfer.so.10: cannot open shared object file", r"tensorrt-cu\d+-libs==10\."),
+        ('depends on "nvonnxparser_10.dll" which is missing', r"tensorrt-cu\d+-libs==10\."),
+        ("libcudart.so.13: cannot open shared object file", "cuda-toolkit.*nvidia-cudnn"),
+        ("libnvidia-ml.so.1: cannot open shared object file", "NVIDIA's driver"),
+        ("libother.so: cannot open shared object file", "loader's path"),
+    ],
+)
+def test_the_advice_fits_the_library(detail, advice):
+    assert re.search(advice, missing_library_hint(detail))
 
 
 @linux_only

@@ -1,6 +1,7 @@
 """Providers and device memory: on WebGPU over a software Vulkan driver, and on CUDA if present."""
 
 import copy
+import ctypes
 import dataclasses
 import gc
 import itertools
@@ -16,13 +17,11 @@ import pytest
 import ort_cffi as ort
 from ort_cffi.cli import main
 from ort_cffi.hardware import devices
-from ort_cffi.loading.providers import gather
-from ort_cffi.values.capsules import _versioned
+from ort_cffi.loading.providers import capturing_provider, gather
 
 import models
 import pretrained
 from support import (
-    HAS_NUMPY_2,
     WARM,
     assert_same,
     f32,
@@ -97,7 +96,6 @@ def test_options_are_gathered_as_text():
     ("options", "words"),
     [
         ({"providers": ["cudda"]}, "Did you mean 'cuda'"),
-        ({"providers": ["cann"]}, "onnxruntime-cann"),
         ({"providers": [3]}, "name or a Device"),
         ({"providers": [("cpu", {"arena": 1})]}, "Did you mean 'use_arena'"),
         ({"provider_options": {"CPUExecutionProvider.use_arena": "maybe"}}, "0 or 1"),
@@ -124,12 +122,31 @@ def test_a_gpu_whose_memory_is_out_of_reach_says_so(monkeypatch):
             ort.Tensor(f32(1)).to(name)
 
 
-@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.1.0", reason="needs DLPack 1.0")
+def dlpack_flags(source, copy):
+    """The field that follows a version and two pointers in `DLManagedTensorVersioned`."""
+    signature = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    pointer_of = signature(("PyCapsule_GetPointer", ctypes.pythonapi))
+    capsule = source.__dlpack__(max_version=(1, 0), copy=copy)
+    return ctypes.c_uint64.from_address(pointer_of(capsule, b"dltensor_versioned") + 24).value
+
+
 @pytest.mark.parametrize("copy", [True, False, None])
 def test_dlpack_flags_a_copy(copy):
-    capsule = ort.Tensor(f32(1, 2)).__dlpack__(max_version=(1, 0), copy=copy)
-    numpys = f32(1, 2).__dlpack__(max_version=(1, 0), copy=copy)
-    assert _versioned(capsule).flags == _versioned(numpys).flags == 2 * bool(copy)
+    assert dlpack_flags(ort.Tensor(f32(1, 2)), copy) == 2 * bool(copy)
+    assert dlpack_flags(f32(1, 2), copy) == 2 * bool(copy)
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2fnuz"])
+def test_dlpack_carries_narrow_floats(name):
+    tensor = ort.Tensor.empty([2], name)
+    tensor.fill([1.5, -2])
+    shared = np.from_dlpack(tensor)
+    assert (shared.dtype.name, shared.tolist()) == (name, [1.5, -2])
+    assert shared.ctypes.data == tensor.address
+
+
+def test_dlpack_takes_bfloat16_before_ml_dtypes_is_imported():
+    assert run_scenario("foreign_bfloat16").stdout == "bfloat16 [1.5]\n"
 
 
 def test_optional_and_built_in_providers():
@@ -184,8 +201,7 @@ def test_device_tensors(provider):
             read()
     with pytest.raises((BufferError, RuntimeError)):
         np.from_dlpack(there)
-    if HAS_NUMPY_2:
-        assert np.from_dlpack(there, device="cpu").tolist() == [1, 2]
+    assert np.from_dlpack(there, device="cpu").tolist() == [1, 2]
     with pytest.raises(ort.InputError, match="only on the CPU"):
         ort.Tensor(["a"]).to(provider)
 
@@ -275,9 +291,7 @@ def test_stream_state_stays_on_the_device(provider):
         return [*seen, stream([3])[0], stream.run([[4]], ["new_keys"])[0][-1:]]
 
     np.testing.assert_allclose(*map(change, streams), atol=1e-4)
-    binding = streams[0]._plan.general._binding
-    streams[0].run([[4]], ["new_keys"])
-    assert binding is not None and streams[0]._plan.general._binding is binding
+    assert streams[0].state["keys"].device == device
 
 
 @in_subprocess
@@ -293,6 +307,13 @@ def test_cache_compile_and_pickle(provider, tmp_path):
     (tmp_path / "session.pickle").write_bytes(pickle.dumps(session))
     printed = run_scenario("unpickle_session", tmp_path / "session.pickle").stdout
     assert printed == f"{device.provider} [-1.]\n"
+
+
+@pytest.mark.parametrize(("value", "expected"), [("1", "dml"), ("True", "dml"), ("0", None)])
+def test_directml_captures_through_config(value, expected):
+    config, providers = {"ep.dml.enable_graph_capture": value}, gather(["directml"])
+    assert capturing_provider(providers, ["DmlExecutionProvider"], config) == expected
+    assert capturing_provider(providers, ["CPUExecutionProvider"], config) is None
 
 
 @in_subprocess
