@@ -37,7 +37,7 @@ def extensions_library() -> Path:
 
     On Linux they are built into its extension module, which the runtime opens as a plain library.
     """
-    member = "onnxruntime_extensions/_extensions_pydll.*"
+    member = "onnxruntime_extensions/_extensions_pydll.*.so"
     return from_wheel("onnxruntime-extensions==0.15.2", "3.13", member, "libortextensions.so")
 
 
