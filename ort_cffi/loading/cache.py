@@ -3,7 +3,7 @@
 import hashlib
 import os
 import sysconfig
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -12,11 +12,11 @@ import numpy as np
 from ort_cffi.errors import ModelError, OrtError
 from ort_cffi.hardware.devices import plugins
 from ort_cffi.loading.cache_directory import GRAPH, WEIGHTS, CacheDirectory
+from ort_cffi.loading.load import load_afresh, load_optimized, save_for_later
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.loading.options import EXTERNAL_WEIGHTS, Options
 from ort_cffi.loading.rewrites import locales
-from ort_cffi.loading.rewrites.ordered import revisions
-from ort_cffi.model import fields
+from ort_cffi.loading.rewrites.ordered import REVISION
 from ort_cffi.model.fingerprint import FileFingerprint, settled_fingerprints
 from ort_cffi.model.model_file import ModelFile
 from ort_cffi.native import quirks, runtime
@@ -44,8 +44,6 @@ class LoadCache:
     folder: str
     source: ModelFile
     options: Options
-    load_afresh: Callable[[Options], LoadedModel]
-    load_optimized: Callable[[ModelFile, Options], LoadedModel]
 
     def load(self) -> LoadedModel:
         try:
@@ -54,7 +52,7 @@ class LoadCache:
             found = str(error)
         if isinstance(found, LoadedModel):
             return found
-        model = self.load_afresh(self.options)  # If the model is at fault, this raises.
+        model = load_afresh(self.source, self.options)  # If the model is at fault, this raises.
         logger().warning("Loaded %s without the cache: %s", self.source.label, found)
         return model
 
@@ -87,21 +85,19 @@ class LoadCache:
 
     def _load_entry(self, folder: str) -> LoadedModel:
         """The runtime maps an entry's weights, which is safe because no entry is ever changed."""
-        rest = replace(self.options, optimization="none", initializers={}, dims={}, denotations={})
-        return self.load_optimized(ModelFile(os.path.join(folder, GRAPH)), rest)
+        return load_optimized(self.source, self.options, ModelFile(os.path.join(folder, GRAPH)))
 
     def _save(self, folder: str) -> str | None:
         """Write the optimised graph. If it can never stand in for the model, say why."""
         saving = replace(
             self.options,
-            save_optimized=os.path.join(folder, GRAPH),
             config={**self.options.config, EXTERNAL_WEIGHTS: WEIGHTS},
             # The runtime warns that the graph suits only this processor, which the key sees to.
             log_level="error",
             profile=False,
         )
         try:
-            expected = _interface(self.load_afresh(saving))
+            expected = _interface(save_for_later(self.source, saving, os.path.join(folder, GRAPH)))
         except ModelError as error:
             if not quirks.blames_compiled_nodes(error.detail):
                 raise
@@ -128,8 +124,8 @@ def _shaping(options: Options) -> dict[str, object]:
 
 
 def _signature(source: ModelFile) -> list[bytes]:
-    numbers = fields.Graph.INPUTS, fields.Graph.OUTPUTS
-    return [bytes(blob) for number in numbers for blob in source.graph.blobs(number)]
+    graph = source.outline.graph
+    return [value.SerializeToString() for value in (*graph.input, *graph.output)]
 
 
 def _runtime_build() -> object:
@@ -139,7 +135,7 @@ def _runtime_build() -> object:
         for name, value in sorted(os.environ.items())
         if name.startswith("ORT_") and not name.startswith(ignored)
     }
-    build = runtime().version, build_info(), revisions(), locales.is_absent(locales.DEFAULT_LOCALE)
+    build = runtime().version, build_info(), REVISION, locales.is_absent(locales.DEFAULT_LOCALE)
     return build, switches, sorted(map(FileFingerprint.lasting, plugins.values()))
 
 

@@ -1,65 +1,63 @@
 """Making the runtime's session from a model and its options."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
-from ort_cffi.errors import ModelError
-from ort_cffi.hardware.devices import short_name
 from ort_cffi.loading import native_options, weights
-from ort_cffi.loading.diagnosis import explain
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.loading.native_options import NativeOptions
-from ort_cffi.loading.options import EXTERNAL_WEIGHTS, Options
-from ort_cffi.loading.providers import provider_error
+from ort_cffi.loading.options import Options
 from ort_cffi.loading.rewrites.draft import Draft
-from ort_cffi.loading.rewrites.ordered import rewrite
+from ort_cffi.loading.rewrites.ordered import apply_options, rewrite
 from ort_cffi.model.model_file import ModelFile
-from ort_cffi.native import Handle, c, encode_path, ffi, lib, quirks, runtime
+from ort_cffi.native import Handle, c, check, encode_path, ffi, lib, log, runtime, text_array
 from ort_cffi.native.cancellable import CancellableLoad
-from ort_cffi.native.log import logger
+from ort_cffi.native.environment import lock
 
-# With this config entry, a session goes on using the external data that it would otherwise copy.
-_BORROWS_FILES = "session.use_external_initializer_file_buffers_directly"
-# Other providers may open external data again, to compile for the shapes of a run.
-_READ_WEIGHTS_ONCE = {"cpu", "cuda", "webgpu"}
+_CONFIG_FROM_MODEL = "ORT_LOAD_CONFIG_FROM_MODEL"
+_loads_that_hide_it: list[None] = []
 
 
-def load(source: ModelFile, options: Options) -> LoadedModel:
-    """Load a model as its options ask, and explain any failure."""
-    try:
-        if options.save_optimized:
-            return _load_and_save(source, options, options.save_optimized)
-        return _load(source, options)
-    except ModelError as error:
-        required = tuple(provider for provider in options.providers if not provider.optional)
-        if len(required) < len(options.providers):
-            model = load(source, replace(options, providers=required))
-            logger().warning("Going on without the optional providers. %s", error)
-            return model
-        if error.code is None:
-            raise
-        for provider in required[:-1]:
-            is_blamed = quirks.blames_provider(error.detail, short_name(provider.name))
-            if is_blamed or error.code == lib.ORT_EP_FAIL:
-                raise provider_error(provider.name, error) from None
-        raise explain(source, error) from None
+def load_afresh(source: ModelFile, options: Options, *, may_map: bool = True) -> LoadedModel:
+    """Rewrite a model, and have the runtime load it."""
+    draft = Draft(source, options, is_written=options.writes_model, may_map=may_map)
+    rewrite(draft)
+    model = _create(draft)
+    if draft.mapped:
+        from ort_cffi.model.external_data import may_be_mapped
+
+        if may_be_mapped(draft.mapped):  # The session may not own all its weights.
+            del model
+            return load_afresh(source, options, may_map=False)
+    return model
+
+
+def save_for_later(source: ModelFile, options: Options, path: str) -> LoadedModel:
+    """Load a model, and write the optimised graph that `load_optimized` can take."""
+    draft = Draft(source, replace(options, save_optimized=path), is_written=options.writes_model)
+    rewrite(draft)
+    return _create(draft)
+
+
+def load_optimized(source: ModelFile, options: Options, optimized: ModelFile) -> LoadedModel:
+    """Load the graph that the runtime saved for this model and these options."""
+    draft = Draft(source, options, is_written=options.writes_model)
+    apply_options(draft)
+    draft.source, draft.options, draft.replaced = optimized, options.once_optimized(), {}
+    return _create(draft)
 
 
 def prepare(draft: Draft) -> NativeOptions:
     """The runtime's options for a rewritten model. They refer to the draft until it has loaded."""
     native = native_options.build(draft.options, draft.source)
     pointer = native.handle.pointer
-    if draft.files:
-        native_options.add_files_in_memory(pointer, draft.files)
-    if draft.options.config.get(_BORROWS_FILES) == "1":
-        native.needs.append(draft.files)
-    if arrays := draft.options.replaced_weights:
-        native.needs.append(weights.add_weights(pointer, arrays, draft.lent))
-    # A deleted file lasts for as long as it is mapped, so most sessions need not keep the folder.
-    reads_once = _READ_WEIGHTS_ONCE.issuperset(map(short_name, native.providers))
-    if draft.options.policy or not reads_once:
-        native.needs.append(draft.folder)
+    if copied := draft.copied:
+        tensors = [tensor.pointer for tensor in copied.values()]
+        check(lib.AddExternalInitializers(pointer, text_array(copied), tensors, len(tensors)))
+    if draft.replaced:
+        native.needs.append(weights.add_weights(pointer, draft.replaced, draft.lent))
     return native
 
 
@@ -82,55 +80,48 @@ def open_session(
     made = ffi.new("OrtSession **")
     try:
         arguments = runtime().env, *model, native.handle.pointer, *extra, made
-        CancellableLoad(native.handle).launch(maker, arguments)
+        with _without_config_from_model():
+            CancellableLoad(native.handle).launch(maker, arguments)
     finally:
         # Owned even if Ctrl-C arrives as the load ends. The options keep operator libraries open.
         session = Handle(made[0], lib.ReleaseSession, native.handle)
     return session
 
 
-def _load(source: ModelFile, options: Options) -> LoadedModel:
-    is_written = bool(options.save_optimized) or options.config.get("ep.context_enable") == "1"
+@contextmanager
+def _without_config_from_model() -> Iterator[None]:
+    """Hide this variable from the runtime, which would drop every option that it is given.
 
-    def load_afresh(options: Options) -> LoadedModel:
-        draft = Draft(source, options, is_written=is_written)
-        rewrite(draft)
-        return _create(draft)
-
-    def load_optimized(optimized: ModelFile, options: Options) -> LoadedModel:
-        draft = Draft(source, options, is_written=is_written)
-        draft.source = optimized
-        return _create(draft)
-
-    with source.reading():
-        if not options.cache_dir:
-            return load_afresh(options)
-        from ort_cffi.loading.cache import LoadCache
-
-        return LoadCache(options.cache_dir, source, options, load_afresh, load_optimized).load()
+    `os.environ` still has it, and `compat` reads the model's options itself.
+    """
+    if os.environ.get(_CONFIG_FROM_MODEL) != "1":
+        yield
+        return
+    with lock:
+        _loads_that_hide_it.append(None)
+        os.unsetenv(_CONFIG_FROM_MODEL)
+    try:
+        yield
+    finally:
+        with lock:
+            _loads_that_hide_it.pop()
+            if not _loads_that_hide_it:
+                os.putenv(_CONFIG_FROM_MODEL, "1")
 
 
 def _create(draft: Draft) -> LoadedModel:
     native = prepare(draft)
     shared = draft.options.weights
     native.needs.append(shared and shared.prepacked)
-    handle = open_session(
-        draft.source,
-        native,
-        lib.CreateSessionWithPrepackedWeightsContainer,
-        lib.CreateSessionFromArrayWithPrepackedWeightsContainer,
-        shared.prepacked.pointer if shared else ffi.NULL,
-    )
-    return LoadedModel(
-        handle, native.providers, native.threads, draft.options, draft.zip_maps, draft.hidden
-    )
-
-
-def _load_and_save(source: ModelFile, options: Options, target: str) -> LoadedModel:
-    from ort_cffi.loading.saving import writing
-
-    config = dict(options.config)
-    if source.external_files and not target.endswith(".ort"):
-        config.setdefault(EXTERNAL_WEIGHTS, f"{os.path.basename(target)}.data")
-    with writing(target, config.get(EXTERNAL_WEIGHTS), source) as path:
-        return _load(source, replace(options, config=config, save_optimized=path))
+    try:
+        handle = open_session(
+            draft.source,
+            native,
+            lib.CreateSessionWithPrepackedWeightsContainer,
+            lib.CreateSessionFromArrayWithPrepackedWeightsContainer,
+            shared.prepacked.pointer if shared else ffi.NULL,
+        )
+    finally:
+        draft.copied.clear()  # It may map the model's files, and a traceback would keep it.
+    log.warn_anew()
+    return LoadedModel(handle, native.providers, native.threads, draft)

@@ -1,45 +1,47 @@
 """A loaded model: the runtime's session, and the facts that running it needs."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from ort_cffi.errors import ProviderError
 from ort_cffi.hardware.devices import CPU_PROVIDER, CUDA_PROVIDER, Device
 from ort_cffi.hardware.memory import Memory, host, memory_at
 from ort_cffi.loading import describe, traits
-from ort_cffi.loading.options import SCALARS_TAKE_ANY_SHAPE, Options
+from ort_cffi.loading.options import SCALARS_TAKE_ANY_SHAPE
 from ort_cffi.loading.providers import OptionValue, as_setting, capturing_provider, uses_cuda
-from ort_cffi.loading.zip_map import ZipMap
-from ort_cffi.model.temporary_folder import TemporaryFolder
+from ort_cffi.loading.rewrites.draft import Draft
 from ort_cffi.native import Handle, c, check, fetch, ffi, lib, quirks, runtime, text_array
 from ort_cffi.native.environment import settings
 from ort_cffi.types.arguments import as_dict
 from ort_cffi.types.metadata import FrozenDict, PlacedNode
 from ort_cffi.types.value_types import OptionalType, Type, ValueInfo, scalars_as_any_shape
 
+if TYPE_CHECKING:
+    from ort_cffi.loading.saving import TemporaryProfile
+    from ort_cffi.model.proto import ModelProto
+
 
 class LoadedModel:
-    """`hidden` names the outputs that a rewrite has added for its own ends."""
-
     def __init__(
         self,
         handle: Handle[c.OrtSession],
         providers: tuple[str, ...],
         threads: int,
-        options: Options,
-        zip_maps: Mapping[str, ZipMap],
-        hidden: Collection[str],
+        draft: Draft,
     ) -> None:
+        options, zip_maps = draft.options, draft.zip_maps
         self.handle = handle
         self.zip_maps = zip_maps
         self.threads = threads
+        self.last_position = options.last_position
+        self._encoded_outline = draft.outline
         self.is_parallel = options.execution_mode == "parallel"
         # The runtime's side of a Python operator does not keep its function alive.
         self.operators = options.operators
         self.profiling = bool(options.profile)
-        self.profile_folder: TemporaryFolder | None = None
+        self.profile_folder: TemporaryProfile | None = None
         log_level = options.log_level or settings["log_level"]
         self._logs_runs = self.profiling or log_level in ("verbose", "info")
 
@@ -49,7 +51,7 @@ class LoadedModel:
         self.outputs = tuple(
             ValueInfo(info.name, zip_maps[info.name].type) if info.name in zip_maps else info
             for info in every_output
-            if info.name not in hidden
+            if info.name not in draft.hidden
         )
         self.overridable_initializers = describe.value_infos(session, "OverridableInitializer")
         self.metadata = describe.metadata(session)
@@ -72,6 +74,17 @@ class LoadedModel:
             self.providers = (*(name for name in chosen if name != CPU_PROVIDER), CPU_PROVIDER)
         self.cpu_only = self.providers == (CPU_PROVIDER,)
         self.capturing_provider = capturing_provider(options.providers, self.providers)
+
+    @cached_property
+    def outline(self) -> ModelProto | None:
+        """The model without its large tensors' data, or None for ORT format. Do not change it.
+
+        It is as `initializers=`, `outputs=`, `last_position=` and `expose=` left it, and unoptimised.
+        """
+        from ort_cffi.model.proto import ModelProto
+
+        encoded = self._encoded_outline
+        return None if encoded is None else ModelProto.FromString(encoded)
 
     @cached_property
     def placement(self) -> FrozenDict[str, tuple[PlacedNode, ...]]:

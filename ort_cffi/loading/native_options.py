@@ -1,18 +1,17 @@
 """Turning `Options` into the runtime's session options."""
 
 import os
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ort_cffi.errors import InputError, LibraryError, OrtError
 from ort_cffi.loading import providers
 from ort_cffi.loading.options import DATA_FOLDER, CustomOperator, Options
+from ort_cffi.loading.shared_arena import ensure_shared_arena
 from ort_cffi.loading.thread_pools import choose_pool
 from ort_cffi.model.model_file import ModelFile
-from ort_cffi.native import Handle, c, check, create, encode, encode_path, ffi, lib, runtime
+from ort_cffi.native import Handle, c, check, create, encode, encode_path, lib, runtime
 from ort_cffi.native.log import severity
-from ort_cffi.types.dtypes import Array
 
 OPTIMIZATION_LEVELS = {
     "none": lib.ORT_DISABLE_ALL,
@@ -42,7 +41,7 @@ def build(options: Options, source: ModelFile) -> NativeOptions:
     _set_switches(native, options)
     config = {**_source_config(source, options), **pool.config, **options.config, **_ALWAYS}
     if options.arena == "shared":
-        _register_shared_arena()
+        ensure_shared_arena()
     shares_arenas = config.pop(_SHARES_ARENAS, "1" if options.arena == "shared" else "0")
     for key, value in config.items():
         check(lib.AddSessionConfigEntry(native, encode(key), encode(value)), InputError)
@@ -52,15 +51,6 @@ def build(options: Options, source: ModelFile) -> NativeOptions:
     if not providers.may_use_cuda(names, options.policy):
         check(lib.AddSessionConfigEntry(native, encode(_SHARES_ARENAS), encode(shares_arenas)))
     return NativeOptions(handle, names, pool.threads, needs)
-
-
-def add_files_in_memory(native: c.OrtSessionOptions, files: Mapping[str, Array]) -> None:
-    """The runtime copies from these as it loads, so they must last until then."""
-    names = [ffi.new("ORTCHAR_T[]", encode_path(name)) for name in files]
-    buffers = [ffi.from_buffer(data) for data in files.values()]
-    sizes = [data.nbytes for data in files.values()]
-    add = lib.AddExternalInitializersFromFilesInMemory
-    check(add(native, names, buffers, sizes, len(names)), InputError)
 
 
 def _set_switches(native: c.OrtSessionOptions, options: Options) -> None:
@@ -127,9 +117,3 @@ def _add_operator_library(native: c.OrtSessionOptions, path: str) -> None:
     except OrtError as error:
         message = f"Cannot load the operator library {path!r}: {error}"
         raise LibraryError(message, error.code, error.detail) from None
-
-
-@cache
-def _register_shared_arena() -> None:
-    info = create(lib.CreateCpuMemoryInfo, lib.OrtArenaAllocator, lib.OrtMemTypeDefault)
-    check(lib.CreateAndRegisterAllocator(runtime().env, info.pointer, ffi.NULL))

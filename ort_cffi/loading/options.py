@@ -4,7 +4,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from typing import Literal, Protocol, Self, TypeAliasType, TypedDict, get_args, runtime_checkable
 
@@ -45,6 +45,9 @@ type Policy = Literal[
 ]
 DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 EXTERNAL_WEIGHTS = "session.optimized_model_external_initializers_file_name"
+# With this, the runtime holds each weight until it has repacked them all. So it is set only for
+# weights that are mapped, whose pages are the file's own.
+PARALLEL_PREPACK = {"session.prepack.enable_parallel": "1"}
 # A config entry of our own, which `compat` sets: an input that is declared [] takes any shape.
 SCALARS_TAKE_ANY_SHAPE = "ort_cffi.scalars_take_any_shape"
 
@@ -82,6 +85,10 @@ class SessionOptions(TypedDict, total=False):
             A node that the model seeds keeps its own. A model that is saved keeps the seeds.
         dims: Sizes for dynamic dimensions, by name. One that the model lacks is ignored.
         denotations: The same, by denotation.
+        outputs: The only outputs to keep, in this order, or inner values to end the model at. The
+            nodes, weights and inputs that they do not need are dropped.
+        last_position: Whether a decoder computes its `logits` for the last position alone, so that
+            their shape is [batch, 1, vocabulary].
         expose: The names of inner values that become further outputs, after the model's own. With
             "all", every value that a node of the main graph gives does.
         initializers: Arrays that replace the model's, copied and applied before optimisation.
@@ -118,6 +125,8 @@ class SessionOptions(TypedDict, total=False):
     seed: int | None
     dims: Mapping[str, int] | None
     denotations: Mapping[str, int] | None
+    outputs: Iterable[str] | str | None
+    last_position: bool | None
     expose: Iterable[str] | str | None
     initializers: Mapping[str, object] | None
     weights: SharedWeights | None
@@ -160,10 +169,19 @@ def _as_profile(what: str, value: object) -> object:
     return as_flag(what, value)
 
 
+def _as_names(what: str, value: object) -> tuple[str, ...]:
+    names = [value] if isinstance(value, str) else as_list(what, value)
+    return tuple(dict.fromkeys(as_text(what, name) for name in names))
+
+
+def _as_outputs(what: str, value: object) -> object:
+    if names := _as_names(what, value):
+        return names
+    raise InputError(f"{what} needs at least one name.")
+
+
 def _as_exposed(what: str, value: object) -> object:
-    if isinstance(value, str):
-        return "all" if value == "all" else (as_text(what, value),)
-    return tuple(dict.fromkeys(as_text(what, name) for name in as_list(what, value)))
+    return "all" if isinstance(value, str) and value == "all" else _as_names(what, value)
 
 
 def _as_weights(what: str, value: object) -> object:
@@ -213,6 +231,8 @@ class Options:
     seed: int | None = _option(None, partial(as_integer, least=-(2**63), most=2**64 - 1))
     dims: Mapping[str, int] = _option(FrozenDict(), _dict_of(as_integer))
     denotations: Mapping[str, int] = _option(FrozenDict(), _dict_of(as_integer))
+    outputs: tuple[str, ...] = _option((), _as_outputs)
+    last_position: bool = _option(False, as_flag)
     expose: tuple[str, ...] | Literal["all"] = _option((), _as_exposed)
     weights: SharedWeights | None = _option(None, _as_weights)
     data_dir: str | None = _option(None, as_path)
@@ -261,3 +281,12 @@ class Options:
     def replaced_weights(self) -> dict[str, Array]:
         """Every array that takes the place of one of the model's initializers."""
         return {**(self.weights.arrays if self.weights else {}), **self.initializers}
+
+    @property
+    def writes_model(self) -> bool:
+        return bool(self.save_optimized) or self.config.get("ep.context_enable") == "1"
+
+    def once_optimized(self) -> Self:
+        """What is left to apply to a graph that the runtime has saved with these options."""
+        config = {**PARALLEL_PREPACK, **self.config}
+        return replace(self, optimization="none", dims={}, denotations={}, config=config)

@@ -1,5 +1,6 @@
 """Everything that makes a session, which is also what a pickled session holds."""
 
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from copy import copy
@@ -7,14 +8,16 @@ from dataclasses import replace
 from typing import Protocol, TypedDict, cast, runtime_checkable
 
 from ort_cffi.errors import ModelError
-from ort_cffi.hardware.devices import plugins, register_provider
-from ort_cffi.loading.load import load
+from ort_cffi.hardware.devices import plugins, register_provider, short_name
+from ort_cffi.loading.load import load_afresh
 from ort_cffi.loading.loaded_model import LoadedModel
-from ort_cffi.loading.options import Options
+from ort_cffi.loading.options import EXTERNAL_WEIGHTS, Options
+from ort_cffi.loading.providers import provider_error
 from ort_cffi.loading.weights import own_overrides
 from ort_cffi.model.fingerprint import FileFingerprint, digest
 from ort_cffi.model.model_file import ModelFile, ModelSource, changed_files
-from ort_cffi.model.temporary_folder import TemporaryFolder
+from ort_cffi.native import lib, quirks
+from ort_cffi.native.log import logger
 
 
 @runtime_checkable
@@ -69,10 +72,12 @@ class Recipe:
             register_provider(name, path)
         source = self.open()
         if self.options.profile is not True:
-            return load(source, self.options)
-        folder = TemporaryFolder()
-        model = load(source, replace(self.options, profile=f"{folder.path}/profile"))
-        model.profile_folder = folder
+            return _load_or_explain(source, self.options)
+        from ort_cffi.loading.saving import TemporaryProfile
+
+        profile = TemporaryProfile()
+        model = _load_or_explain(source, replace(self.options, profile=profile.prefix))
+        model.profile_folder = profile
         return model
 
     def to_state(self) -> State:
@@ -113,3 +118,44 @@ class Recipe:
         with suppress(OSError):
             return [digest(path) for path in self._files]
         return None
+
+
+def _load_or_explain(source: ModelFile, options: Options) -> LoadedModel:
+    try:
+        if options.save_optimized:
+            return _load_and_save(source, options, options.save_optimized)
+        return _load(source, options)
+    except ModelError as error:
+        from ort_cffi.loading.diagnosis import explain
+
+        required = tuple(provider for provider in options.providers if not provider.optional)
+        if len(required) < len(options.providers):
+            model = _load_or_explain(source, replace(options, providers=required))
+            logger().warning("Going on without the optional providers. %s", error)
+            return model
+        if error.code is None:
+            raise
+        for provider in required[:-1]:
+            is_blamed = quirks.blames_provider(error.detail, short_name(provider.name))
+            if is_blamed or error.code == lib.ORT_EP_FAIL:
+                raise provider_error(provider.name, error) from None
+        raise explain(source, error) from None
+
+
+def _load_and_save(source: ModelFile, options: Options, target: str) -> LoadedModel:
+    from ort_cffi.loading.saving import writing
+
+    config = dict(options.config)
+    if source.external_files and not target.endswith(".ort"):
+        config.setdefault(EXTERNAL_WEIGHTS, f"{os.path.basename(target)}.data")
+    with writing(target, config.get(EXTERNAL_WEIGHTS), source) as path:
+        return _load(source, replace(options, config=config, save_optimized=path))
+
+
+def _load(source: ModelFile, options: Options) -> LoadedModel:
+    with source.reading():
+        if not options.cache_dir:
+            return load_afresh(source, options)
+        from ort_cffi.loading.cache import LoadCache
+
+        return LoadCache(options.cache_dir, source, options).load()

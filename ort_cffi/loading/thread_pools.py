@@ -14,9 +14,6 @@ import numpy as np
 
 from ort_cffi.errors import OrtError
 from ort_cffi.loading.options import Options
-from ort_cffi.model import fields
-from ort_cffi.model.declarations import encode_value
-from ort_cffi.model.wire import field
 from ort_cffi.native import c, check, create, lib, quirks, runtime
 from ort_cffi.native.cores import default_threads, usable_cores
 
@@ -88,9 +85,9 @@ def _has_shared_pool() -> bool:
 @cache
 def _environment_has_a_pool() -> bool:
     """It may not, if another user of the library made it first. Only trying it out can tell."""
-    value = encode_value("x", np.dtype(np.float32))
-    graph = field(fields.Graph.INPUTS, value), field(fields.Graph.OUTPUTS, value)
-    model = fields.encode_model({"": 18}, *graph)
+    from ort_cffi.model.building import one_node_model
+
+    model = one_node_model("Identity", {"x": np.dtype(np.float32)})
     options = create(lib.CreateSessionOptions)
     check(lib.DisablePerSessionThreads(options.pointer))
     check(lib.SetSessionLogSeverityLevel(options.pointer, lib.ORT_LOGGING_LEVEL_FATAL))

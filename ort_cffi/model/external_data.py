@@ -1,21 +1,32 @@
-"""Reading the data that a model keeps in other files."""
+"""Finding and reading the data that a model keeps in other files."""
 
+import mmap
 import os
-from collections.abc import Iterable
+import sys
+from collections import Counter
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ort_cffi.errors import listing
 from ort_cffi.model.model_file import ModelFile
-from ort_cffi.model.tensors import Extent
 from ort_cffi.types.dtypes import Array
 
-_BLOCK_BYTES = 2**18
+if TYPE_CHECKING:
+    from ort_cffi.model.tensor_data import Extent
 
 
-def read_extents(source: ModelFile, extents: Iterable[Extent]) -> dict[Extent, Array]:
+def read_extents(
+    source: ModelFile, extents: Iterable[Extent], *, mapped: bool = False
+) -> dict[Extent, Array]:
     """The bytes of each extent, from the data that was supplied in memory or else from disk.
+
+    Bytes that are `mapped` are not copied, but touching them after their file has been truncated
+    kills the process.
 
     Raises:
         OSError, ValueError: A file is missing, too short, or not the model's to read.
@@ -25,23 +36,16 @@ def read_extents(source: ModelFile, extents: Iterable[Extent]) -> dict[Extent, A
         wanted = list(group)
         if location in source.supplied:
             whole = np.frombuffer(source.supplied[location], np.uint8)
-            _check_size(location, len(whole), wanted)
-            found |= {each: whole[each.offset : each.offset + each.length] for each in wanted}
         else:
-            found |= _read_file(source, location, wanted)
+            path = path_of(source, location)
+            _check_size(os.path.getsize(path), wanted)
+            if not (mapped and any(extent.length for extent in wanted)):
+                found |= {extent: _read(path, extent) for extent in wanted}
+                continue
+            whole = _map(path)
+        _check_size(len(whole), wanted)
+        found |= {each: whole[each.offset : each.offset + each.length] for each in wanted}
     return found
-
-
-def copy_extent(source: ModelFile, extent: Extent, target: str) -> None:
-    """Copy an extent on disk to a file of its own. It raises as `read_extents` does."""
-    with open(_path_of(source, extent.location), "rb") as file, open(target, "wb") as copy:
-        file.seek(extent.offset)
-        remaining = extent.length
-        while remaining:
-            block = file.read(min(remaining, _BLOCK_BYTES))
-            if not block:
-                raise ValueError(f"{extent.location!r} is cut short")
-            remaining -= copy.write(block)
 
 
 def why_missing(source: ModelFile, locations: Iterable[str]) -> str | None:
@@ -60,36 +64,58 @@ def why_missing(source: ModelFile, locations: Iterable[str]) -> str | None:
     return None
 
 
-def _read_file(source: ModelFile, location: str, extents: list[Extent]) -> dict[Extent, Array]:
-    path = _path_of(source, location)
-    _check_size(location, os.path.getsize(path), extents)
-    # One large block goes back to the system when it is freed, which many small ones may not.
-    unused = np.empty(sum(extent.length for extent in extents), np.uint8)
-    found = {}
-    with open(path, "rb") as file:
-        for extent in extents:
-            found[extent], unused = unused[: extent.length], unused[extent.length :]
-            file.seek(extent.offset)
-            if file.readinto(found[extent].data) != extent.length:
-                raise ValueError(f"{location!r} changed while it was being read")
-    return found
-
-
-def _check_size(location: str, size: int, extents: list[Extent]) -> None:
-    if any(extent.offset + extent.length > size for extent in extents):
-        raise ValueError(f"{location!r} is cut short")
-
-
-def _path_of(source: ModelFile, location: str) -> str:
-    """An external file must lie beside the model, or beside the file that the model links to."""
+def path_of(source: ModelFile, location: str) -> str:
+    """The real path of an external file. A model must not be able to read just any file."""
     if source.folder is None:
         raise ValueError(f"{location!r} is external, so name its folder with data_dir=")
     path = os.path.realpath(os.path.join(source.folder, location))
-    homes = [os.path.realpath(source.folder)]
-    if source.path:
-        homes.append(os.path.dirname(os.path.realpath(source.path)))
-    if not any(path.startswith(os.path.join(home, "")) for home in homes):
+    if not any(map(Path(path).is_relative_to, _homes(source.folder, source.path))):
         raise ValueError(f"{location!r} lies outside the model's folder")
     if not os.path.isfile(path):
         raise ValueError(f"{location!r} is not a file")
     return path
+
+
+def may_be_mapped(paths: Collection[str]) -> bool:
+    """Whether anything in this process may have mapped one of these files. Only Linux tells."""
+    if sys.platform == "linux":
+        with suppress(OSError, ValueError, KeyError):
+            # Some file systems show other numbers here than in `stat`, so a map of our own is used
+            # to learn each file's device and inode.
+            probes = [_map(path) for path in paths]
+            lines = Path("/proc/self/maps").read_bytes().splitlines()
+            files = {int(line.partition(b"-")[0], 16): tuple(line.split()[3:5]) for line in lines}
+            counts = Counter(files.values())
+            return any(counts[files[probe.ctypes.data]] > 1 for probe in probes)
+    return True
+
+
+def _homes(folder: str, model: str | None) -> list[Path]:
+    """The model's folder, that of the file which it links to, and those of Hugging Face's cache."""
+    homes = [Path(folder).resolve()]
+    for parent in homes[0].parents:
+        if parent.name == "snapshots":  # Each repository has a store, and they share another.
+            homes += [parent.parent / "blobs", parent.parent.parent / "blobs"]
+    return [*homes, Path(model).resolve().parent] if model else homes
+
+
+def _check_size(size: int, extents: list[Extent]) -> None:
+    for location, offset, length in extents:
+        if offset + length > size:
+            raise ValueError(f"{location!r} is cut short")
+
+
+def _read(path: str, extent: Extent) -> Array:
+    data = np.fromfile(path, np.uint8, extent.length, offset=extent.offset)
+    if len(data) != extent.length:
+        raise ValueError(f"{extent.location!r} changed while it was being read")
+    return data
+
+
+def _map(path: str) -> Array:
+    with open(path, "rb") as file:
+        if sys.platform == "win32":
+            pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        else:  # A model can have more files than a process has descriptors.
+            pages = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ, trackfd=False)
+    return np.frombuffer(pages, np.uint8)

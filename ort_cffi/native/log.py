@@ -1,5 +1,6 @@
 """The runtime's log, sent to `logging` under "ort_cffi", or to stderr if that has no handler."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -20,6 +21,11 @@ SEVERITIES = {"verbose": 0, "info": 1, "warning": 2, "error": 3, "fatal": 4}
 # The level of `logging` for each severity, from DEBUG to CRITICAL.
 _LOGGING_LEVELS = (10, 20, 30, 40, 50)
 _errors: ContextVar[list[str]] = ContextVar("errors")
+# The runtime says this on every run, if a model declares a wrong shape for an output.
+_WRONG_SHAPE = re.compile(
+    r"(?s)Expected shape from model of (\S+) does not match .*? for output (.*)"
+)
+_warned_shapes: set[tuple[str, ...]] = set()
 
 
 def severity(level: LogLevel) -> int:
@@ -44,8 +50,17 @@ def on_log(
 ) -> None:
     if level >= SEVERITIES["error"]:
         _errors.get([]).append(decode(text).strip())
+    elif wrong := _WRONG_SHAPE.match(decode(text)):
+        if wrong.groups() in _warned_shapes:
+            return
+        _warned_shapes.add(wrong.groups())
     extra = {"ort_category": decode(category), "ort_name": decode(name), "ort_place": decode(place)}
     _emit(_LOGGING_LEVELS[level], printable(decode(text).strip()), extra)
+
+
+def warn_anew() -> None:
+    """Let a new session's wrong shapes be reported. A message does not say whose it is."""
+    _warned_shapes.clear()
 
 
 def _emit(level: int, text: str, extra: dict[str, str]) -> None:

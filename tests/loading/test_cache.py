@@ -11,7 +11,6 @@ import pytest
 
 import ort_cffi as ort
 from ort_cffi.loading import cache, load
-from ort_cffi.loading.rewrites import ordered
 
 import models
 from support import TESTS, assert_same, f32, linux_only, run_process, run_scenario
@@ -67,8 +66,7 @@ def test_a_hit_loads_the_entry_and_nothing_else(model, folder, opened, form):
 def test_key_covers_the_rewrites(model, folder, monkeypatch):
     answer(model, folder)
     before = entries(folder)
-    *others, last = ordered.REWRITES
-    monkeypatch.setattr(ordered, "REWRITES", (*others, last._replace(revision=99)))
+    monkeypatch.setattr(cache, "REVISION", cache.REVISION + 1)
     assert answer(model, folder) == 1
     assert entries(folder) != before
 

@@ -1,40 +1,84 @@
 """What the rewrites work on."""
 
+from collections.abc import Callable, MutableSequence
+from typing import TYPE_CHECKING
+
 from ort_cffi.loading.options import Options
-from ort_cffi.loading.zip_map import ZipMap
-from ort_cffi.model.model_file import ModelFile
-from ort_cffi.model.temporary_folder import TemporaryFolder
-from ort_cffi.model.zip_maps import find_zip_maps
+from ort_cffi.model.model_file import ModelFile, text
+from ort_cffi.native import Handle, c
 from ort_cffi.types.dtypes import Array
+
+if TYPE_CHECKING:
+    from ort_cffi.loading.zip_map import ZipMap
+    from ort_cffi.model.proto import ModelProto
 
 
 class Draft:
     """A model on its way to the runtime.
 
-    What a session must know about the rewrites is decided here, from the model's outline, because
-    a model that comes from the cache is not rewritten again.
-
     Attributes:
         source: The model so far. Each rewrite replaces it.
+        is_written: Whether the runtime writes it out again, so that its outputs must stay as they are.
+        may_map: Whether the runtime may map external data that it is expected to let go of.
+        outline: The encoded outline of the model that the user asked for. ORT format has none.
         zip_maps: The outputs whose dicts we make ourselves, from a tensor of scores.
-        lent: The shared weights that the session borrows.
+        replaced: The arrays that take the place of initializers.
+        lent: The names of those that are shared weights, which the session borrows.
         hidden: The outputs that are added, but which the user is not to see.
-        files: The external data that the runtime is to copy as it loads.
-        folder: Holds the external data that the runtime is to map, if it was copied to disk.
+        copied: The external data that the runtime is to copy as it loads, by the initializer's name.
+        mapped: The files that the runtime may map as it loads, but not afterwards.
     """
 
-    def __init__(self, source: ModelFile, options: Options, *, is_written: bool) -> None:
-        """A model that `is_written` out again must keep its outputs as they are."""
+    def __init__(
+        self, source: ModelFile, options: Options, *, is_written: bool, may_map: bool = False
+    ) -> None:
         self.source = source
         self.options = options
-        found = {} if is_written else find_zip_maps(source)
-        self.zip_maps = {output: ZipMap(labels) for output, labels in found.items()}
+        self.is_written = is_written
+        self.may_map = may_map
+        self.outline: bytes | None = None
+        self.zip_maps: dict[str, ZipMap] = {}
+        self.replaced: dict[str, Array] = {}
         self.lent: set[str] = set()
         self.hidden: set[str] = set()
-        if options.weights and not is_written:
-            self.lent = options.weights.arrays.keys() - options.initializers.keys()
+        self.copied: dict[str, Handle[c.OrtValue]] = {}
+        self.mapped: set[str] = set()
+
+    def model_to_edit(self, option: str) -> ModelProto:
+        """A copy of the outline, for the sake of an option that only ONNX format allows."""
+        from ort_cffi.model.other_formats import why_not_a_model
+
+        source = self.source
+        if source.is_ort_format:
+            raise source.error(
+                f"{option} needs the ONNX form of a model, and this is in ORT format."
+            )
+        if cause := why_not_a_model(source):
+            raise source.error(cause)
+        return source.copy_outline()
+
+    def note_interface(self) -> None:
+        """Note all that a session must know about its model, once the options have been applied."""
+        source, options = self.source, self.options
+        if not source.is_ort_format:
+            self.outline = source.encoded_outline.data
+        if arrays := options.replaced_weights:
+            kept = {text(tensor.name) for tensor in source.outline.graph.initializer}
+            self.replaced = {name: array for name, array in arrays.items() if name in kept}
+        if self.is_written:
+            return
+        if options.weights:
+            self.lent = self.replaced.keys() - options.initializers.keys()
             self.hidden = self.lent - source.output_names
-            if options.expose != "all":
-                self.hidden -= set(options.expose)
-        self.files: dict[str, Array] = {}
-        self.folder: TemporaryFolder | None = None
+        if source.encoded_outline.may_use("ZipMap"):
+            from ort_cffi.loading.zip_map import ZipMap
+            from ort_cffi.model.zip_maps import find_zip_maps
+
+            self.zip_maps = {name: ZipMap(each) for name, each in find_zip_maps(source).items()}
+
+
+def keep_only[T](items: MutableSequence[T], is_kept: Callable[[T], bool]) -> None:
+    """Filter a repeated field of a message in place."""
+    for index in reversed(range(len(items))):
+        if not is_kept(items[index]):
+            del items[index]

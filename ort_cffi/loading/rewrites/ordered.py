@@ -1,43 +1,66 @@
 """The rewrites, in the order in which they are made.
 
-To add one, write a function that changes a `Draft`, and list it here. The list is part of the load
-cache's key, as the options are, so raise a rewrite's revision whenever its result changes.
+To add one, write a function that changes a `Draft`, and call it here. Most loads need none, so each
+is imported only if it may apply.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
-
 from ort_cffi.loading.rewrites.draft import Draft
-from ort_cffi.loading.rewrites.expose import expose_values
-from ort_cffi.loading.rewrites.external_data import own_external_data
-from ort_cffi.loading.rewrites.initializers import pin_lent_weights, replace_initializers
-from ort_cffi.loading.rewrites.locales import replace_absent_locales
-from ort_cffi.loading.rewrites.seeds import seed_random_operators
-from ort_cffi.loading.rewrites.subgraphs import copy_subgraph_outputs
-from ort_cffi.loading.rewrites.zip_maps import remove_zip_maps
 
-
-class Rewrite(NamedTuple):
-    apply: Callable[[Draft], None]
-    revision: int
-
-
-REWRITES = (
-    Rewrite(replace_initializers, revision=1),  # First, since it makes the model smaller.
-    Rewrite(expose_values, revision=1),
-    Rewrite(pin_lent_weights, revision=1),
-    Rewrite(remove_zip_maps, revision=1),
-    Rewrite(seed_random_operators, revision=1),
-    Rewrite(replace_absent_locales, revision=1),
-    Rewrite(copy_subgraph_outputs, revision=2),
-    Rewrite(own_external_data, revision=1),  # Last, since it asks whether any other has applied.
-)
+# This is part of the load cache's key, so raise it whenever the result of a rewrite changes.
+REVISION = 1
 
 
 def rewrite(draft: Draft) -> None:
-    for step in REWRITES:
-        step.apply(draft)
+    apply_options(draft)
+    _suit_the_runtime(draft)
 
 
-def revisions() -> list[tuple[str, int]]:
-    return [(step.apply.__name__, step.revision) for step in REWRITES]
+def apply_options(draft: Draft) -> None:
+    """Make the model that the user has asked for. This reads no weights."""
+    options = draft.options
+    if options.replaced_weights:
+        from ort_cffi.loading.rewrites.initializers import replace_initializers
+
+        replace_initializers(draft)
+    if options.outputs:
+        from ort_cffi.loading.rewrites.outputs import keep_outputs
+
+        keep_outputs(draft)
+    if options.last_position:
+        from ort_cffi.loading.rewrites.last_position import keep_last_position
+
+        keep_last_position(draft)
+    if options.expose:
+        from ort_cffi.loading.rewrites.expose import expose_values
+
+        expose_values(draft)
+    draft.note_interface()
+
+
+def _suit_the_runtime(draft: Draft) -> None:
+    """Make up for what the runtime lacks. A model from the cache has been through this."""
+    outline = draft.source.encoded_outline
+    if draft.hidden:
+        from ort_cffi.loading.rewrites.initializers import pin_lent_weights
+
+        pin_lent_weights(draft)
+    if draft.zip_maps:
+        from ort_cffi.loading.rewrites.zip_maps import remove_zip_maps
+
+        remove_zip_maps(draft)
+    if draft.options.seed is not None:
+        from ort_cffi.loading.rewrites.seeds import seed_random_operators
+
+        seed_random_operators(draft)
+    if outline.may_use("StringNormalizer"):
+        from ort_cffi.loading.rewrites.locales import replace_absent_locales
+
+        replace_absent_locales(draft)
+    if outline.may_use("If", "Loop", "Scan", "SequenceMap"):
+        from ort_cffi.loading.rewrites.subgraphs import copy_subgraph_outputs
+
+        copy_subgraph_outputs(draft)
+    if outline.may_have_external_data():
+        from ort_cffi.loading.rewrites.external_data import own_external_data
+
+        own_external_data(draft)

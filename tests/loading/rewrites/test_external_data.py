@@ -17,7 +17,6 @@ from onnx import helper
 
 import ort_cffi as ort
 from ort_cffi import compat
-from ort_cffi.model import private_copy
 
 import models
 from support import f32, in_subprocess, linux_only, runtime_is_at_least
@@ -137,10 +136,6 @@ def answers(session):
     return set(outputs[0].tolist())
 
 
-def copy_through(medium):
-    private_copy._WORTH_FILES_BYTES = 0 if medium == "files" else 2**60
-
-
 def every_load(path):
     yield ort.Session(path)
     yield ort.Session(path, optimization="none")
@@ -160,10 +155,8 @@ def every_load(path):
         yield ort.Session(path.parent / "compiled.onnx")
 
 
-@pytest.mark.parametrize("medium", ["memory", "files"])
 @in_subprocess
-def test_writing_over_the_files_leaves_a_session_as_it_was(tmp_path, medium):
-    copy_through(medium)
+def test_writing_over_the_files_leaves_a_session_as_it_was(tmp_path):
     tempfile.tempdir = str(tmp_path)
     sessions = list(every_load(export(tmp_path / "m.onnx", 1)))
     assert not list(tmp_path.glob("ort-cffi-*"))
@@ -174,10 +167,8 @@ def test_writing_over_the_files_leaves_a_session_as_it_was(tmp_path, medium):
     assert [answers(session) for session in sessions] == [{3}] * len(sessions)
 
 
-@pytest.mark.parametrize("medium", ["memory", "files"])
 @in_subprocess
-def test_writing_during_a_load_gives_one_model_or_an_error(tmp_path, medium):
-    copy_through(medium)
+def test_writing_during_a_load_gives_one_model_or_an_error(tmp_path):
     path, weights = export(tmp_path / "m.onnx", 1), tmp_path / "weights.bin"
     model, done = path.read_bytes(), threading.Event()
 
@@ -192,14 +183,6 @@ def test_writing_during_a_load_gives_one_model_or_an_error(tmp_path, medium):
         with suppress(ort.ModelError):
             assert answers(ort.Session(path)) in ({3}, {30})
     done.set()
-
-
-@in_subprocess
-def test_weights_are_copied_to_memory_if_there_is_no_room_for_files(tmp_path):
-    copy_through("files")
-    path = export(tmp_path / "m.onnx", 1)
-    tempfile.tempdir = str(path)  # Nothing can be made beneath a file.
-    assert answers(ort.Session(path)) == {3}
 
 
 @linux_only

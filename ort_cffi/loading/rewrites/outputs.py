@@ -1,0 +1,79 @@
+"""Keeping only some outputs, for `outputs=`. The runtime would run the whole graph for any of them."""
+
+from collections.abc import Iterable
+from graphlib import CycleError, TopologicalSorter
+
+from ort_cffi.errors import InputError, unknown
+from ort_cffi.loading.rewrites.draft import Draft, keep_only
+from ort_cffi.model import walk
+from ort_cffi.model.building import make_value
+from ort_cffi.model.model_file import encoded, text
+from ort_cffi.model.proto import GraphProto, ModelProto, NodeProto
+
+
+def keep_outputs(draft: Draft) -> None:
+    """Drop the nodes, weights, inputs and functions that they, and exposed values, do not need."""
+    options, model = draft.options, draft.model_to_edit("outputs=")
+    graph = model.graph
+    declared = {text(value.name): value for value in graph.output}
+    valid = {*declared, *map(text, walk.computed_names(graph))}
+    for name in options.outputs:
+        if name not in valid:
+            raise InputError(unknown("output", name, declared))
+    outputs = [declared.get(name) or make_value(name) for name in options.outputs]
+    del graph.output[:]
+    graph.output.extend(outputs)
+
+    exposed = () if options.expose == "all" else options.expose
+    try:
+        needed = _prune(graph, map(encoded, exposed))
+    except CycleError:
+        raise draft.source.error("its nodes form a cycle.") from None
+    keep_only(graph.input, lambda value: value.name in needed)
+    _drop_idle_functions(model)
+    draft.source = draft.source.with_outline(model)
+
+
+def _prune(graph: GraphProto, others: Iterable[bytes] = ()) -> set[bytes]:
+    """Keep what a graph's outputs and these other values need, and give the names of that."""
+    needed = {*others, *(value.name for value in graph.output)}
+    for node in reversed(_in_order(graph)):
+        if not needed.isdisjoint(node.output):
+            if walk.operator_of(node) == ("", "If"):
+                _prune_branches(node, needed)
+            needed.update(filter(None, node.input), walk.captured_names(node))
+    keep_only(graph.node, lambda node: not needed.isdisjoint(node.output))
+    keep_only(graph.initializer, lambda tensor: tensor.name in needed)
+    keep_only(graph.sparse_initializer, lambda sparse: sparse.values.name in needed)
+    keep_only(graph.value_info, lambda value: value.name in needed)
+    return needed
+
+
+def _prune_branches(node: NodeProto, needed: set[bytes]) -> None:
+    branches = walk.subgraphs(node)
+    for index in reversed(range(len(node.output))):
+        if node.output[index] not in needed:
+            del node.output[index]
+            for branch in branches:
+                del branch.output[index : index + 1]
+    for branch in branches:
+        _prune(branch)
+
+
+def _in_order(graph: GraphProto) -> list[NodeProto]:
+    """Each node after those that it reads from. The runtime takes them in any order."""
+    producers = {name: at for at, node in enumerate(graph.node) for name in node.output if name}
+    sorter: TopologicalSorter[int] = TopologicalSorter()
+    for at, node in enumerate(graph.node):
+        read = *node.input, *walk.captured_names(node)
+        sorter.add(at, *(producers[name] for name in read if name in producers))
+    return [graph.node[at] for at in sorter.static_order()]
+
+
+def _drop_idle_functions(model: ModelProto) -> None:
+    idle = walk.functions_of(model)
+    callers: list[walk.Body] = [model.graph]
+    while callers:
+        calls = map(walk.call_of, walk.nodes(callers.pop()))
+        callers += [idle.pop(call) for call in calls if call in idle]
+    keep_only(model.functions, lambda function: function not in idle.values())
