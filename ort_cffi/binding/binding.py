@@ -6,7 +6,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ort_cffi.binding.bound_run import BoundRun
-from ort_cffi.binding.bound_values import BoundValue, bound_input, bound_output, check_overlap
+from ort_cffi.binding.bound_values import BoundValue, bound_input, bound_output
+from ort_cffi.binding.overlap import check_overlap
 from ort_cffi.errors import InputError, OrtError, RunError, unknown
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.native import lib, quirks
@@ -124,7 +125,8 @@ class Binding(Exclusive):
 
         Raises:
             InputError: There is no such output, or the target does not fit it, is read-only, or
-                overlaps something else that is bound. The binding is then as it was.
+                overlaps something else that is bound. The binding is then as it was. Only a cache
+                that its operator is made to update may be both an input and an output.
         """
         self._change(self.outputs, {feeds.check_name(name): target})
 
@@ -224,11 +226,11 @@ class Binding(Exclusive):
                 else:
                     new.pop(name, None)
             if side is self.outputs:
-                check_overlap(self.inputs.bound, new)
+                check_overlap(self._model, self.inputs.bound, new)
                 for name in changes:
                     side.results.pop(name, None)
             else:
-                check_overlap(new, self.outputs.bound)
+                check_overlap(self._model, new, self.outputs.bound)
             run, self._run = self._run, None
             side.bound = new
             if run is None or side is self.outputs:

@@ -4,8 +4,6 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ort_cffi.errors import InputError
 from ort_cffi.hardware.devices import Device
 from ort_cffi.hardware.memory import Memory, host, memory_of
@@ -13,13 +11,7 @@ from ort_cffi.running.feeds import check_shape, zeros
 from ort_cffi.types.dtypes import STRING, Array, canonical, dtype_name
 from ort_cffi.types.value_types import TensorType, Type, present
 from ort_cffi.values import dense
-from ort_cffi.values.arrays import (
-    address_of,
-    as_array,
-    can_stay_bound,
-    foreign_array,
-    why_not_borrowable,
-)
+from ort_cffi.values.arrays import as_array, can_stay_bound, foreign_array, why_not_borrowable
 from ort_cffi.values.dense import ValueHandle
 from ort_cffi.values.scalars import SCALARS
 from ort_cffi.values.tensor import Tensor, is_viewable, memory_of_tensor
@@ -111,47 +103,6 @@ def bound_output(target: object, declared: Type, is_an_input: bool) -> BoundValu
     if is_an_input or not is_usable:
         return BoundValue(buffer, memory=host(), deliver=deliver)
     return BoundValue(buffer, to_native(buffer, TensorType(declared.dtype)))
-
-
-class _Span(NamedTuple):
-    device: str
-    start: int
-    end: int
-    name: str
-    is_output: bool
-
-
-def check_overlap(inputs: Mapping[str, BoundValue], outputs: Mapping[str, BoundValue]) -> None:
-    """Kernels assume that no output shares memory with anything else."""
-    spans = [_span(name, bound.target, True) for name, bound in outputs.items()]
-    if not any(spans):
-        return
-    spans += [_span(name, bound.target, False) for name, bound in inputs.items()]
-    # In order of their starts, each span need only be compared with the input and the output that
-    # reach furthest.
-    furthest: dict[tuple[str, bool], _Span] = {}
-    for span in sorted(filter(None, spans)):
-        for is_output in False, True:
-            other = furthest.get((span.device, is_output))
-            if other and span.start < other.end and (is_output or span.is_output):
-                raise InputError(
-                    f"Cannot bind {span.name!r} and {other.name!r} to overlapping memory."
-                )
-        key = span.device, span.is_output
-        if key not in furthest or furthest[key].end < span.end:
-            furthest[key] = span
-
-
-def _span(name: str, target: object, is_output: bool) -> _Span | None:
-    if isinstance(target, np.ndarray) and target.size:
-        start = address_of(target)
-        return _Span("host", start, start + target.nbytes, name, is_output)
-    if isinstance(target, Tensor) and all(target.shape):
-        # A WebGPU address names a buffer, not a range of bytes.
-        size = 1 if target.device.provider.startswith("WebGpu") else target.nbytes
-        device = "host" if target.on_host else repr(target.device)
-        return _Span(device, target.address, target.address + size, name, is_output)
-    return None
 
 
 def _borrowed(source: object, consequence: str) -> Array:
