@@ -49,7 +49,7 @@ def main() -> None:
     parser.add_argument("groups", nargs="*", help=f"default: all of {', '.join(GROUPS)}")
     parser.add_argument("--match", default="", help="only workloads whose name has this pattern")
     parser.add_argument(
-        "--write", action="store_true", help="update docs/performance.md and its chart"
+        "--write", action="store_true", help="update the manual's figures and its chart"
     )
     arguments = parser.parse_args()
     if unknown := set(arguments.groups) - GROUPS.keys():
@@ -70,7 +70,7 @@ def main() -> None:
                     sections.setdefault(title, []).append(result)
                     print(report.row(result), flush=True)
     if arguments.write:
-        report.write(titles.values(), sections)
+        report.write(list(titles.values()), sections)
 
 
 if __name__ == "__main__":

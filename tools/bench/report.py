@@ -2,7 +2,7 @@
 
 import platform
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +13,8 @@ from bench.timing import Result
 
 DOCS = Path(__file__).parents[2] / "docs"
 HEADER = "| Workload | Official | ort_cffi | Ratio | C loop |\n|---|---:|---:|---:|---:|"
-# The workloads in the README's chart, from the top, and their labels there.
-CHARTED = {
+# The workloads that a user would feel. Those with a label are in the README's chart, from the top.
+MAIN_ROWS: dict[str, str | None] = {
     "CPU time, Silero VAD in real time": "Live audio: CPU time of voice detection",
     "CPU time, a MiniLM query every 50 ms": "A quiet service: CPU time of a query",
     "`map`, against batches of 32 in order": "A corpus, against batches in order",
@@ -45,23 +45,37 @@ def row(result: Result) -> str:
     return f"| {result.name} | {official} | {ours} | {result.ratio:.2f} | {c_loop} |"
 
 
-def write(titles: Iterable[str], measured: Mapping[str, list[Result]]) -> None:
-    """Update the tables in docs/performance.md, and draw the chart from them.
+def write(titles: Sequence[str], measured: Mapping[str, list[Result]]) -> None:
+    """Update the tables of both pages, and draw the chart from them.
 
     Args:
         titles: Those of all the tables, in order. A table that was not measured is kept.
         measured: The new results, by title.
     """
-    page = DOCS / "performance.md"
-    method, _, results = page.read_text(encoding="utf-8").partition("\n## Results\n")
-    tables = dict(re.findall(r"^### (.*)\n\n((?:\|.*\n)+)", results, re.MULTILINE))
-    for title, rows in measured.items():
-        tables[title] = "\n".join([HEADER, *map(row, rows), ""])
-    results = "\n".join(f"### {title}\n\n{tables[title]}" for title in titles if title in tables)
-    page.write_text(f"{method}\n## Results\n\n{_machine()}\n\n{results}", encoding="utf-8")
+    main = _write_page("performance.md", titles, measured, lambda name: name in MAIN_ROWS)
+    _write_page("more-figures.md", titles, measured, lambda name: name not in MAIN_ROWS)
+    ratios = dict(re.findall(r"^\| (.*?) \|.*\| ([\d.]+) \|[^|]*\|$", main, re.MULTILINE))
+    if absent := [name for name in MAIN_ROWS if name not in ratios]:
+        raise LookupError(f"No workload is named {absent}.")
+    _draw({label: float(ratios[name]) for name, label in MAIN_ROWS.items() if label})
 
-    ratios = dict(re.findall(r"^\| (.*?) \|.*\| ([\d.]+) \|[^|]*\|$", results, re.MULTILINE))
-    _draw({label: float(ratios[name]) for name, label in CHARTED.items()})
+
+def _write_page(
+    name: str,
+    titles: Sequence[str],
+    measured: Mapping[str, list[Result]],
+    belongs: Callable[[str], bool],
+) -> str:
+    """Replace what follows the page's heading "Results", and give that."""
+    page = DOCS / name
+    opening, _, results = page.read_text(encoding="utf-8").partition("\n## Results\n")
+    tables = dict(re.findall(r"^### (.*)\n\n((?:\|.*\n)+)", results, re.MULTILINE))
+    for title, group in measured.items():
+        rows = [row(result) for result in group if belongs(result.name)]
+        tables[title] = "\n".join([HEADER, *rows, ""]) if rows else ""
+    results = "\n".join(f"### {title}\n\n{tables[title]}" for title in titles if tables.get(title))
+    page.write_text(f"{opening}\n## Results\n\n{_machine()}\n\n{results}", encoding="utf-8")
+    return results
 
 
 def _colour(ratio: float) -> str:
