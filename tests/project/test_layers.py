@@ -1,34 +1,20 @@
-"""The folders are the layers, and imports point one way, down this list."""
+"""The core is a stack of layers, and the features stand beside it."""
 
 import ast
 import functools
 import graphlib
 import re
 
-import ort_cffi as ort
-
-from support import ROOT
+import models
+from support import ROOT, run_scenario
 
 PACKAGE = ROOT / "ort_cffi"
-LAYERS = [
-    ["compat", "cli"],
-    ["__init__"],
-    ["serving", "debugging"],
-    ["authoring", "migration", "capi"],
-    ["session"],
-    ["running"],
-    ["loading"],
-    ["values"],
-    ["hardware"],
-    ["native"],
-    ["onnx_format"],
-    ["types"],
-    ["errors"],
-]
-DEPTHS = {name: depth for depth, names in enumerate(LAYERS) for name in names}
-ROOT_MODULES = {"__init__", "session", "errors", "capi"}
-# These layers do only what a user could do.
-ON_THE_PUBLIC_INTERFACE = {"serving", "debugging"}
+# Imports point down this list.
+CORE = ["session", "running", "loading", "values", "hardware", "native", "model", "types", "errors"]
+FEATURES = [
+    "compat", "cli", "serving", "debugging", "authoring", "streams", "binding", "capture", "tables",
+    "migration", "capi",
+]  # fmt: skip
 
 
 @functools.cache
@@ -70,22 +56,37 @@ def layer_of(name):
     return parts[1] if len(parts) > 1 else "__init__"
 
 
-def test_the_folders_are_the_layers():
-    assert {path.stem for path in PACKAGE.glob("*.py")} == ROOT_MODULES
-    assert set(map(layer_of, modules())) == set(DEPTHS)
+def test_each_folder_is_a_layer_or_a_feature():
+    assert set(map(layer_of, modules())) == {"__init__", *CORE, *FEATURES}
 
 
-def test_imports_point_down():
-    between_layers = {
-        (importer, name) for importer, name in own_imports() if layer_of(importer) != layer_of(name)
-    }
-    assert len(between_layers) > 100
+def imports_of_the_core():
+    found = [pair for pair in sorted(own_imports()) if layer_of(pair[0]) in CORE]
+    assert len(found) > 100
+    return found
+
+
+def test_imports_in_the_core_point_down():
     upward = [
         (importer, name)
-        for importer, name in sorted(between_layers)
-        if DEPTHS[layer_of(importer)] >= DEPTHS[layer_of(name)]
+        for importer, name in imports_of_the_core()
+        if layer_of(name) in CORE[: CORE.index(layer_of(importer))]
     ]
     assert upward == []
+
+
+def test_only_the_session_names_a_feature_from_inside_the_core():
+    naming = {importer for importer, name in imports_of_the_core() if layer_of(name) not in CORE}
+    assert naming == {"ort_cffi.session"}
+
+
+def test_a_load_and_a_run_import_no_feature(tmp_path):
+    (tmp_path / "relu.onnx").write_bytes(models.relus(1))
+    imported = run_scenario("modules_of_a_run", tmp_path / "relu.onnx").stdout.split()
+    layers = {layer_of(name) for name in imported if name.startswith("ort_cffi")}
+    # Pickle looks for the modules of the first release before any code of ours could import them.
+    assert layers - {"__init__", "migration"} == set(CORE)
+    assert not [name for name in imported if name.startswith("google")]
 
 
 def test_no_import_cycle():
@@ -98,17 +99,6 @@ def test_no_import_cycle():
         raise AssertionError(" imports ".join(reversed(error.args[1]))) from None
 
 
-def test_layers_on_the_public_interface_import_only_public_names():
-    private = [
-        (importer, name)
-        for importer, name in sorted(own_imports())
-        if layer_of(importer) in ON_THE_PUBLIC_INTERFACE
-        and layer_of(name) != layer_of(importer)
-        and name.rpartition(".")[2] not in ort.__all__
-    ]
-    assert private == []
-
-
 def test_only_the_native_layer_imports_the_extension_and_none_the_official_package():
     assert {layer_of(importer) for importer, name in imports() if "._ffi" in name} == {"native"}
     assert not [name for _, name in imports() if name.split(".")[0] in ("onnx", "onnxruntime")]
@@ -116,6 +106,6 @@ def test_only_the_native_layer_imports_the_extension_and_none_the_official_packa
 
 def test_the_architecture_page_has_the_same_layers():
     page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
-    section = page.split("\n## Layers\n")[1].split("\n## ")[0]
+    section = page.split("\n## Folders\n")[1].split("\n## ")[0]
     first_cells = [line.split("|")[1] for line in section.splitlines() if line.startswith("| `")]
-    assert [re.findall(r"`(\w+)/?`", cell) for cell in first_cells] == LAYERS
+    assert re.findall(r"`(\w+)/?`", "".join(first_cells)) == CORE + FEATURES

@@ -7,8 +7,6 @@ from ort_cffi.native import lib
 
 assert not lib.main_table
 assert ort.runtime_version().startswith("1.")
-heavy = {"onnxruntime", "ml_dtypes", "logging", "asyncio", "importlib.metadata"}
-features = {"ort_cffi.authoring", "ort_cffi.debugging", "ort_cffi.serving"}
-imported = (heavy | features) & set(sys.modules)
-assert not imported, imported
+heavy = {"onnxruntime", "ml_dtypes", "logging", "asyncio", "importlib.metadata", "google.protobuf"}
+assert not heavy & set(sys.modules), heavy & set(sys.modules)
 assert set(ort.__all__) <= set(dir(ort))
