@@ -32,8 +32,7 @@ from ort_cffi.native.environment import (
     runtime_version as runtime_version,
     set_log_level as set_log_level,
 )
-from ort_cffi.running.adapters import Adapter as Adapter
-from ort_cffi.running.control import RunOptions as RunOptions
+from ort_cffi.running.control import Adapter as Adapter, RunOptions as RunOptions
 from ort_cffi.running.outputs import Outputs as Outputs
 from ort_cffi.session import Session as Session
 from ort_cffi.types.metadata import (

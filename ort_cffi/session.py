@@ -153,28 +153,30 @@ class Session:
         """Make a feed from a table, records or a tokenizer's output.
 
         Columns go to the inputs of the same name, also where scikit-learn's converter changed it,
-        and the others are left out. If the model has one input and no column has its name, all the
-        columns make up its rows, in order. Numbers round to a float type, and must fit any other
-        exactly. Missing axes are added.
+        and the others are left out. If the model has one input and no column has its name, all of
+        a frame's columns make up its rows, in order; records and dicts need `columns` for that.
+        Numbers round to a float type, and must fit any other exactly. Missing axes are added.
 
         Args:
             data: A pandas, polars or Arrow frame, a dict of columns, a record, a list of records,
                 or a tokenizer's output. A model with one input also takes an array or a list.
             columns: The columns that make up the only input, in order, or a dict that gives the
                 column or columns of any input.
-            missing: What stands for a null or a NaN, or a dict of that by column. Without it, a
-                null is NaN for a float input, and an error for any other.
+            missing: What stands for a null, a NaN or a key that a record lacks, or a dict of that by
+                column. Without it, a null is NaN for a float input, and the others are errors.
 
         Returns:
             Arrays by input name, for `run`. They may share memory with the data.
 
         Raises:
-            InputError: An input has no column or the wrong number of them, or a value does not fit.
+            InputError: An input has no column or the wrong number of them, the columns' order is
+                in doubt, or a value does not fit.
 
         Examples:
             >>> session = ort.Session("relu.onnx")
-            >>> record = {f"sensor {number}": number / 2 for number in range(16)}
-            >>> feed = session.prepare([record, record])
+            >>> sensors = [f"sensor {number}" for number in range(16)]
+            >>> record = dict.fromkeys(sensors, 0.5)
+            >>> feed = session.prepare([record, record], columns=sensors)
             >>> feed["x0"].dtype, feed["x0"].shape
             (dtype('float32'), (2, 16))
         """

@@ -42,7 +42,6 @@ class LoadedModel:
         self.operators = options.operators
         self.profiling = bool(options.profile)
         self.profile_folder: TemporaryProfile | None = None
-        self.temporary_profile: TemporaryProfile | None = None
         log_level = options.log_level or settings["log_level"]
         self._logs_runs = self.profiling or log_level in ("verbose", "info")
 

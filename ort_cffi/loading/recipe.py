@@ -77,7 +77,7 @@ class Recipe:
 
         profile = TemporaryProfile()
         model = _load_or_explain(source, replace(self.options, profile=profile.prefix))
-        model.profile_folder = model.temporary_profile = profile
+        model.profile_folder = profile
         return model
 
     def to_state(self) -> State:

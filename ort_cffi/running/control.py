@@ -1,24 +1,62 @@
-"""Run options, cancellation and timeouts."""
+"""What steers a run: its options and adapters, its cancellation and its timeout."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import NamedTuple, Self
 
-from ort_cffi.errors import InputError, RunCancelled, RunTimeout
+from ort_cffi.errors import InputError, ModelError, RunCancelled, RunTimeout
 from ort_cffi.loading.providers import OptionValue, as_setting
-from ort_cffi.native import Handle, c, check, create, encode, lib, runtime
+from ort_cffi.native import Handle, c, check, create, encode, ffi, lib, runtime
 from ort_cffi.native.cancellable import CancellableRun, StopReason
 from ort_cffi.native.deadlines import clock
 from ort_cffi.native.log import LogLevel, severity
-from ort_cffi.running.adapters import Adapter
 from ort_cffi.types.arguments import as_dict, as_list, as_seconds, as_verbosity, refusal
+from ort_cffi.types.paths import StrPath
 
 _CANCELLED = partial(RunCancelled, "The run was cancelled.")
 
 # The calls with default settings that no run is using.
 _idle_calls: list[CancellableRun] = []
+
+
+class Adapter:
+    """A LoRA adapter, which supplies a model's overridable initializers for the runs that use it.
+
+    Give it to `RunOptions(adapters=)`. Its parameters go to the initializers of the same names.
+
+    Args:
+        adapter: The path or the bytes of an `.onnx_adapter` file.
+
+    Raises:
+        ModelError: The file cannot be read, or is not an adapter.
+
+    Examples:
+        >>> ort.Adapter("absent")
+        Traceback (most recent call last):
+        ort_cffi.errors.ModelError: Cannot load the adapter 'absent': No such file or directory.
+    """
+
+    def __init__(self, adapter: StrPath | bytes | bytearray | memoryview) -> None:
+        runtime()
+        label = "from bytes"
+        try:
+            if isinstance(adapter, str | os.PathLike):
+                label = repr(os.fspath(adapter))
+                # It is read, not mapped, since rewriting the file must not change a live adapter.
+                with open(adapter, "rb") as file:
+                    adapter = file.read()
+            data = bytes(memoryview(adapter))
+            creator = lib.CreateLoraAdapterFromArray
+            self._handle = create(creator, data, len(data), ffi.NULL, error=ModelError)
+        except (OSError, TypeError, ValueError) as error:
+            cause = getattr(error, "strerror", error)
+            raise ModelError(f"Cannot load the adapter {label}: {cause}.") from None
+        except ModelError as error:
+            message = f"Cannot load the adapter {label}: it is damaged, or no .onnx_adapter file."
+            raise ModelError(message, error.code, error.detail) from None
 
 
 class RunSettings(NamedTuple):

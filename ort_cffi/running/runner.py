@@ -134,8 +134,8 @@ class Runner:
         """Whether a feed is wrong as it is, and would be right after `prepare`."""
         try:
             prepared = self.preparer_for(tuple(self.model.input_names)).prepare(feed)
-            return bool(feeds.problems(self.model, feed)) and not feeds.problems(
-                self.model, prepared
-            )
+            loses_an_input = (feed.keys() & self.model.input_types.keys()) - prepared.keys()
+            is_mended = not loses_an_input and not feeds.problems(self.model, prepared)
+            return is_mended and bool(feeds.problems(self.model, feed))
         except Exception:  # The error that is being explained must not be lost.
             return False

@@ -13,6 +13,7 @@ from ort_cffi.native import ffi, lib
 from ort_cffi.types.dtypes import BOOL, STRING, Array, DType, canonical, dtype_name, is_plain
 from ort_cffi.types.value_types import TensorType
 from ort_cffi.values import capsules
+from ort_cffi.values.categories import refuse_categories
 from ort_cffi.values.scalars import MAX_RANK, SCALARS, from_numbers, from_plain_lists, from_scalars
 
 _NESTED = frozenset({list, tuple, range})
@@ -89,12 +90,15 @@ def foreign_array(source: Any) -> Array:
         raise InputError("got a masked array with masked items; fill them in with .filled()")
     if any(hasattr(source, name) for name in ("__array__", "__array_interface__")):
         try:
-            return np.asarray(source)
+            array = np.asarray(source)
         except (TypeError, ValueError, RuntimeError) as error:
             # PyTorch exports bfloat16 and float8 through DLPack alone. But its other refusals
             # stand: DLPack would give a lazily negated tensor with the wrong sign.
             if not (isinstance(error, TypeError) and hasattr(source, "__dlpack__")):
                 raise InputError(f"got a {type(source).__name__}: {error}") from error
+        else:
+            refuse_categories(source, array)
+            return array
     if hasattr(source, "__dlpack__"):
         array, device_type, _ = capsules.consume(source)
         if device_type not in capsules.HOST_TYPES:

@@ -29,12 +29,12 @@ def wait_for_runs(count=1):
     wait_until(lambda: len(cancellable.under_way()) >= count)
 
 
-def ctrl_c_during_the_next_run():
+def ctrl_c_during_the_next_run(send=lambda: os.kill(os.getpid(), signal.SIGINT)):
     def press():
         wait_for_runs()
         # A press that comes before the watcher has seen the run only takes effect at its end.
         wait_until(lambda: cancellable.watch._is_armed)
-        os.kill(os.getpid(), signal.SIGINT)
+        send()
 
     threading.Thread(target=press, daemon=True).start()
 

@@ -65,6 +65,13 @@ def test_channels_in_the_wrong_place(declared, shape, advice, order):
     assert_same(session(x.transpose(order))[0], x.transpose(order))
 
 
+def test_a_wrong_dtype_does_not_hide_a_wrong_shape():
+    session, image = taking("float[N,3,8,6] x"), np.ones((1, 8, 6, 3), np.uint8)
+    message = refusal(session, [image])
+    assert "astype('float32')" in message and "x.transpose(0, 3, 1, 2)" in message
+    assert "got shape" not in refusal(session, [image.transpose(0, 3, 1, 2)])
+
+
 def test_no_transpose_for_an_image_of_another_size():
     session = taking("float[N,3,8,8] x")
     assert "transpose" not in refusal(session, [np.ones((1, 9, 9, 3), np.float32)])

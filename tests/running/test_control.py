@@ -1,6 +1,7 @@
 """Timeouts, cancellation, and closing a session during a run. Each could hang."""
 
 import contextlib
+import copy
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -42,6 +43,9 @@ def test_cancel(settings):
         runs = [pool.submit(session.run, ENDLESS, options=options) for _ in range(3)]
         with pytest.raises(ort.RunTimeout):
             session.run(ENDLESS, options=options, timeout=0.2)
+        copy.copy(options).cancel()
+        with pytest.raises(ort.RunTimeout):
+            session.run(ENDLESS, options=options, timeout=0.05)
         assert not any(run.done() for run in runs)
         options.cancel()
     assert all(type(run.exception()) is ort.RunCancelled for run in runs)

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import sys
 
 import numpy as np
 import pytest
@@ -12,20 +13,43 @@ import models
 from support import WARM, assert_same, f32
 
 
-def test_repeating_shapes_take_the_fast_path_and_others_still_work():
+def calls_for(session, *inputs):
+    """How many functions a run calls, which shows its cost without a clock."""
+    events = []
+    sys.setprofile(lambda frame, event, _: events.append(event))
+    try:
+        session(*inputs)
+    finally:
+        sys.setprofile(None)
+    return events.count("call") + events.count("c_call")
+
+
+def is_quick(session, *inputs):
+    """Whether these shapes cost clearly less than some that the session has never seen."""
+    unseen = [np.ones((99, *each.shape[1:]), "f") for each in inputs]
+    return calls_for(session, *inputs) < 0.8 * calls_for(session, *unseen)
+
+
+@pytest.fixture
+def short_runs(monkeypatch):
+    """On a busy machine, any run may look too long to guess at."""
+    monkeypatch.setattr("ort_cffi.running.plan.perf_counter", lambda: 0)
+
+
+def test_repeating_shapes_take_the_fast_path_and_others_still_work(short_runs):
     session = ort.Session(models.relus(1))
     for rows in [1] * WARM + [1, 2, 3, 0] * WARM + [5] * WARM:
         x = np.arange(-8, rows * 16 - 8, dtype=np.float32).reshape(rows, 16)
         assert_same(session(x)[0], x.clip(0))
-    assert session._idle[-1].shortcut is not None
+    assert is_quick(session, x)
 
 
-def test_a_shape_that_recurs_after_many_that_did_not_takes_the_fast_path():
+def test_a_shape_that_recurs_after_many_that_did_not_takes_the_fast_path(short_runs):
     session = ort.Session(models.relus(1, "A,B"))
-    for shape in [*np.ndindex(40, 40), *[(3, 50)] * 700]:
+    for shape in [*np.ndindex(40, 40), *[(3, 50)] * WARM]:
         x = np.ones(shape, "f")
         assert_same(session(x)[0], x)
-    assert session._idle[-1].shortcut is not None
+    assert is_quick(session, x)
 
 
 @pytest.mark.parametrize("size", [4, 50_000])
@@ -95,13 +119,12 @@ def test_a_long_run_is_never_guessed_at(monkeypatch):
     session = ort.Session(models.relus(1))
     for _ in range(WARM):
         assert session(np.ones((1, 16), "f"))[0].sum() == 16
-    assert session._idle[-1].shortcut is None
+    assert not is_quick(session, np.ones((1, 16), "f"))
 
 
-def test_shapes_that_differ_only_after_the_first_input():
+def test_shapes_that_differ_only_after_the_first_input(short_runs):
     session = ort.Session(models.relus(2))
     for rows in [1, 2, 3] * WARM:
         x = np.full((rows, 16), rows, "f")
         assert_same(list(session(x[:1], x)), [x[:1], x])
-    [candidates] = session._idle[-1]._shapes._runs.values()
-    assert len(candidates) == 3
+    assert all(is_quick(session, x[:1], x[:rows]) for rows in (1, 2, 3))

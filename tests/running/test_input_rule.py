@@ -36,7 +36,7 @@ def warm_session(kind, size):
     byte=st.sampled_from([1, 7]),
 )
 @settings(max_examples=400)
-def test_the_inlined_copies_agree_with_the_rule(kind, dtype, size, layout, array_class, byte):
+def test_cold_and_warm_runs_agree_with_the_rule(kind, dtype, size, layout, array_class, byte):
     dtype, declared = np.dtype(dtype or KINDS[kind]), tensor_type(KINDS[kind])
     data = (np.arange(size * 2 * dtype.itemsize) % 3 > 0).astype("u1") * np.uint8(byte)
     array = layout(data.view(dtype).reshape(size, 2)).view(array_class)
@@ -46,18 +46,12 @@ def test_the_inlined_copies_agree_with_the_rule(kind, dtype, size, layout, array
         expected = None
     assert (expected is array) == is_ready(array, declared.dtype)
 
-    session = warm_session(kind, size)
-    plan = session._idle[-1]
-    fixed = plan._shapes.find({"x": np.zeros((size, 2))})
-    # A fixed-shape run may leave any feed to the general one, except a feed that is ready.
-    if outputs := fixed.run({"x": array}):
-        assert_same(outputs[0], expected)
-    assert outputs or expected is not array
-    if expected is None:
-        with pytest.raises(ort.InputError):
-            plan.general.run({"x": array}, plan._call)
-    else:
-        assert_same(plan.general.run({"x": array}, plan._call)[0], expected)
+    for session in ort.Session(models.identity(f"{kind}[]")), warm_session(kind, size):
+        if expected is None:
+            with pytest.raises(ort.InputError):
+                session(array)
+        else:
+            assert_same(session(array)[0], expected)
 
 
 def at_offset(array, offset):

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import ctypes
 import faulthandler
+import os
 import re
 import signal
 import sys
@@ -48,6 +50,21 @@ def test_ctrl_c(call):
     assert binding.outputs["total"] == 2
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     assert signal.set_wakeup_fd(-1) == -1
+
+
+@linux_only
+@in_subprocess(quiet=True)
+def test_ctrl_c_that_reaches_one_of_the_runtimes_threads():
+    looping_session(threads=1)  # This starts our own helper thread.
+    before = set(os.listdir("/proc/self/task"))
+    session = looping_session(threads=2)
+    [worker] = set(os.listdir("/proc/self/task")) - before
+    ctrl_c_during_the_next_run(
+        lambda: ctypes.CDLL(None).tgkill(os.getpid(), int(worker), signal.SIGINT)
+    )
+    with pytest.raises(KeyboardInterrupt):
+        session.run(ENDLESS)
+    assert_still_works(session)
 
 
 @linux_only

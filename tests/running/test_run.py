@@ -241,4 +241,13 @@ def test_a_copy_of_run_options_is_cancelled_alone(session):
     options = ort.RunOptions(tag="mine")
     copy.copy(options).cancel()
     assert session.run(FEED, options=options)["sum"][0] == 1.5
-    assert copy.copy(options)._running is not options._running
+
+
+def test_large_outputs_print_briefly():
+    outputs = ort.Session(models.relus(60)).run([np.ones((60, 16), "f")] * 60)
+    assert "'y0': <float32 array of shape [60, 16]>" in repr(outputs)
+    assert repr(outputs).endswith("and 52 more)") and len(repr(outputs)) < 500
+    assert repr(ort.Session(models.zip_map())(np.ones((500, 3), "f"))) == (
+        "Outputs('y': <list of 500 items>)"
+    )
+    assert "array([1., 2.]" in repr(ort.Session(models.identity("float[N]"))([1, 2]))

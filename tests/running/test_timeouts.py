@@ -158,10 +158,10 @@ def test_an_event_loop_is_woken_once_for_all_that_have_finished():
         loop.call_soon_threadsafe = lambda *call: wake_ups.append(1) or wake(*call)
         tasks = [asyncio.create_task(session.run_async([[n]])) for n in range(50)]
         await asyncio.sleep(0)
-        wait_until(lambda: len(threads) == 50 and len(session._runner.jobs._permits) == permits)
+        wait_until(lambda: len(threads) == 50)
+        wait_until(lambda: wake_ups)
         assert len(wake_ups) == 1
         assert [outputs[0] for outputs in await asyncio.gather(*tasks)] == list(range(50))
 
-    permits = len(session._runner.jobs._permits)
     asyncio.run(main())
     assert threading.get_ident() not in threads

@@ -13,7 +13,7 @@ import ort_cffi as ort
 
 import models
 from entry_points import as_a_streams_feed, every_way
-from support import HAS_NUMPY_2, WARM, assert_same, f32
+from support import WARM, assert_same, f32
 
 
 class OnlyDLPack:
@@ -72,11 +72,8 @@ ACCEPTED = [
     ("string[N]", pd.Series(["a", "b"]), strings("a", "b")),
     ("int64[N]", [fractions.Fraction(2**60 + 1)], np.array([2**60 + 1])),
     ("string", "whole", np.array("whole", object)),
+    ("string[N]", np.array(["a\0", "b"], np.dtypes.StringDType()), strings("a\0", "b")),
 ]
-if HAS_NUMPY_2:
-    ACCEPTED.append(
-        ("string[N]", np.array(["a\0", "b"], np.dtypes.StringDType()), strings("a\0", "b"))
-    )
 
 REFUSED = [
     ("int64[N]", [1.9], "1.9, which does not fit in int64"),
@@ -168,7 +165,6 @@ def test_dlpack_shares_memory_both_ways():
     source = f32(1, 2)
     assert np.shares_memory(ort.Tensor(OnlyDLPack(source)).numpy(), source)
     assert np.shares_memory(np.from_dlpack(ort.Tensor(source)), source)
-    if HAS_NUMPY_2:
-        assert not np.shares_memory(np.from_dlpack(ort.Tensor(source), copy=True), source)
+    assert not np.shares_memory(np.from_dlpack(ort.Tensor(source), copy=True), source)
     with pytest.raises(BufferError):
         ort.Tensor(["a"]).__dlpack__()
