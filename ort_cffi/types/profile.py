@@ -1,6 +1,7 @@
 """What `Session(profile=...)` recorded."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +15,8 @@ class OperatorCost(NamedTuple):
     Attributes:
         operator: Its name, such as "MatMul".
         calls: How many times a node of that type ran.
-        seconds: Their total time. That of a Loop or an If includes its body's.
+        seconds: Their total time. That of an If, a Loop or a Scan leaves out its body's, whose
+            nodes count under their own operators.
         share: Their part of the time in all operators, from 0 to 1.
     """
 
@@ -54,10 +56,9 @@ class Profile:
         """Give the time by type of operator, costliest first."""
         calls: Counter[str] = Counter()
         microseconds: Counter[str] = Counter()
-        for event in self.events:
-            if event.get("cat") == "Node" and event["name"].endswith("_kernel_time"):
-                calls[event["args"]["op_name"]] += 1
-                microseconds[event["args"]["op_name"]] += event["dur"]
+        for operator, spent in _own_times(self.events):
+            calls[operator] += 1
+            microseconds[operator] += spent
         total = microseconds.total() or 1
         return [
             OperatorCost(operator, calls[operator], spent / 1e6, spent / total)
@@ -71,3 +72,21 @@ class Profile:
             path: The file to write.
         """
         Path(path).write_text(self.trace, encoding="utf-8")
+
+
+def _own_times(events: Iterable[dict[str, Any]]) -> Iterator[tuple[str, int]]:
+    """The operator of each node that ran, and its microseconds less those of the graphs it ran.
+
+    An event is recorded as it ends, so those inside it come just before it on its thread.
+    """
+    ended: defaultdict[int, list[dict[str, Any]]] = defaultdict(list)
+    for event in events:
+        is_node = event.get("cat") == "Node" and event["name"].endswith("_kernel_time")
+        if not is_node and event["name"] != "SequentialExecutor::Execute":
+            continue
+        earlier, inner = ended[event["tid"]], 0
+        while earlier and earlier[-1]["ts"] >= event["ts"]:
+            inner += earlier.pop()["dur"]
+        earlier.append(event)
+        if is_node:
+            yield event["args"]["op_name"], max(0, event["dur"] - inner)
