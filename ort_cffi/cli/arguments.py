@@ -1,11 +1,10 @@
 """The command line of `ort-inspect`."""
 
 import argparse
-import math
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 from ort_cffi import __version__
+from ort_cffi.types.arguments import as_amount, as_integer
 
 
 class Arguments(argparse.Namespace):
@@ -67,7 +66,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     _add_repeatable(parser, "--plugin", "LIBRARY", "register a plugin provider")
 
-    inputs = parser.add_argument_group("inputs (made up as ones, with each dynamic dimension 1)")
+    inputs = parser.add_argument_group(
+        "inputs (made up as ones; a dynamic size is 1, or 224 in an image)"
+    )
     inputs.add_argument("--inputs", metavar="FILE.npz", help="real inputs, saved with np.savez")
     _add_repeatable(inputs, "--dim", "NAME=SIZE", "size a named dimension", _pair(_size))
     _add_repeatable(inputs, "--shape", "INPUT=2,3", "give an input's whole shape", _pair(_shape))
@@ -112,9 +113,10 @@ def _pair(convert: Callable[[str], object]) -> Callable[[str], tuple[str, object
 
 
 def _size(text: str, least: int = 0) -> int:
-    if not text.strip().isdecimal() or int(text) < least:
-        raise argparse.ArgumentTypeError(f"expected a number from {least} up, but got {text!r}")
-    return int(text)
+    try:
+        return as_integer("A size", int(text), least)
+    except ValueError:
+        raise _not_a_number(text, least) from None
 
 
 def _count(text: str) -> int:
@@ -122,10 +124,14 @@ def _count(text: str) -> int:
 
 
 def _share(text: str) -> float:
-    with suppress(ValueError):
-        if 0 <= float(text) < math.inf:
-            return float(text)
-    raise argparse.ArgumentTypeError(f"expected a number from 0 up, but got {text!r}")
+    try:
+        return as_amount("A share", float(text))
+    except ValueError:
+        raise _not_a_number(text, 0) from None
+
+
+def _not_a_number(text: str, least: int) -> Exception:
+    return argparse.ArgumentTypeError(f"expected a number from {least} up, but got {text!r}")
 
 
 def _shape(text: str) -> tuple[int, ...]:

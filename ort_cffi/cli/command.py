@@ -17,12 +17,12 @@ from ort_cffi.cli.reports import (
     runtime_table,
 )
 from ort_cffi.cli.samples import Sampler
-from ort_cffi.cli.saved_inputs import read_inputs
 from ort_cffi.cli.trial import try_out
 from ort_cffi.debugging.tracing import Against
 from ort_cffi.errors import listing, printable
 from ort_cffi.model.model_file import ModelFile
-from ort_cffi.types.display import Table, as_text, contents_table, tables
+from ort_cffi.types.display import contents_table, tables
+from ort_cffi.types.text_tables import Table, as_text
 
 _SUCCESS = 0
 _FAILURE = 1
@@ -92,7 +92,7 @@ def _print_devices(arguments: Arguments) -> None:
 
 def _print_text(model: str | bytes, path: str, arguments: Arguments) -> ort.Trace | None:
     info = ort.inspect_model(model)
-    sampler = _sampler(info, arguments)
+    sampler = Sampler(model, info, arguments)
     print(printable(path), end="\n\n")
     _print_tables(
         [*tables(info), contents_table(info.parameters, info.weight_bytes, info.operators)]
@@ -124,7 +124,7 @@ def _print_json(model: str | bytes, path: str, arguments: Arguments) -> ort.Trac
     if arguments.nodes:
         report["nodes"] = [node._asdict() for node in info.nodes]
     if arguments.run or arguments.traces:
-        sampler = _sampler(info, arguments)
+        sampler = Sampler(model, info, arguments)
         report["made_up_inputs"] = sampler.made_up
         if arguments.run:
             report["run"] = try_out(model, path, sampler, arguments).json()
@@ -135,11 +135,6 @@ def _print_json(model: str | bytes, path: str, arguments: Arguments) -> ort.Trac
         report |= devices_json()
     print(json.dumps(report, indent=2 if len(arguments.models) == 1 else None, allow_nan=False))
     return trace
-
-
-def _sampler(info: ort.ModelInfo, arguments: Arguments) -> Sampler:
-    given = {} if arguments.inputs is None else read_inputs(arguments.inputs, info)
-    return Sampler(info.inputs, arguments.dim, arguments.shape, arguments.value, given)
 
 
 def _trace(model: str | bytes, path: str, sampler: Sampler, arguments: Arguments) -> ort.Trace:

@@ -1,4 +1,4 @@
-"""Sizes for a model's named dimensions, some of which are sums of others.
+"""Sizes for a model's dynamic dimensions, some of which are sums of others.
 
 An exported decoder names its mask's length "past_sequence_length + sequence_length". Such a name is
 split at its signs, and never evaluated.
@@ -13,6 +13,9 @@ import ort_cffi as ort
 _WORD = re.compile(r"[A-Za-z_]\w*|[0-9]{1,18}")
 # Some exporters give the sum a plain name.
 _KNOWN_SUMS = {"total_sequence_length": "past_sequence_length + sequence_length"}
+# Most image models are trained at this size, and their strides divide it.
+_IMAGE_SIDE = 224
+_NOT_OF_AN_IMAGE = re.compile("(?i)past|seq|mask|cache|state")
 
 
 def names_in(inputs: Sequence[ort.ValueInfo]) -> list[str]:
@@ -22,14 +25,42 @@ def names_in(inputs: Sequence[ort.ValueInfo]) -> list[str]:
     return sorted(names | {word for word in words if not word.isdecimal()})
 
 
+def usual_sizes(model: str | bytes, info: ort.ModelInfo) -> dict[str, dict[int, int]]:
+    """Sizes, by input and axis, for the dynamic dimensions for which 1 will not do."""
+    return {value.name: _image_sizes(info, value) for value in info.inputs}
+
+
+def _image_sizes(info: ort.ModelInfo, value: ort.ValueInfo) -> dict[int, int]:
+    shape, names = value.shape or (), value.dim_names or ()
+    if len(shape) != 4 or None not in shape[1:]:
+        return {}
+    if _NOT_OF_AN_IMAGE.search(" ".join([value.name, *filter(None, names)])):
+        return {}
+    if shape[1] is None and (shape[3] in (1, 3, 4) or "chan" in (names[3] or "").lower()):
+        return {1: _IMAGE_SIDE, 2: _IMAGE_SIDE, 3: 3}
+    return {1: shape[1] or _channels(info, value.name), 2: _IMAGE_SIDE, 3: _IMAGE_SIDE}
+
+
+def _channels(info: ort.ModelInfo, image: str) -> int:
+    """As many as the convolution that reads the image has, or else three."""
+    readers = [node for node in info.nodes if node.operator == "Conv" and node.inputs[0] == image]
+    kernels = {node.inputs[1] for node in readers}
+    shapes = [weight.shape for weight in info.weights if weight.name in kernels]
+    return next((shape[1] for shape in shapes if shape and shape[1:] and shape[1]), 3)
+
+
 def sizes(
-    inputs: Sequence[ort.ValueInfo], chosen: Mapping[str, int], shapes: Mapping[str, Sequence[int]]
+    inputs: Sequence[ort.ValueInfo],
+    usual: Mapping[str, Mapping[int, int]],
+    shapes: Mapping[str, Sequence[int]],
+    chosen: Mapping[str, int],
 ) -> dict[str, int]:
-    """A size for each name: the chosen one, that in an input's known shape, its sum, or else 1."""
+    """A size for each name: as chosen, as in a known shape, as is usual, its sum, or else 1."""
     known: dict[str, int] = {}
-    for info in inputs:
-        pairs = zip(info.dim_names or (), shapes.get(info.name, ()), strict=False)
-        known |= {dim: size for dim, size in pairs if dim}
+    for by_axis in usual, {name: dict(enumerate(shape)) for name, shape in shapes.items()}:
+        for info in inputs:
+            given, dims = by_axis.get(info.name, {}), enumerate(info.dim_names or ())
+            known |= {dim: given[axis] for axis, dim in dims if dim and axis in given}
     known |= chosen
 
     names = names_in(inputs)

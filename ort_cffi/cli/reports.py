@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 import ort_cffi as ort
 from ort_cffi.native import runtime
-from ort_cffi.types.display import Table
 from ort_cffi.types.dtypes import dtype_name
+from ort_cffi.types.text_tables import Table
 
 type Json = dict[str, object]
 

@@ -1,7 +1,7 @@
 """Made-up inputs for a model, both as values and as the code that makes them."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -9,8 +9,10 @@ import numpy as np
 
 import ort_cffi as ort
 from ort_cffi.cli import dimensions
+from ort_cffi.cli.arguments import Arguments
+from ort_cffi.cli.saved_inputs import read_inputs
 from ort_cffi.errors import listing, unknown
-from ort_cffi.types.dtypes import Array, DType
+from ort_cffi.types.dtypes import DType
 from ort_cffi.types.value_types import Type
 
 
@@ -22,31 +24,24 @@ class Sample(NamedTuple):
 
 
 class Sampler:
-    """Makes up a model's inputs: ones, with a size of 1 for each dynamic dimension.
+    """Makes up a model's inputs, as ones, with the choices of --dim, --shape and --value.
 
-    `dims`, `shapes` and `values` are the choices made with --dim, --shape and --value. The arrays
-    that are `given` are fed as they are, and size the dimensions that they share with the rest.
+    The arrays of --inputs are fed as they are, and size the dimensions that they share with the rest.
     """
 
-    def __init__(
-        self,
-        inputs: Sequence[ort.ValueInfo],
-        dims: Iterable[tuple[str, int]],
-        shapes: Iterable[tuple[str, tuple[int, ...]]],
-        values: Iterable[tuple[str, str]],
-        given: Mapping[str, Array],
-    ) -> None:
-        chosen_dims, self._shapes, self._values = dict(dims), dict(shapes), dict(values)
-        self._given = given
-        names = [info.name for info in inputs]
-        _check_names("dimension", chosen_dims, dimensions.names_in(inputs))
-        _check_names("input", [*self._shapes, *self._values], names)
-        known_shapes = self._shapes | {name: array.shape for name, array in given.items()}
-        self._dims = dimensions.sizes(inputs, chosen_dims, known_shapes)
+    def __init__(self, model: str | bytes, info: ort.ModelInfo, arguments: Arguments) -> None:
+        dims, self._shapes = dict(arguments.dim), dict(arguments.shape)
+        self._values = dict(arguments.value)
+        self._given = {} if arguments.inputs is None else read_inputs(arguments.inputs, info)
+        _check_names("dimension", dims, dimensions.names_in(info.inputs))
+        _check_names("input", [*self._shapes, *self._values], [each.name for each in info.inputs])
+        self._usual = dimensions.usual_sizes(model, info)
+        shapes = self._shapes | {name: array.shape for name, array in self._given.items()}
+        self._dims = dimensions.sizes(info.inputs, self._usual, shapes, dims)
         self._samples = {
-            info.name: self._sample(info.name, info.type)
-            for info in inputs
-            if info.name not in given
+            value.name: self._sample(value.name, value.type)
+            for value in info.inputs
+            if value.name not in self._given
         }
 
     @property
@@ -83,11 +78,10 @@ class Sampler:
             "import numpy as np",
             "import ort_cffi as ort",
             f"session = ort.Session({path!r})",
-            "outputs = session.run({",
-            *(f"    {name!r}: {sample.code}," for name, sample in self._samples.items()),
-            "})",
         ]
-        return "\n".join(lines)
+        lines.append("outputs = session.run({")
+        lines += [f"    {name!r}: {sample.code}," for name, sample in self._samples.items()]
+        return "\n".join([*lines, "})"])
 
     def _sample(self, name: str, declared: Type) -> Sample:
         match declared:
@@ -107,7 +101,10 @@ class Sampler:
         shape = self._shapes.get(name, declared.resolve(self._dims))
         if shape is None:
             return (1,)
-        return tuple(1 if size is None else size for size in shape)
+        usual = self._usual.get(name, {})
+        return tuple(
+            usual.get(axis, 1) if size is None else size for axis, size in enumerate(shape)
+        )
 
     def _fill(self, name: str, dtype: DType | None) -> object:
         """What each element of an input is set to."""

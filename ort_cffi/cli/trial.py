@@ -1,21 +1,23 @@
 """`ort-inspect --run`: time a model, and show the range of its outputs."""
 
-import sys
+import math
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from timeit import timeit
 
 import numpy as np
 
 import ort_cffi as ort
 from ort_cffi.cli.arguments import Arguments
-from ort_cffi.cli.progress import Progress
 from ort_cffi.cli.reports import Json
 from ort_cffi.cli.samples import Sampler
-from ort_cffi.debugging.measures import flatten, measure
-from ort_cffi.types.display import Table
+from ort_cffi.debugging.progress import Progress
+from ort_cffi.debugging.rows import flatten, measure, not_finite
+from ort_cffi.types.display import folded
 from ort_cffi.types.profile import OperatorCost
+from ort_cffi.types.text_tables import Bar, Row, Table
 
 # Without --runs, the timing stops at whichever of these comes first.
 _MOST_SECONDS = 2.0
@@ -66,7 +68,7 @@ class Trial:
         figures = [f"{ms:.4g}" for ms in latency.values()]
         nodes = [[name, f"{counts.total()} nodes"] for name, counts in self.placement.items()]
         return [
-            Table(title, list(map(_result_row, self.outputs))),
+            Table(title, list(_result_rows(self.outputs))),
             Table(f"Latency in ms, over {len(self.seconds)} runs", [list(latency), figures]),
             Table("Placement", nodes),
             Table("Costliest operators", _cost_rows(self.costs[:_MOST_OPERATORS])),
@@ -82,37 +84,35 @@ class Trial:
 def try_out(model: str | bytes, path: str, sampler: Sampler, arguments: Arguments) -> Trial:
     """Load a model, time it and profile it. `path` names it in messages."""
     options: ort.SessionOptions = {"providers": arguments.provider, "threads": arguments.threads}
-    feed = sampler.feed()
     with Progress("Loading") as progress:
-        with ort.Session(model, **options) as session:
-            progress.stage = "Warming up"
-            with sampler.running(path):
-                outputs = session.run(feed)
-            seconds = _time_runs(session, feed, arguments.runs, progress)
+        with ort.Session(model, **options) as session, sampler.running(path):
+            progress.begin("Warming up")
+            outputs, timed_run = _start(session, sampler)
+            progress.begin("Running", arguments.runs)
+            seconds = _time_runs(timed_run, arguments.runs, progress)
             placement = _count_nodes(session)
         # Profiling slows the runs, so it gets a session of its own, and a quarter as many runs.
-        progress.stage = "Profiling"
+        progress.begin("Profiling")
         with ort.Session(model, **options | {"profile": True}) as session:
-            for _ in range(min(_MOST_PROFILED_RUNS, 1 + len(seconds) // 4)):
-                session.run(feed)
+            _, timed_run = _start(session, sampler)
+            _time_runs(timed_run, min(_MOST_PROFILED_RUNS, 1 + len(seconds) // 4), progress)
             costs = session.end_profiling().summary()
     rows = [measure(name, "", "", flatten(value)) for name, value in outputs.items()]
     return Trial(rows, seconds, placement, costs)
 
 
-def _time_runs(
-    session: ort.Session, feed: Mapping[str, object], runs: int | None, progress: Progress
-) -> list[float]:
+def _start(session: ort.Session, sampler: Sampler) -> tuple[ort.Outputs, Callable[[], float]]:
+    """The outputs of a first run, and a function that gives the seconds of a further one."""
+    feed = sampler.feed()
+    return session.run(feed), lambda: timeit(lambda: session.run(feed), number=1)
+
+
+def _time_runs(timed_run: Callable[[], float], runs: int | None, progress: Progress) -> list[float]:
     seconds: list[float] = []
-    deadline = time.perf_counter() + _MOST_SECONDS
-    for number in range(1, (runs or _MOST_RUNS) + 1):
-        progress.stage = f"Run {number} of {runs}" if runs else f"Run {number}"
-        start = time.perf_counter()
-        session.run(feed)
-        end = time.perf_counter()
-        seconds.append(end - start)
-        if not runs and end >= deadline:
-            break
+    deadline = math.inf if runs else time.monotonic() + _MOST_SECONDS
+    while len(seconds) < (runs or _MOST_RUNS) and not (seconds and time.monotonic() > deadline):
+        seconds.append(timed_run())
+        progress.done += 1
     return seconds
 
 
@@ -124,19 +124,20 @@ def _count_nodes(session: ort.Session) -> dict[str, Counter[str]]:
     return {name: Counter(node.operator for node in nodes) for name, nodes in placement.items()}
 
 
-def _result_row(row: ort.TraceRow) -> list[str]:
-    extent = "" if row.minimum is None else f"{row.minimum:.6g} to {row.maximum:.6g}"
-    counts = {"NaN": row.nans, "infinite": row.infinities}
-    flags = ", ".join(f"{count:,} {kind}" for kind, count in counts.items() if count)
-    return [row.name, row.type, str(list(row.shape)), extent, f"<-- {flags}" if flags else ""]
+def _result_rows(outputs: Sequence[ort.TraceRow]) -> Iterator[list[str]]:
+    rows = {row.name: row for row in outputs}
+    for label, names in folded({row.name: (row.type, row.shape) for row in outputs}):
+        alike = [rows[name] for name in names]
+        ends = [end for row in alike for end in (row.minimum, row.maximum) if end is not None]
+        extent = f"{min(ends):.6g} to {max(ends):.6g}" if ends else ""
+        flags = not_finite(alike)
+        yield [label, alike[0].type, str(list(alike[0].shape)), extent, flags and f"<-- {flags}"]
 
 
-def _cost_rows(costs: Sequence[OperatorCost]) -> list[list[str]]:
+def _cost_rows(costs: Sequence[OperatorCost]) -> list[Row]:
     """Each operator's share of the time, with a bar that is full for the costliest."""
-    is_unicode = (sys.stdout.encoding or "").lower().startswith("utf")
-    block = "█" if is_unicode else "#"
     largest = max((cost.share for cost in costs), default=0) or 1
     return [
-        [cost.operator, f"{cost.share:6.1%}", block * round(_BAR_WIDTH * cost.share / largest)]
+        [cost.operator, f"{cost.share:6.1%}", Bar(cost.share / largest, _BAR_WIDTH)]
         for cost in costs
     ]

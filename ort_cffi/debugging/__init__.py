@@ -1,1 +1,1 @@
-"""`trace`: what happens inside a model. It stands on the public interface alone."""
+"""`trace`: what happens inside a model."""

@@ -1,17 +1,18 @@
-"""Where a NaN came from, and which differences are only chance."""
+"""Where a NaN came from, what overflows, and which differences are only chance."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from ort_cffi.debugging.measures import flatten, is_float, measure
-from ort_cffi.debugging.rows import RANDOM, WEIGHT, TraceRow
+from ort_cffi.debugging.rows import RANDOM, WEIGHT, TraceRow, flatten, is_float, measure
 from ort_cffi.debugging.subject import Subject, sources
 from ort_cffi.types.metadata import Node
 
 # These work element by element, and can make NaN from finite numbers as well.
 _HAVE_A_LIMITED_DOMAIN = {"Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Mod", "Pow", "Sqrt"}
+# Their infinities come from a zero, in any precision.
+_DIVIDE = {"Div", "Reciprocal"}
 _RANDOM_OPERATORS = {
     "Bernoulli",
     "Dropout",
@@ -31,9 +32,8 @@ def with_faulty_weights(subject: Subject, rows: list[TraceRow]) -> list[TraceRow
     read = sources(subject.producers[rows[index].name])
     names = [
         weight.name
-        for weight in subject.info.weights
-        if weight.name in read and weight.type.kind == "tensor"
-        if weight.dtype is not None and is_float(weight.dtype)
+        for weight in subject.weights
+        if weight.name in read and weight.type.kind == "tensor" and is_float(weight.dtype)
     ]
     values = subject.values(names)
     weights = [measure(name, WEIGHT, "", flatten(values[name])) for name in names]
@@ -73,7 +73,29 @@ def excuse_chance(row: TraceRow, node: Node | None, earlier: Mapping[str, TraceR
     starts_chance = row.differs and _is_random(node) and not any(each.differs for each in inputs)
     if not (follows_chance or starts_chance):
         return row
-    return replace(row, differs=None, error=None, relative_error=None, cosine=None, note=RANDOM)
+    row = replace(row, error=None, relative_error=None, cosine=None)
+    return replace(row, differs=None, collapsed=False, note=RANDOM)
+
+
+def mark_overflow(row: TraceRow, node: Node | None, earlier: Mapping[str, TraceRow]) -> TraceRow:
+    """Tell an overflow from a float16 value alone, by infinities that nothing else explains.
+
+    Negative ones are left out, since a mask makes them on purpose.
+    """
+    if row.type != "float16" or node is None or not _has_positive_infinity(row):
+        return row
+    inputs = [earlier[name] for name in sources(node) if name in earlier]
+    if infinite := [each for each in inputs if _has_positive_infinity(each)]:
+        return replace(row, overflows=any(each.overflows for each in infinite))
+    return replace(row, overflows=bool(inputs) and node.operator not in _DIVIDE)
+
+
+def nodes_to_keep(producers: Mapping[str, Node], rows: Iterable[TraceRow]) -> tuple[str, ...]:
+    """The nodes that give or read a value that overflows. An unnamed one goes by its output."""
+    large = {row.name for row in rows if row.overflows}
+    nodes = dict.fromkeys(producers.values() if large else ())
+    kept = [node for node in nodes if large.intersection([*sources(node), *node.outputs])]
+    return tuple(node.name or node.outputs[0] for node in kept if node.operator != "Shape")
 
 
 def _is_random(node: Node) -> bool:

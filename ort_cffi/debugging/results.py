@@ -2,11 +2,16 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 
-from ort_cffi.debugging import display
+from ort_cffi.debugging.display import Report
 from ort_cffi.debugging.rows import RANDOM, TraceRow
+from ort_cffi.errors import listing
+
+_MOST_NODES = 8
+# Below this cosine similarity, two values are far enough apart for the worst to be worth naming.
+_NEARLY_PARALLEL = 0.99
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,6 +31,10 @@ class Trace:
             tolerance, or else the first such output, or None.
         unmatched: The names of the values for which the other model has no counterpart.
         unmatched_in_other: The names of the other model's values for which this one has none.
+        first_overflow: The first row that is too large for the float16 that holds it, or None.
+        keep_in_float32: The names of the nodes that give or read such values.
+        first_collapse: The first row of which a part is all zero in only one model, or None.
+        outputs_only: Why only the outputs could be traced. It is empty if every value was.
 
     Examples:
         >>> found = ort.trace("relu.onnx", {"x0": [[np.nan] + [1] * 15]})
@@ -40,22 +49,18 @@ class Trace:
     first_difference: TraceRow | None = None
     unmatched: tuple[str, ...] = ()
     unmatched_in_other: tuple[str, ...] = ()
+    first_overflow: TraceRow | None = None
+    keep_in_float32: tuple[str, ...] = ()
+    first_collapse: TraceRow | None = None
+    outputs_only: str = ""
 
     def table(self) -> str:
         """Give the text that printing shows, but with every row."""
-        return display.as_text(self._report(), is_whole=True)
+        return self._report().text(is_whole=True)
 
     def to_dict(self) -> dict[str, object]:
         """Give the attributes as data that JSON can hold. An infinite error becomes "inf"."""
-        return {
-            "rows": list(map(_row_dict, self.rows)),
-            "outputs": list(map(_row_dict, self.outputs)),
-            "first_nan": _row_dict(self.first_nan),
-            "nan_cause": _row_dict(self.nan_cause),
-            "first_difference": _row_dict(self.first_difference),
-            "unmatched": list(self.unmatched),
-            "unmatched_in_other": list(self.unmatched_in_other),
-        }
+        return {field.name: _plain(getattr(self, field.name)) for field in fields(self)}
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -70,36 +75,47 @@ class Trace:
         return self._by_name[key] if isinstance(key, str) else self.rows[key]
 
     def __repr__(self) -> str:
-        return display.as_text(self._report(), is_whole=False)
+        return self._report().text(is_whole=False)
 
     def _repr_html_(self) -> str:
-        return display.as_html(self._report())
+        return self._report().html()
 
     @cached_property
     def _by_name(self) -> dict[str, TraceRow]:
         return {row.name: row for row in self.rows}
 
-    def _report(self) -> display.Report:
+    def _report(self) -> Report:
         marked = [
             (self.nan_cause, "infinity"),
             (self.first_nan, "first NaN"),
             (self.first_difference, "first difference"),
+            (self.first_overflow, "first overflow"),
+            (self.first_collapse, "collapse"),
         ]
         marks = [(row, label) for row, label in marked if row]
-        findings = self._nan_findings() + self._difference_findings()
-        if not self.rows:
-            findings.append("Only the outputs were traced, as ORT format hides the other values.")
-        return display.Report(self.rows, self.outputs, marks, findings)
+        findings = self._nan_findings() + self._overflow_findings() + self._difference_findings()
+        if self.outputs_only:
+            findings.append(f"Only the outputs were traced. {self.outputs_only}")
+        return Report(self.rows, self.outputs, marks, findings)
 
     def _nan_findings(self) -> list[str]:
         if self.first_nan is None:
-            return ["No value holds NaN."]
+            is_compared = any(row.differs is not None for row in self.outputs)
+            return [f"No value {'of this model ' if is_compared else ''}holds NaN."]
         findings = [f"NaN first appears in {self._describe(self.first_nan)}."]
         if self.nan_cause:
             findings.append(f"An infinity in {self._describe(self.nan_cause)} led to it.")
         if not any(row.nans for row in self.outputs):
             findings.append("No NaN reaches an output.")
         return findings
+
+    def _overflow_findings(self) -> list[str]:
+        if self.first_overflow is None:
+            return []
+        return [
+            f"float16 first overflows in {self._describe(self.first_overflow)}.",
+            f"Keep these nodes in float32: {listing(self.keep_in_float32, _MOST_NODES)}.",
+        ]
 
     def _difference_findings(self) -> list[str]:
         compared = [row for row in self.rows if row.differs is not None]
@@ -111,6 +127,12 @@ class Trace:
             findings = [f"The models first differ in {self._describe(first)}{_how(first)}."]
         else:
             findings = ["No value differs beyond the tolerance."]
+        if collapse := self.first_collapse:
+            findings.append(f"{self._describe(collapse)} has collapsed: {collapse.note}.")
+        angled = [row for row in compared if row.differs and row.cosine is not None]
+        worst = min(angled, key=lambda row: row.cosine or 0, default=None)
+        if worst and worst is not first and (worst.cosine or 0) < _NEARLY_PARALLEL:
+            findings.append(f"They are least alike in {self._describe(worst)}{_how(worst)}.")
         findings.append(
             f"Values that differ: {_tally(compared)}. "
             f"Outputs of the optimised sessions that differ: {_tally(outputs)}."
@@ -132,7 +154,7 @@ class Trace:
 
 
 def _how(row: TraceRow) -> str:
-    if row.error is None or row.cosine is None:
+    if row.error is None or row.cosine is None or row.error == math.inf:
         return f": {row.note}" if row.note else ""
     return f", by up to {row.error:.3g}, with a cosine similarity of {row.cosine:.6f}"
 
@@ -141,7 +163,7 @@ def _tally(rows: list[TraceRow]) -> str:
     return f"{sum(bool(row.differs) for row in rows):,} of {len(rows):,}"
 
 
-def _row_dict(row: TraceRow | None) -> dict[str, object] | None:
-    if row is None:
-        return None
-    return {key: "inf" if value == math.inf else value for key, value in asdict(row).items()}
+def _plain(item: object) -> object:
+    if isinstance(item, TraceRow):
+        return {key: "inf" if value == math.inf else value for key, value in asdict(item).items()}
+    return list(map(_plain, item)) if isinstance(item, tuple) else item

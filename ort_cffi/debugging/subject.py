@@ -1,31 +1,26 @@
 """A model under examination, and the ways to get its values."""
 
-import io
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from copy import copy
-from os import PathLike
-from pathlib import Path
-from typing import IO, Any, Protocol, cast
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, cast
+from uuid import uuid4
 
 import numpy as np
 
-from ort_cffi.authoring.graph import Graph
 from ort_cffi.errors import ModelError
 from ort_cffi.loading.inspection import inspect_model
 from ort_cffi.loading.options import SessionOptions
+from ort_cffi.loading.recipe import Builder, Recipe
+from ort_cffi.model.building import make_node, make_value
+from ort_cffi.model.contents import read_contents
+from ort_cffi.model.declarations import declared_info
+from ort_cffi.model.model_file import ONNX_DOMAIN, ModelFile, ModelSource
+from ort_cffi.model.tensor_data import make_tensor
 from ort_cffi.session import Session
 from ort_cffi.types.metadata import Node
-from ort_cffi.types.value_types import ValueInfo
+from ort_cffi.types.value_types import TensorType, ValueInfo
 
-
-class ModelProto(Protocol):
-    def SerializeToString(self) -> bytes: ...
-
-
-# A trace loads its model many times, which an open file does not allow.
-type Reloadable = str | PathLike[str] | bytes | bytearray | memoryview | Graph
-type Model = Reloadable | ModelProto | IO[bytes]
+type Model = ModelSource | Builder
 
 # Unless the caller chooses otherwise, the graph stays as it is written. A session that runs once
 # gains nothing from a memory plan, or from its own copy of the weights.
@@ -40,93 +35,139 @@ _BYTES_OF_A_STRING = 100
 _FIRST_OPSET_THAT_JOINS_INTEGERS = 4
 
 
+class _Opened(NamedTuple):
+    """A model that has been read already, in a form that `Session` takes."""
+
+    source: ModelFile
+
+    def to_model_file(self, data_dir: str | None, supplied: Mapping[str, bytes]) -> ModelFile:
+        return self.source
+
+
 class Subject:
     """One model, with the options and the feed that it runs with.
 
     Attributes:
-        info: Its description.
+        model: The model, in a form that can be read again.
+        info: The inputs and outputs that it declares.
         feed: Its inputs, in any form that a session takes.
         producers: The node that gives each value, with every value after those that it is made of.
+        weights: Its initializers. In ORT format, it shows neither these nor any nodes.
     """
 
-    def __init__(self, model: Reloadable, options: SessionOptions, feed: Any) -> None:
-        self.info = inspect_model(model)
+    def __init__(self, model: Model, options: SessionOptions, feed: Any) -> None:
+        recipe = Recipe(model, options)
+        self._source = source = recipe.open()
+        self._chosen = recipe.options.expose
+        self.model = model if isinstance(model, Builder) else source.path or source.data
         self.feed = feed
-        self.producers = _in_graph_order(self.info.nodes)
-        self._model = model
-        given = cast(
-            SessionOptions, {key: value for key, value in options.items() if value is not None}
-        )
+        self.is_ort_format = source.is_ort_format
+        with source.reading():
+            # Where the file has no graph to read, the runtime describes it or says what is wrong.
+            has_graph = source.outline.HasField("graph")
+            self.info = declared_info(source) if has_graph else inspect_model(self.model)
+            contents = read_contents(source.proto)
+        self.producers, self.weights = _in_graph_order(contents["nodes"]), contents["weights"]
+        given = {key: value for key, value in options.items() if value is not None}
         # Every run must draw the same random numbers, but a model in ORT format cannot be seeded.
-        seed: SessionOptions = {} if self.info.is_ort_format else {"seed": 0}
-        self._options = seed | given | {"save_optimized": None, "profile": None}
+        seed = {} if self.is_ort_format else {"seed": 0}
+        unwanted = dict.fromkeys(["save_optimized", "profile", "expose"])
+        self._options = cast(SessionOptions, seed | given | unwanted)
+
+    def names(self) -> list[str]:
+        """The values to trace, with the inputs first, in graph order."""
+        inputs = [value.name for value in self.info.inputs if value.type.kind != "optional"]
+        if not self._chosen or self._chosen == "all":
+            return inputs + list(self.producers)
+        self._open(self._source, self._chosen).close()  # This refuses a name that the model lacks.
+        chosen = {*self._chosen, *(value.name for value in self.info.outputs)}
+        return inputs + [name for name in self.producers if name in chosen]
 
     def outputs(self) -> dict[str, object]:
         """The outputs of the real session, which is optimised as the options say."""
-        with Session(self._model, **self._options | {"expose": None}) as session:
+        with Session(_Opened(self._source), **self._options) as session:
             return dict(session.run(self.feed).items())
 
     def values(self, names: Sequence[str]) -> dict[str, object]:
         """Load the model with these values exposed, and run it."""
         if not names:
             return {}
-        with self._open(self._model, names) as session:
+        with self._open(self._source, names) as session:
             return dict(session.run(self.feed, names).items())
 
-    def sizes(self) -> dict[str, int]:
-        """How many bytes each value to be traced has, with the inputs first, in graph order."""
-        if self.info.is_ort_format:
-            return {}
-        inputs = [value.name for value in self.info.inputs if value.type.kind != "optional"]
-        chosen = self._options.get("expose") or "all"
-        with self._open(self._model, chosen) as session:
-            exposed = {value.name: value for value in (*session.inputs, *session.outputs)}
-        names = inputs + [name for name in self.producers if name in exposed]
-        shapes = self._shapes([name for name in names if _can_give_shape(exposed[name])])
+    def read(self, groups: Sequence[Sequence[str]], max_bytes: int) -> Iterator[list[object]]:
+        """The values of each group of names, from as many runs as it takes to keep the bound.
 
-        sizes = {weight.name: _size(weight, weight.shape or ()) for weight in self.info.weights}
-        for name in names:
-            if name in shapes:
-                sizes[name] = _size(exposed[name], shapes[name])
-            else:  # A container or a narrow tensor is seldom larger than what it was made of.
-                parts = sources(self.producers[name]) if name in self.producers else []
-                sizes[name] = sum(sizes.get(part, 0) for part in parts)
-        return {name: sizes[name] for name in names}
+        The caller must drop each group before it asks for the next, as one array can keep all the
+        memory of its run alive.
+        """
+        names = _each_once(groups)
+        values: dict[str, object] = {}
+        with self._open(self._source, names) as session:
+            types = {value.name: value.type for value in session.outputs}
+            dims = self._dims(session.inputs)
+            sizes = {name: _size(types[name], dims) for name in names}
+            if None not in sizes.values() and sum(filter(None, sizes.values())) <= max_bytes:
+                values = dict(session.run(self.feed, names).items())
+        for portion in (
+            [groups] if values else _portions(groups, self._filled(sizes, types), max_bytes)
+        ):
+            values = values or self.values(_each_once(portion))
+            for group in portion:
+                yield [values[name] for name in group]
+            values = {}
 
-    def _shapes(self, tensors: Sequence[str]) -> dict[str, list[int]]:
+    def _dims(self, inputs: Sequence[ValueInfo]) -> dict[str, int]:
+        """The sizes of the named dimensions, as far as the arrays of the feed show them."""
+        feed = self.feed
+        if isinstance(feed, list | tuple):
+            feed = dict(zip((value.name for value in inputs), feed, strict=False))
+        dims: dict[str, int] = {}
+        for value in inputs if isinstance(feed, Mapping) else ():
+            shape = getattr(feed.get(value.name), "shape", ())
+            for name, size in zip(value.dim_names or (), shape, strict=False):
+                if name:
+                    dims[name] = max(size, dims.get(name, 0))
+        return dims
+
+    def _filled(self, sizes: Mapping[str, int | None], types: Mapping[str, Any]) -> dict[str, int]:
+        """How many bytes each value has, where the runtime could infer only some."""
+        known = {weight.name: _size(weight.type, {}) or 0 for weight in self.weights}
+        known |= {name: size for name, size in sizes.items() if size is not None}
+        unknown = [name for name in sizes if name not in known]
+        for name, count in self._counts([n for n in unknown if _can_give_size(types[n])]).items():
+            known[name] = count * _item_size(types[name])
+        for name in unknown:
+            # A container or a narrow tensor is seldom larger than what it was made of.
+            parts = sources(self.producers[name]) if name in self.producers else []
+            known.setdefault(name, sum(known.get(part, 0) for part in parts))
+        return known
+
+    def _counts(self, tensors: Sequence[str]) -> dict[str, int]:
         """Run the model for the shapes alone, which lets the runtime free each value as usual."""
-        opset = self.info.opsets.get("ai.onnx", _FIRST_OPSET_THAT_JOINS_INTEGERS)
-        if not tensors or opset < _FIRST_OPSET_THAT_JOINS_INTEGERS:
+        opset = self._source.opsets.get(ONNX_DOMAIN, 0)
+        if not tensors or 0 < opset < _FIRST_OPSET_THAT_JOINS_INTEGERS:
             return {}
-        graph = copy(self._model) if isinstance(self._model, Graph) else Graph(self._model)
+        model, joined = self._source.copy_outline(), uuid4().hex
+        if not opset:
+            model.opset_import.add(version=_FIRST_OPSET_THAT_JOINS_INTEGERS)
         # The runtime starts from the last node, so this has it take each shape as soon as it can.
-        names = tensors[::-1]
+        shapes = {name: f"{joined}:{name}" for name in reversed(tensors)}
         # One output is far quicker than many, so the shapes are joined, each with a -1 after it.
-        end = graph.node("Constant", value=np.array([-1], np.int64))
-        parts = [part for name in names for part in (graph.node("Shape", name), end)]
-        output = graph.output(graph.node("Concat", *parts, axis=0), np.int64)
-        with self._open(graph, None) as session:
-            [joined] = session.run(self.feed, [output])
-        shapes = np.split(joined, np.flatnonzero(joined < 0)[:-1] + 1)
-        return {name: shape[:-1].tolist() for name, shape in zip(names, shapes, strict=True)}
+        end = f"{joined}:"
+        nodes = [make_node("Constant", [], [end], value=make_tensor("", np.array([-1], np.int64)))]
+        nodes += [make_node("Shape", [name], [shape]) for name, shape in shapes.items()]
+        parts = [part for shape in shapes.values() for part in (shape, end)]
+        model.graph.node.extend([*nodes, make_node("Concat", parts, [joined], axis=0)])
+        model.graph.output.append(make_value(joined))
+        with self._open(self._source.with_outline(model), None) as session:
+            [sizes] = session.run(self.feed, [joined])
+        starts = np.flatnonzero(np.append(-1, sizes[:-1]) < 0)
+        return dict(zip(shapes, np.multiply.reduceat(abs(sizes), starts).tolist(), strict=True))
 
-    def _open(self, model: Reloadable, expose: Iterable[str] | None) -> Session:
+    def _open(self, source: ModelFile, expose: Iterable[str] | None) -> Session:
         options = _INNER_DEFAULTS | self._options | {"expose": expose, "cache_dir": None}
-        return Session(model, **options)
-
-
-def reloadable(model: Model) -> Reloadable:
-    """The model in a form that can be loaded again. What is no model is left to be refused."""
-    try:
-        if hasattr(model, "SerializeToString"):
-            return model.SerializeToString()
-        if hasattr(model, "read") and not isinstance(model, io.TextIOBase):
-            return model.read()
-        if isinstance(model, str | PathLike) and Path(model).is_fifo():
-            return Path(model).read_bytes()
-    except Exception as error:  # Each kind of file has its own errors, and so has protobuf.
-        raise ModelError(f"Cannot read the model: {error!r}") from error
-    return model
+        return Session(_Opened(source), **options)
 
 
 def sources(node: Node) -> list[str]:
@@ -134,23 +175,48 @@ def sources(node: Node) -> list[str]:
     return [name for name in node.inputs + node.captured if name]
 
 
-def _can_give_shape(value: ValueInfo) -> bool:
+def _each_once(groups: Iterable[Iterable[str]]) -> list[str]:
+    return list(dict.fromkeys(name for group in groups for name in group))
+
+
+def _portions[G: Collection[str]](
+    groups: Iterable[G], sizes: Mapping[str, int], max_bytes: int
+) -> Iterator[list[G]]:
+    portion: list[G] = []
+    total = 0
+    for group in groups:
+        size = sum(sizes[name] for name in set(group))
+        if portion and total + size > max_bytes:
+            yield portion
+            portion, total = [], 0
+        portion.append(group)
+        total += size
+    yield portion
+
+
+def _can_give_size(declared: Any) -> bool:
     """The runtime's Shape operator lacks kernels for some of the types that numpy lacks."""
-    if value.type.kind != "tensor" or value.dtype is None:
+    if declared.kind != "tensor" or declared.dtype is None:
         return False
-    return value.dtype.type.__module__ == "numpy" or value.dtype.name == "bfloat16"
+    return bool(declared.dtype.type.__module__ == "numpy" or declared.dtype.name == "bfloat16")
 
 
-def _size(tensor: ValueInfo, shape: Sequence[int | None]) -> int:
-    count = math.prod(size or 0 for size in shape)
-    if tensor.dtype is None or tensor.dtype.hasobject:
-        return count * _BYTES_OF_A_STRING
-    return count * tensor.dtype.itemsize
+def _size(declared: object, dims: Mapping[str, int]) -> int | None:
+    """A tensor's bytes, if its shape is known."""
+    if not isinstance(declared, TensorType) or (shape := declared.resolve(dims)) is None:
+        return None
+    return None if None in shape else math.prod(cast(Any, shape)) * _item_size(declared)
 
 
-def _in_graph_order(nodes: Iterable[Node]) -> Mapping[str, Node]:
+def _item_size(tensor: TensorType) -> int:
+    dtype = tensor.dtype
+    return _BYTES_OF_A_STRING if dtype is None or dtype.hasobject else dtype.itemsize
+
+
+def _in_graph_order(nodes: Iterable[Node]) -> dict[str, Node]:
     """The file's order is kept where it is valid, but the runtime takes nodes in any order."""
-    unsorted = {name: node for node in nodes for name in node.outputs if name}
+    # The C API cannot ask for a name that holds a NUL.
+    unsorted = {name: node for node in nodes for name in node.outputs if name and "\0" not in name}
     ordered: dict[str, Node] = {}
     visited: set[str] = set()
     pending = list(reversed(unsorted))

@@ -1,29 +1,23 @@
 """`trace`: run a model, and look at every value in it."""
 
-import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from numbers import Integral, Real
 from typing import Unpack
 
 import numpy as np
 
-from ort_cffi.debugging import causes
+from ort_cffi.debugging import causes, counterparts
 from ort_cffi.debugging.comparison import compare
-from ort_cffi.debugging.measures import flatten, is_float, measure
-from ort_cffi.debugging.progress import showing_progress
+from ort_cffi.debugging.progress import Progress
 from ort_cffi.debugging.results import Trace
-from ort_cffi.debugging.rows import INPUT, WEIGHT, TraceRow
-from ort_cffi.debugging.subject import Model, Subject, reloadable, sources
-from ort_cffi.errors import InputError
+from ort_cffi.debugging.rows import INPUT, WEIGHT, TraceRow, flatten, is_float, measure
+from ort_cffi.debugging.subject import Model, Subject, sources
+from ort_cffi.errors import InputError, ModelError, RunError
 from ort_cffi.loading.options import SessionOptions
 from ort_cffi.running.outputs import Outputs
+from ort_cffi.types.arguments import as_amount, as_integer
 
 type Against = Model | SessionOptions | tuple[Model, SessionOptions]
-
-# A value that is nearly zero, as after subtracting like numbers, is all rounding error. So its usual
-# size counts as at least this share of its node's largest input, or of 1 if that is less.
-_LEAST_SHARE_OF_INPUTS = 0.1
 
 
 def trace(
@@ -46,7 +40,8 @@ def trace(
         feed: What `Session.run` takes.
         against: What to compare with, value by value, by name: another model, a dict of other
             options for this one, or a pair of a model and its options. Each model is fed the inputs
-            that it has, and the other gets floats in the precision that it declares.
+            that it has, and the other gets floats in the precision that it declares. A value that
+            only one of them quantises is compared after it is dequantised.
         tolerance: How far a float may be from the other's, as a share of its size plus the value's
             usual size. The default is 1e-4, 1e-2 for float16 and 5e-2 for bfloat16. Integers,
             booleans and strings must be equal.
@@ -56,7 +51,7 @@ def trace(
             `seed` is 0 by default. Nothing is saved or profiled.
 
     Returns:
-        The rows, with the first NaN and the first difference.
+        The rows, with the first NaN, overflow and difference.
 
     Raises:
         InputError: An argument or the feed is wrong, or the models have no value in common.
@@ -69,66 +64,72 @@ def trace(
         >>> found.first_nan, found.first_difference, found["y0"].cosine
         (None, None, 1.0)
     """
-    if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= tolerance < math.inf):
-        raise InputError(f"tolerance= takes a number from 0 up, but got {tolerance!r:.40}.")
-    if not isinstance(max_bytes, Integral) or max_bytes < 1:
-        raise InputError(f"max_bytes= takes a whole number from 1 up, but got {max_bytes!r:.40}.")
-    model = reloadable(model)
-    subject = Subject(model, options, feed)
-    other = None if against is None else _other_subject(model, options, against, feed)
-    if other:
-        _share_feed(subject, other)
-    tracer = _Tracer(subject, other, tolerance)
-    with showing_progress(tracer.count):
-        return tracer.run(max_bytes)
+    if tolerance is not None:
+        tolerance = as_amount("tolerance=", tolerance)
+    max_bytes = as_integer("max_bytes=", max_bytes, least=1)
+    with Progress("Tracing") as progress:
+        subject = Subject(model, options, feed)
+        other = None if against is None else _other_subject(subject, options, against)
+        return _Tracer(subject, other, tolerance).run(max_bytes, progress)
 
 
 class _Tracer:
     def __init__(self, subject: Subject, other: Subject | None, tolerance: float | None) -> None:
         self._subject, self._other, self._tolerance = subject, other, tolerance
         self._inputs = {value.name for value in subject.info.inputs}
+        self._pairs = counterparts.pairs(subject, other) if other else {}
         self._rows: dict[str, TraceRow] = {}
-        self._total: int | None = None
 
-    def run(self, max_bytes: int) -> Trace:
+    def run(self, max_bytes: int, progress: Progress) -> Trace:
         subject, other = self._subject, self._other
-        self._record_values(max_bytes)
+        outputs_only = "ORT format hides the other values." if subject.is_ort_format else ""
+        try:
+            if not outputs_only:
+                self._record_values(max_bytes, progress)
+        except (ModelError, RunError) as error:
+            # If the real sessions fail too, the error to raise is theirs.
+            outputs_only, self._rows = f"With its values exposed, a model fails: {error}", {}
         outputs = self._output_rows()
         rows = causes.with_faulty_weights(subject, list(self._rows.values()))
+        every = (*rows, *outputs)
+        if other and not any(row.differs is not None or row.note for row in every):
+            raise InputError("The models have no value of the same name, so nothing was compared.")
         first_nan = next((row for row in rows if row.nans), None)
-        found = Trace(
+        return Trace(
             tuple(rows),
             outputs,
-            first_nan=first_nan or next((row for row in outputs if row.nans), None),
+            first_nan=next((row for row in every if row.nans), None),
             nan_cause=causes.infinity_behind(subject, rows, first_nan) if first_nan else None,
-            first_difference=next((row for row in (*rows, *outputs) if row.differs), None),
-        )
-        if other is None:
-            return found
-        if not any(row.differs is not None or row.note for row in (*rows, *outputs)):
-            raise InputError("The models have no value of the same name, so nothing was compared.")
-        return replace(
-            found,
-            unmatched=_unmatched(subject, other),
-            unmatched_in_other=_unmatched(other, subject),
+            first_difference=next((row for row in every if row.differs), None),
+            unmatched=_unmatched(subject, other) if other else (),
+            unmatched_in_other=_unmatched(other, subject) if other else (),
+            first_overflow=next((row for row in every if row.overflows), None),
+            keep_in_float32=causes.nodes_to_keep(subject.producers, every),
+            first_collapse=next((row for row in every if row.collapsed), None),
+            outputs_only=outputs_only,
         )
 
-    def count(self) -> tuple[int, int | None]:
-        return len(self._rows), self._total
+    def _record_values(self, max_bytes: int, progress: Progress) -> None:
+        names, pairs = self._subject.names(), self._pairs
+        progress.begin("Tracing", len(names))
+        groups = [[name, *pairs[name].ours] if name in pairs else [name] for name in names]
+        their_groups = [pairs[name].theirs for name in names if name in pairs]
+        share = max_bytes // 2 if their_groups else max_bytes
+        ours = self._subject.read(groups, share)
+        theirs = self._other.read(their_groups, share) if self._other else iter(())
+        for name in names:
+            self._rows[name] = self._next_row(name, ours, theirs)
+            progress.done += 1
 
-    def _record_values(self, max_bytes: int) -> None:
-        subject, other = self._subject, self._other
-        sizes = subject.sizes()
-        self._total = len(sizes)
-        their_sizes = other.sizes() if other else {}
-        shared = (sizes.keys() & their_sizes.keys()) - self._inputs
-        sizes |= {name: sizes[name] + their_sizes[name] for name in shared}
-        for names in _portions(sizes, max_bytes):
-            ours = subject.values(names)
-            theirs = other.values([name for name in names if name in shared]) if other else {}
-            for name in names:
-                self._rows[name] = self._row(name, ours, theirs)
-            del ours, theirs  # They must be gone before the next portion is made.
+    def _next_row(
+        self, name: str, ours: Iterator[list[object]], theirs: Iterator[list[object]]
+    ) -> TraceRow:
+        value, *parts = next(ours)
+        if name not in self._pairs:
+            return self._row(name, value)
+        row = self._row(name, value, *map(counterparts.real_value, (parts, next(theirs))))
+        is_plain = self._pairs[name] == ([name], [name])
+        return row if is_plain or row.note else replace(row, note="dequantised")
 
     def _output_rows(self) -> tuple[TraceRow, ...]:
         ours = self._subject.outputs()
@@ -138,37 +139,39 @@ class _Tracer:
         new_names = [name for name in theirs if name not in ours]
         if len(renamed) == len(new_names):
             theirs |= {old: theirs[new] for old, new in zip(renamed, new_names, strict=True)}
-        return tuple(self._row(name, ours, theirs) for name in ours)
+        return tuple(
+            self._row(name, value, value, theirs[name])
+            if name in theirs
+            else self._row(name, value)
+            for name, value in ours.items()
+        )
 
-    def _row(self, name: str, ours: Mapping[str, object], theirs: Mapping[str, object]) -> TraceRow:
-        value, node = flatten(ours[name]), self._subject.producers.get(name)
+    def _row(self, name: str, value: object, *compared: object) -> TraceRow:
+        """`compared` is this model's side of the comparison and then the other's, if there is one."""
+        node, earlier = self._subject.producers.get(name), self._rows
         if node:
-            row = measure(name, node.operator, node.name, value)
+            row = measure(name, node.operator, node.name, flatten(value))
         else:
-            row = measure(name, INPUT if name in self._inputs else WEIGHT, "", value)
-        if name in theirs:
-            least_size = self._least_size(sources(node) if node else [])
-            row = compare(row, value, flatten(theirs[name]), self._tolerance, least_size)
-        return causes.excuse_chance(row, node, self._rows)
-
-    def _least_size(self, inputs: Collection[str]) -> float:
-        rows = [self._rows[name] for name in inputs if name in self._rows]
-        sizes = [abs(bound or 0) for row in rows for bound in (row.minimum, row.maximum)]
-        return _LEAST_SHARE_OF_INPUTS * min(1, max(sizes, default=0))
+            row = measure(name, INPUT if name in self._inputs else WEIGHT, "", flatten(value))
+        row = causes.mark_overflow(row, node, earlier)
+        if compared:
+            ours, theirs = map(flatten, compared)
+            inputs = [earlier[each] for each in (sources(node) if node else []) if each in earlier]
+            row = compare(row, ours, theirs, self._tolerance, inputs)
+        return causes.excuse_chance(row, node, earlier) if self._other else row
 
 
-def _other_subject(
-    model: Model, options: SessionOptions, against: Against, feed: object
-) -> Subject:
+def _other_subject(subject: Subject, options: SessionOptions, against: Against) -> Subject:
     if isinstance(against, Mapping):
-        against = model, against
+        against = subject.model, against
     elif not isinstance(against, tuple):
         against = against, {}
     if len(against) != 2 or not isinstance(against[1], Mapping):
         raise InputError("against= takes a model, a dict of options, or a pair of the two.")
-    other_model, own_options = against
-    # The values that are chosen from the first model need not all be in the other.
-    return Subject(reloadable(other_model), {**options, "expose": None, **own_options}, feed)
+    model, own_options = against
+    other = Subject(model, {**options, **own_options}, subject.feed)
+    _share_feed(subject, other)
+    return other
 
 
 def _share_feed(subject: Subject, other: Subject) -> None:
@@ -187,7 +190,7 @@ def _share_feed(subject: Subject, other: Subject) -> None:
     for declared in other.info.inputs:
         given = other.feed.get(declared.name)
         is_floats = isinstance(given, np.ndarray) and is_float(given.dtype)
-        if is_floats and declared.dtype is not None and is_float(declared.dtype):
+        if is_floats and is_float(declared.dtype):
             with np.errstate(over="ignore"):  # An overflow is for the trace to show.
                 other.feed[declared.name] = given.astype(declared.dtype, copy=False)
 
@@ -196,22 +199,7 @@ def _input_names(subject: Subject) -> set[str]:
     return {value.name for value in subject.info.inputs + subject.info.overridable_initializers}
 
 
-def _portions(sizes: Mapping[str, int], max_bytes: int) -> Iterator[list[str]]:
-    portion: list[str] = []
-    total = 0
-    for name, size in sizes.items():
-        if portion and total + size > max_bytes:
-            yield portion
-            portion, total = [], 0
-        portion.append(name)
-        total += size
-    yield portion
-
-
 def _unmatched(subject: Subject, other: Subject) -> tuple[str, ...]:
     """In ORT format, a model has no values to match but its outputs."""
-    if subject.info.is_ort_format or other.info.is_ort_format:
-        reachable: Collection[str] = {value.name for value in other.info.outputs}
-    else:
-        reachable = other.producers
-    return tuple(name for name in subject.producers if name not in reachable)
+    matched = {*counterparts.pairs(subject, other), *(value.name for value in other.info.outputs)}
+    return tuple(name for name in subject.producers if name not in matched)

@@ -1,39 +1,24 @@
-"""A model's description as rows, and those as text or HTML. Its own text is always escaped."""
+"""A model's description as tables. Only a repr or `ort-inspect` imports this."""
 
-import html
-import unicodedata
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Protocol
+import re
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from itertools import batched
+from typing import Any, Protocol
 
-from ort_cffi.errors import listing, printable
+from ort_cffi.errors import listing
+from ort_cffi.types import text_tables
 from ort_cffi.types.dtypes import dtype_name
+from ort_cffi.types.text_tables import Table
 from ort_cffi.types.value_types import TensorType, ValueInfo
 
 _LONGEST_VALUE = 80
 # A longer value keeps this much, which leaves room for a note of its length.
 _SHORTENED_VALUE = 55
 _MOST_NAMES = 6
+_MOST_UNFOLDED_NAMES = 8
 _OPERATORS_IN_A_ROW = 5
 _NO_VERSION = 2**63 - 1
-
-
-class _Metadata(Protocol):
-    """What is shown of `Metadata`, whose own module imports this one."""
-
-    @property
-    def producer(self) -> str: ...
-    @property
-    def graph_name(self) -> str: ...
-    @property
-    def domain(self) -> str: ...
-    @property
-    def description(self) -> str: ...
-    @property
-    def graph_description(self) -> str: ...
-    @property
-    def version(self) -> int: ...
-    @property
-    def custom(self) -> Mapping[str, str]: ...
+_NUMBERED = re.compile(r"([^0-9]*)(0|[1-9][0-9]{0,8})(?![0-9])(.*)", re.DOTALL)
 
 
 class Described(Protocol):
@@ -46,14 +31,7 @@ class Described(Protocol):
     @property
     def overridable_initializers(self) -> tuple[ValueInfo, ...]: ...
     @property
-    def metadata(self) -> _Metadata: ...
-
-
-class Table(NamedTuple):
-    """Rows of text under a title. The cells are escaped only when they are shown."""
-
-    title: str
-    rows: Sequence[Sequence[str]]
+    def metadata(self) -> Any: ...  # `Metadata`, whose own module imports this one.
 
 
 def signature(model: Described) -> str:
@@ -66,12 +44,9 @@ def signature(model: Described) -> str:
 def tables(model: Described) -> list[Table]:
     """The tables that describe a model, less those that would be empty."""
     every = [
-        Table("Inputs", [_value_row(info) for info in model.inputs]),
-        Table("Outputs", [_value_row(info) for info in model.outputs]),
-        Table(
-            "Overridable initializers",
-            [_value_row(info) for info in model.overridable_initializers],
-        ),
+        Table("Inputs", _value_rows(model.inputs)),
+        Table("Outputs", _value_rows(model.outputs)),
+        Table("Overridable initializers", _value_rows(model.overridable_initializers)),
         Table("Metadata", _metadata_rows(model)),
     ]
     return [table for table in every if table.rows]
@@ -85,47 +60,52 @@ def contents_table(parameters: int, weight_bytes: int, operators: Mapping[str, i
         ["nodes", f"{sum(operators.values()):,}"],
     ]
     counts = [f"{count:,} {operator}" for operator, count in operators.items()]
-    for start in range(0, len(counts), _OPERATORS_IN_A_ROW):
-        label = "" if start else "operators"
-        rows.append([label, ", ".join(counts[start : start + _OPERATORS_IN_A_ROW])])
+    for index, some in enumerate(batched(counts, _OPERATORS_IN_A_ROW, strict=False)):
+        rows.append(["" if index else "operators", ", ".join(some)])
     return Table("Contents", rows)
-
-
-def as_text(table: Table) -> str:
-    """The title, and under it the rows in aligned columns."""
-    rows = [[printable(cell) for cell in row] for row in table.rows]
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
-    lines = [table.title]
-    for row in rows:
-        cells = "  ".join(map(_padded, row, widths))
-        lines.append(f"  {cells}".rstrip())
-    return "\n".join(lines)
 
 
 def as_html(model: Described) -> str:
     """A model's tables, for a notebook."""
-    return "".join(map(table_html, tables(model)))
+    return "".join(map(text_tables.as_html, tables(model)))
 
 
-def table_html(table: Table) -> str:
-    """One table, for a notebook."""
-    # The classes keep notebooks from reading a name such as "$x$" as mathematics.
-    return (
-        '<table class="tex2jax_ignore mathjax_ignore">'
-        f'<caption style="text-align:left"><b>{html.escape(table.title)}</b></caption>'
-        f"{''.join(map(_row_html, table.rows))}</table>"
-    )
+table_html = text_tables.as_html
 
 
-def _row_html(row: Sequence[str]) -> str:
-    cells = (f'<td style="text-align:left">{html.escape(printable(cell))}</td>' for cell in row)
-    return f"<tr>{''.join(cells)}</tr>"
+def folded(kinds: Mapping[str, Hashable]) -> list[tuple[str, list[str]]]:
+    """Labels for names, each with those that it stands for.
+
+    In a long list, names of one kind that count up share a label, such as "present.{0..29}.key".
+    """
+    groups: list[tuple[str, list[str]]] = []
+    # For each series, under the number that would continue it: its place, and its first number.
+    expected: dict[Hashable, tuple[int, str]] = {}
+    for name, kind in kinds.items():
+        match = _NUMBERED.fullmatch(name)
+        if match is None or len(kinds) <= _MOST_UNFOLDED_NAMES:
+            groups.append((name, [name]))
+            continue
+        before, number, after = match.groups()
+        place, first = expected.pop((before, int(number), after, kind), (len(groups), number))
+        expected[before, int(number) + 1, after, kind] = place, first
+        if first == number:
+            groups.append((name, [name]))
+        else:
+            groups[place][1].append(name)
+            groups[place] = f"{before}{{{first}..{number}}}{after}", groups[place][1]
+    return groups
 
 
-def _value_row(info: ValueInfo) -> list[str]:
+def _value_rows(values: Iterable[ValueInfo]) -> list[list[str]]:
+    cells = {info.name: _type_cells(info) for info in values}
+    return [[label, *cells[names[0]]] for label, names in folded(cells)]
+
+
+def _type_cells(info: ValueInfo) -> tuple[str, str]:
     if type(info.type) is TensorType:
-        return [info.name, dtype_name(info.dtype), info.type.shape_text()]
-    return [info.name, str(info.type), ""]
+        return dtype_name(info.dtype), info.type.shape_text()
+    return str(info.type), ""
 
 
 def _metadata_rows(model: Described) -> list[list[str]]:
@@ -159,19 +139,3 @@ def _shorten(text: str) -> str:
     if len(text) <= _LONGEST_VALUE:
         return text
     return f"{text[:_SHORTENED_VALUE]}... ({len(text):,} characters)"
-
-
-def _padded(text: str, width: int) -> str:
-    return text + " " * (width - _width(text))
-
-
-def _width(text: str) -> int:
-    """How many columns the text takes on a terminal."""
-    return len(text) if text.isascii() else sum(map(_letter_width, text))
-
-
-def _letter_width(letter: str) -> int:
-    if unicodedata.combining(letter):
-        return 0
-    is_wide = unicodedata.east_asian_width(letter) in ("W", "F")
-    return 2 if is_wide else 1

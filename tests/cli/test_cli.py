@@ -118,11 +118,15 @@ def test_running_a_model_from_a_pipe(model, tmp_path):
 
 
 @linux_only
-def test_progress_shows_on_a_terminal(tmp_path):
+@pytest.mark.parametrize(("flag", "words"), [("--run", b"Warming up ["), ("--trace", b"Tracing: ")])
+def test_progress_shows_on_a_terminal(tmp_path, flag, words):
     (tmp_path / "m.onnx").write_bytes(models.counting_loop())
+    import termios
+
     terminal, its_end = os.openpty()
+    termios.tcsetwinsize(its_end, (24, 80))
     with subprocess.Popen(
-        [*TOOL, tmp_path / "m.onnx", "--run", "--value", f"steps={10**12}"],
+        [*TOOL, tmp_path / "m.onnx", flag, "--value", f"steps={10**12}"],
         stderr=its_end,
         stdout=subprocess.DEVNULL,
     ) as process:
@@ -130,7 +134,7 @@ def test_progress_shows_on_a_terminal(tmp_path):
         watchdog = threading.Timer(180, process.kill)
         watchdog.start()
         shown = b""
-        while b"Warming up (" not in shown:
+        while words not in shown:
             shown += os.read(terminal, 100)
         process.send_signal(2)
         assert process.wait() == 130

@@ -9,7 +9,6 @@ from html.parser import HTMLParser
 import pytest
 
 import ort_cffi as ort
-from ort_cffi.debugging import progress
 
 import models
 
@@ -70,17 +69,8 @@ def test_text_from_the_model_stays_text():
     tags, parser = set(), HTMLParser()
     parser.handle_starttag = lambda tag, _: tags.add(tag)
     parser.feed(page := found._repr_html_())
-    assert tags == {"div", "p", "b", "br", "table", "thead", "tbody", "tr", "th", "td"}
+    assert tags == {"div", "p", "b", "table", "caption", "tr", "td"}
     assert page.isprintable() and "&lt;script&gt;" in page
 
     first = json.loads(json.dumps(found.to_dict(), allow_nan=False))["first_difference"]
     assert (first["name"], first["error"], first["nans"]) == (NASTY, "inf", 1)
-
-
-@pytest.mark.parametrize("is_terminal", [True, False])
-def test_progress_shows_only_on_a_terminal(monkeypatch, is_terminal):
-    monkeypatch.setattr(sys, "stderr", screen := io.StringIO())
-    monkeypatch.setattr(screen, "isatty", lambda: is_terminal)
-    monkeypatch.setattr(progress, "_SECONDS_BEFORE_SHOWING", 0)
-    ort.trace(chain(1), [1])
-    assert ("Tracing" in screen.getvalue()) is is_terminal
