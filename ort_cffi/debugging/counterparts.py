@@ -37,10 +37,7 @@ def real_value(parts: Sequence[Any]) -> object:
 
 def _dequantised(quantised: Subject, plain: Subject) -> dict[str, list[str]]:
     """Where to read those of the plain model's values that the other only has in quantised form."""
-    readers: defaultdict[str, list[Node]] = defaultdict(list)
-    for node in quantised.producers.values():
-        for name in sources(node):
-            readers[name].append(node)
+    readers, plain_readers = _readers(quantised), _readers(plain)
     outputs = {value.name for value in quantised.info.outputs}
     scalars = {weight.name for weight in quantised.weights if weight.shape in ((), (1,))}
 
@@ -50,7 +47,7 @@ def _dequantised(quantised: Subject, plain: Subject) -> dict[str, list[str]]:
             # These are the names that the runtime's quantiser gives in its QOperator format.
             parts = [f"{name}_quantized", f"{name}_scale", f"{name}_zero_point"]
             if parts[0] in quantised.producers and scalars.issuperset(parts[1:]):
-                found[name] = parts
+                found[_after_folding(name, plain_readers[name], quantised)] = parts
         elif name not in outputs and all(_quantises(node, name) for node in readers[name]):
             # In QDQ format, the pair of nodes may do the work of a Relu or a Clip that is gone.
             later = [each for node in readers[name] for each in readers[node.outputs[0]]]
@@ -58,6 +55,22 @@ def _dequantised(quantised: Subject, plain: Subject) -> dict[str, list[str]]:
                 found[name] = backs[:1]
     # Two models that are quantised alike are compared as they are.
     return {name: parts for name, parts in found.items() if parts[0] not in plain.producers}
+
+
+def _readers(subject: Subject) -> defaultdict[str, list[Node]]:
+    readers = defaultdict(list)
+    for node in subject.producers.values():
+        for name in sources(node):
+            readers[name].append(node)
+    return readers
+
+
+def _after_folding(name: str, readers: list[Node], quantised: Subject) -> str:
+    """The output of a value's Relu or Clip, if the range of its integers now does that work."""
+    if [node.operator for node in readers] not in (["Relu"], ["Clip"]):
+        return name
+    [output] = readers[0].outputs
+    return name if quantised.producers.keys() & {output, f"{output}_quantized"} else output
 
 
 def _quantises(node: Node, name: str) -> bool:

@@ -9,7 +9,7 @@ from ort_cffi.debugging.display import Report
 from ort_cffi.debugging.rows import RANDOM, TraceRow
 from ort_cffi.errors import listing
 
-_MOST_NODES = 8
+_MOST_NODES = 4
 # Below this cosine similarity, two values are far enough apart for the worst to be worth naming.
 _NEARLY_PARALLEL = 0.99
 
@@ -114,7 +114,7 @@ class Trace:
             return []
         return [
             f"float16 first overflows in {self._describe(self.first_overflow)}.",
-            f"Keep these nodes in float32: {listing(self.keep_in_float32, _MOST_NODES)}.",
+            f"Nodes to keep in float32 (keep_in_float32): {listing(self.keep_in_float32, _MOST_NODES)}.",
         ]
 
     def _difference_findings(self) -> list[str]:

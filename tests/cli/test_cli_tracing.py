@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import ort_cffi as ort
 from ort_cffi.cli import main
 
 import models
@@ -128,6 +129,44 @@ def test_a_bad_file_of_inputs_gives_one_line(inspect, words):
 def test_flags_that_do_not_go_together(inspect, flags):
     with pytest.raises(SystemExit, match="2"):
         inspect(f"add.onnx {flags}")
+
+
+def test_repeated_layers_are_folded(inspect):
+    names = [f"layer.{number}.{part}" for number in range(12) for part in "kv"]
+    graph = ort.Graph()
+    for name in names:
+        size = 3 if name == "layer.5.v" else 2
+        graph.node("Sqrt", graph.input(name, "f4", [size]), outputs=f"new.{name}")
+        graph.output(f"new.{name}", "f4", [size])
+    graph.save("m.onnx")
+    text = inspect("m.onnx --run --runs 1 --value layer.3.k=-1 --value layer.9.k=4")[1]
+    inputs = text.partition("Inputs\n")[2].partition("\n\n")[0]
+    labels = ["layer.{0..11}.k", "layer.{0..4}.v", "layer.5.v", "layer.{6..11}.v"]
+    assert [line.split()[0] for line in inputs.splitlines()] == labels
+    assert "new.layer.{0..11}.k  float32  [2]  1 to 2  <-- 2 NaN" in text
+    assert len(strict_json(inspect("m.onnx --json")[1])["inputs"]) == 24
+
+
+@pytest.mark.parametrize(
+    ("declared", "channels", "flags", "shape"),
+    [
+        ("N,C,H,W", 3, "", [1, 3, 224, 224]),
+        ("?,?,?,?", 1, "", [1, 1, 224, 224]),
+        ("N,3,48,W", 3, "--dim N=2", [2, 3, 48, 224]),
+        ("N,C,H,W", 3, "--dim H=32", [1, 3, 32, 224]),
+        ("N,H,W,3", None, "", [1, 224, 224, 3]),
+        ("N,1,sequence,sequence", None, "", [1, 1, 1, 1]),
+    ],
+)
+def test_an_image_of_dynamic_size(inspect, declared, channels, flags, shape):
+    graph = f"(float[{declared}] x) => (float[] y, float[] z) {{ y = Neg(x)  z = Conv(x, w) }}"
+    if channels:
+        model = models.build(graph, w=np.ones((1, channels, 7, 7), "f"))
+    else:
+        model = models.build(graph.replace("Conv(x, w)", "Abs(x)"))
+    Path("m.onnx").write_bytes(model)
+    report = strict_json(inspect(f"m.onnx --run --runs 1 --json {flags}")[1])
+    assert report["run"]["outputs"]["y"]["shape"] == shape
 
 
 def save_decoder(mask_length):

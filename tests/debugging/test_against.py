@@ -114,6 +114,13 @@ def test_a_difference_that_only_the_optimised_session_has():
     assert found["y"].differs is False and found.first_difference is found.outputs[0]
 
 
+def test_the_worst_value_is_named_as_well_as_the_first():
+    graph = "(float[2] x) => (float[2] y) { a = Add(x, w)  b = Floor(a)  y = Add(b, x) }"
+    ours, theirs = (models.build(graph, w=f32(w, 1)) for w in (0, -0.01))
+    text = str(ort.trace(ours, [[1, 0]], against=theirs))
+    assert "first differ in 'a'" in text and "least alike in 'b'" in text
+
+
 def test_models_with_nothing_in_common():
     with pytest.raises(ort.InputError, match="nothing was compared"):
         other = models.build(

@@ -150,6 +150,47 @@ def test_subgraphs_and_functions_count_as_one_node():
     assert ort.trace(model, [[1], False]).first_nan.operator == "Root"
 
 
+def test_a_branch_that_gives_an_outer_value():
+    model = models.build(
+        """(float[N] x, bool flag) => (float[N] y) {
+            a = Sqrt(x)
+            y = If(flag) <
+                then_branch = same () => (float[N] a) {},
+                else_branch = negated () => (float[N] b) { b = Neg(x) }
+            >
+        }"""
+    )
+    found = ort.trace(model, [[-1], True])
+    assert [row.name for row in found if row.nans] == ["a", "y"]
+
+
+def test_a_model_that_loads_only_once_it_is_optimised():
+    """The CPU has no kernel for this Dropout, which the optimiser removes."""
+    model = models.build("(float[N] x) => (float[N] y) { a = Dropout(x)  y = Sqrt(a) }", opset=6)
+    found = ort.trace(model, [[-1]])
+    assert not found.rows and found.first_nan is found.outputs[0]
+    assert "Only the outputs were traced" in str(found) and "Dropout" in found.outputs_only
+
+
+def test_a_python_operator():
+    @ort.operator(domain="test", inputs=[np.float32], outputs=[np.float32])
+    def Root(x):
+        return np.where(x < 0, np.float32("nan"), x)
+
+    model = models.build("(float[N] x) => (float[N] y) { a = test.Root(x)  y = Neg(a) }")
+    assert ort.trace(model, [[-1]], operators=[Root]).first_nan.name == "a"
+
+
+def test_a_model_of_machine_learning_operators_alone():
+    model = models.proto(
+        "(float[N,2] x) => (float[N,2] y) { a = ai.onnx.ml.Binarizer(x)  y = ai.onnx.ml.Binarizer(a) }"
+    )
+    kept = [opset for opset in model.opset_import if opset.domain == "ai.onnx.ml"]
+    model.ClearField("opset_import")
+    model.opset_import.extend(kept)
+    assert [row.maximum for row in ort.trace(model, [[[5, 0]]])] == [5, 1, 1]
+
+
 def test_the_first_opset():
     model = models.build("(bool[1] x) => (bool[1] y) { a = Not(x)  y = Not(a) }", opset=1)
     assert [row.maximum for row in ort.trace(model, [[True]])] == [1, 0, 1]
@@ -219,6 +260,17 @@ def test_bad_arguments(keywords, error, words):
 def peak_bytes():
     """Unlike `getrusage`, this does not start from the peak of the parent process."""
     return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+@linux_only
+@in_subprocess(env=UNPOISONED)
+def test_memory_stays_within_the_bound_where_the_feed_shows_the_shapes():
+    nodes = " ".join(f"v{index + 1} = Neg(v{index})" for index in range(100))
+    model = models.build(f"(float[N] v0) => (float[N] v100) {{ {nodes} }}")
+    ort.trace(model, [f32(1)])
+    before = peak_bytes()
+    found = ort.trace(model, {"v0": np.ones(10**6, "f")}, max_bytes=10**8)
+    assert found["v99"].minimum == -1 and peak_bytes() - before < 1.4 * 10**8
 
 
 @linux_only
