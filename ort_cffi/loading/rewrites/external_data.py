@@ -8,8 +8,9 @@ stay in their files wherever the load can check afterwards that nothing is still
 """
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from ort_cffi.errors import ModelError
 from ort_cffi.hardware.devices import short_name
@@ -33,10 +34,8 @@ from ort_cffi.types.dtypes import STRING, Array, element, from_onnx_code
 
 # Shape inference cannot read an external tensor, and what it needs is always smaller than this.
 _SMALL_BYTES = 1024
-# Less is read instead, which holds it twice for a moment, but survives a truncation meanwhile.
-_WORTH_MAPPING_BYTES = 2**23
-# The weights of subgraphs are better optimised where they are, but are held several times as they load.
-_WORTH_HOISTING_BYTES = 2**25
+# Less than this is simply read, which holds it more than once, but survives a truncation meanwhile.
+_LARGE_BYTES = 2**25
 # Other providers may open external data again, to compile for the shapes of a run.
 _READ_WEIGHTS_ONCE = {"cpu", "cuda", "webgpu"}
 _FLOAT, _UINT8, _INT8 = 1, 2, 3
@@ -51,6 +50,11 @@ _REPACKED = {
 _FOLDED = {("Transpose", 0, _FLOAT)}
 
 
+class _External(NamedTuple):
+    tensor: TensorProto
+    extent: Extent
+
+
 def own_external_data(draft: Draft) -> None:
     source = draft.source
     locations = [name for name in source.external_files if name != REPLACED]
@@ -61,13 +65,12 @@ def own_external_data(draft: Draft) -> None:
     model = source.copy_outline()
     try:
         paths = {name: path_of(source, name) for name in locations if name not in source.supplied}
-        if draft.options.map_weights:
-            extents = map(extent_of, _in_files(model))
-            staying = {e for e in extents if e.location in paths and e.length >= _SMALL_BYTES}
-        else:
-            staying = _safe_to_map(draft, model, paths)
-        _copy_the_rest(draft, model, staying)
-        folder = _refer_to_real_paths(model, paths)
+        found = _in_files(model)
+        staying = _to_map(draft, model, found, paths)
+        if _hoist_if_large(model.graph, [each for each in found if each.extent not in staying]):
+            found = _in_files(model)
+        _copy(draft, model.graph, [each for each in found if each.extent not in staying])
+        folder = _use_real_paths([each for each in found if each.extent in staying], paths)
     except (OSError, ValueError) as error:
         raise source.error(f"its external data cannot be read: {error}.") from None
     draft.source = source.with_outline(model)
@@ -76,27 +79,32 @@ def own_external_data(draft: Draft) -> None:
         draft.options = replace(draft.options, config={**PARALLEL_PREPACK, **draft.options.config})
 
 
-def _in_files(root: walk.Root) -> list[TensorProto]:
-    return [tensor for tensor in external_tensors(root) if location_of(tensor) != REPLACED]
+def _in_files(model: ModelProto) -> list[_External]:
+    tensors = (tensor for tensor in external_tensors(model) if location_of(tensor) != REPLACED)
+    return [_External(tensor, extent_of(tensor)) for tensor in tensors]
 
 
 def _size(extents: Iterable[Extent]) -> int:
     return sum(extent.length for extent in extents)
 
 
-def _safe_to_map(draft: Draft, model: ModelProto, paths: Mapping[str, str]) -> set[Extent]:
-    """The data that the runtime is expected to let go of. The draft notes the files to check."""
+def _to_map(
+    draft: Draft, model: ModelProto, found: list[_External], paths: Mapping[str, str]
+) -> set[Extent]:
+    """The data to leave in its files. The draft notes those that the runtime must let go of."""
     options = draft.options
-    if not draft.may_map or options.policy or options.profile or draft.is_written:
+    extents = {each for _, each in found if each.location in paths and each.length >= _SMALL_BYTES}
+    if options.map_weights:
+        return extents
+    # A second load would write a second profile.
+    if not draft.may_map or draft.is_written or options.profile or options.policy:
         return set()
     if not all(short_name(provider.name) in _READ_WEIGHTS_ONCE for provider in options.providers):
         return set()
     used_up = _used_up(model, options)
-    extents = {extent_of(tensor) for tensor in _in_files(model)}
-    extents -= {extent_of(tensor) for tensor in _in_files(model) if tensor.name not in used_up}
-    extents = {each for each in extents if each.location in paths and each.length >= _SMALL_BYTES}
+    extents -= {extent for tensor, extent in found if tensor.name not in used_up}
     files = {paths[extent.location] for extent in extents}
-    if _size(extents) < _WORTH_MAPPING_BYTES or may_be_mapped(files):
+    if _size(extents) < _LARGE_BYTES or may_be_mapped(files):
         return set()
     draft.mapped = files
     return extents
@@ -122,51 +130,56 @@ def _used_up(model: ModelProto, options: Options) -> set[bytes]:
     return matrices.keys() - kept
 
 
-def _copy_the_rest(draft: Draft, model: ModelProto, staying: set[Extent]) -> None:
+def _copy(draft: Draft, graph: GraphProto, leaving: list[_External]) -> None:
     """The runtime takes only the main graph's initializers from memory. Others go in the model."""
-
-    def is_leaving(tensor: TensorProto) -> bool:
-        return location_of(tensor) not in (None, REPLACED) and extent_of(tensor) not in staying
-
-    def leaving(tensors: Iterable[TensorProto]) -> set[Extent]:
-        return set(map(extent_of, filter(is_leaving, tensors)))
-
-    graph = model.graph
-    if _size(leaving(walk.tensors(graph)) - leaving(graph.initializer)) >= _WORTH_HOISTING_BYTES:
-        _hoist(graph, is_leaving)
+    extents = {extent for _, extent in leaving}
+    data = read_extents(draft.source, extents, mapped=_size(extents) >= _LARGE_BYTES)
+    initializers = {tensor.name: tensor for tensor in graph.initializer}
     # The runtime drops an initializer that nothing reads, and would then refuse its data.
     read = {name for node in graph.node for name in (*node.input, *walk.captured_names(node))}
     read |= {value.name for value in graph.output}
-    in_use = read | {value.name for value in graph.input}
-    keep_only(graph.initializer, lambda tensor: tensor.name in in_use or not is_leaving(tensor))
-
-    extents = leaving(walk.tensors(model))
-    data = read_extents(draft.source, extents, mapped=_size(extents) >= _WORTH_MAPPING_BYTES)
-    for name, tensor in {tensor.name: tensor for tensor in graph.initializer}.items():
-        is_wanted = name in read and b"\0" not in name and is_leaving(tensor)
-        if is_wanted and (value := _borrowing(tensor, data[extent_of(tensor)])):
-            draft.copied[text(name)] = value
+    unused = initializers.keys() - read - {value.name for value in graph.input}
+    room = MAX_BYTES - draft.source.size
+    for tensor, extent in leaving:
+        name = tensor.name if initializers.get(tensor.name) is tensor else None
+        if name in unused:
+            continue
+        if name in read and (value := _borrowing(tensor, data[extent])):
+            draft.copied[text(tensor.name)] = value
             set_external(tensor, REPLACED)
-    others = list(filter(is_leaving, walk.tensors(model)))
-    if _size(map(extent_of, others)) + draft.source.size > MAX_BYTES:
-        raise ValueError("too much of it is in functions and attributes. Give map_weights=True")
-    for tensor in others:
-        set_raw_data(tensor, data[extent_of(tensor)].tobytes())
+        elif (room := room - extent.length) > 0:
+            set_raw_data(tensor, data[extent].tobytes())
+        else:
+            raise ValueError(
+                "over 2 GB of it is in functions and attributes. Give map_weights=True"
+            )
+    keep_only(graph.initializer, lambda tensor: tensor.name not in unused)
 
 
 def _borrowing(tensor: TensorProto, data: Array) -> Handle[c.OrtValue] | None:
     """The runtime's tensor over this data, if it can stand for the initializer."""
     dtype, shape = from_onnx_code(tensor.data_type), list(tensor.dims)
-    if dtype is None or dtype == STRING or len(data) < _SMALL_BYTES:
+    if dtype is None or dtype == STRING or len(data) < _SMALL_BYTES or b"\0" in tensor.name:
         return None
     pointer = ffi.from_buffer(data)
     arguments = runtime().cpu, pointer, len(data), shape, len(shape), element(dtype).code
     return create(lib.CreateTensorWithDataAsOrtValue, *arguments, needs=pointer, error=ModelError)
 
 
-def _hoist(main: GraphProto, is_wanted: Callable[[TensorProto], bool]) -> None:
-    """Make initializers of the main graph out of constants, and out of those of subgraphs."""
+def _hoist_if_large(main: GraphProto, leaving: list[_External]) -> bool:
+    """Make initializers of the main graph out of constants, and out of those of subgraphs.
+
+    In the model they would be held several times as it loads, though they are better optimised there.
+    """
+    initializers = {tensor.name: tensor for tensor in main.initializer}
+    inner = [extent for tensor, extent in leaving if initializers.get(tensor.name) is not tensor]
+    if _size(inner) < _LARGE_BYTES:
+        return False
+    wanted = {extent for extent in inner if extent.length >= _SMALL_BYTES}
     hoisted: list[TensorProto] = []
+
+    def is_wanted(tensor: TensorProto) -> bool:
+        return location_of(tensor) is not None and extent_of(tensor) in wanted
 
     def take_from(graph: GraphProto) -> None:
         found = {tensor.name: tensor for tensor in graph.initializer if graph is not main}
@@ -189,6 +202,7 @@ def _hoist(main: GraphProto, is_wanted: Callable[[TensorProto], bool]) -> None:
 
     take_from(main)
     main.initializer.extend(hoisted)
+    return True
 
 
 def _rename(graph: GraphProto, renamed: Mapping[bytes, bytes]) -> None:
@@ -199,12 +213,13 @@ def _rename(graph: GraphProto, renamed: Mapping[bytes, bytes]) -> None:
             _rename(inner, {old: new for old, new in renamed.items() if old not in own})
 
 
-def _refer_to_real_paths(model: ModelProto, paths: Mapping[str, str]) -> str | None:
+def _use_real_paths(staying: list[_External], paths: Mapping[str, str]) -> str | None:
     """The runtime follows few links, so name each file from a folder that really holds them all."""
-    tensors = [(tensor, extent_of(tensor)) for tensor in _in_files(model)]
-    if not tensors:
+    files = {extent.location: paths[extent.location] for _, extent in staying}
+    if not files:
         return None
-    folder = os.path.commonpath({os.path.dirname(paths[extent.location]) for _, extent in tensors})
-    for tensor, extent in tensors:
-        set_external(tensor, os.path.relpath(paths[extent.location], folder), extent.offset)
+    folder = os.path.commonpath(map(os.path.dirname, files.values()))
+    names = {location: os.path.relpath(path, folder) for location, path in files.items()}
+    for tensor, extent in staying:
+        set_external(tensor, names[extent.location], extent.offset)
     return folder

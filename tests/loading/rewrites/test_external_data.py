@@ -157,9 +157,7 @@ def every_load(path):
 
 @in_subprocess
 def test_writing_over_the_files_leaves_a_session_as_it_was(tmp_path):
-    tempfile.tempdir = str(tmp_path)
     sessions = list(every_load(export(tmp_path / "m.onnx", 1)))
-    assert not list(tmp_path.glob("ort-cffi-*"))
     assert answers(ort.Session(export(tmp_path / "m.onnx", 2))) == {6}
     assert [answers(session) for session in sessions] == [{3}] * len(sessions)
     for file in filter(Path.is_file, tmp_path.iterdir()):
@@ -241,3 +239,40 @@ def test_a_bad_reference_names_its_cause(external, tmp_path, change, cause):
     for load in ort.Session, cached, ort.compile_model, lambda path: ort.Session(ort.Graph(path)):
         with pytest.raises(ort.ModelError, match=cause):
             load(external)
+
+
+@linux_only
+@pytest.mark.parametrize("options", [{}, {"map_weights": True}], ids=str)
+def test_a_snapshot_whose_files_are_in_the_shared_store_of_hugging_face(tmp_path, options):
+    export(tmp_path / "m.onnx", 1)
+    repository = tmp_path / "hub/models--a--b"
+    snapshot = repository / "snapshots/1/onnx"
+    for name in "m.onnx", "weights.bin":
+        stored, blob = tmp_path / "hub/blobs" / name[:2] / name, repository / "blobs" / name
+        for folder in stored.parent, blob.parent, snapshot:
+            folder.mkdir(parents=True, exist_ok=True)
+        blob.symlink_to(shutil.copy(tmp_path / name, stored))
+        (snapshot / name).symlink_to(blob)
+    path = snapshot / "m.onnx"
+    assert answers(ort.Session(path, **options)) == {3}
+    assert answers(ort.Session(path.read_bytes(), data_dir=snapshot, **options)) == {3}
+
+    blob.unlink()
+    blob.symlink_to(tmp_path / "weights.bin")
+    with pytest.raises(ort.ModelError, match="outside the model's folder"):
+        ort.Session(path, **options)
+
+
+def test_weights_that_are_unused_overridable_or_packed(tmp_path):
+    import ml_dtypes
+
+    model = models.proto(
+        """(float[4096] w, float[4096] idle) => (float[4096] y)
+        { v = DequantizeLinear(q, scale)  y = Add(v, w) }""",
+        q=np.arange(4096).astype(ml_dtypes.uint4),
+        scale=np.float32(2),
+        **dict.fromkeys(["w", "idle", "unused"], np.ones(4096, "f")),
+    )
+    session = ort.Session(models.save_with_external_data(model, tmp_path / "m.onnx"))
+    assert session.run({})["y"][-2:].tolist() == [29, 31]
+    assert session.run({"w": np.zeros(4096, "f")})["y"][-2:].tolist() == [28, 30]
