@@ -73,7 +73,9 @@ class LoadedModel:
             chosen = dict.fromkeys([*describe.placement(session), *self._providers_at_the_edges()])
             self.providers = (*(name for name in chosen if name != CPU_PROVIDER), CPU_PROVIDER)
         self.cpu_only = self.providers == (CPU_PROVIDER,)
-        self.capturing_provider = capturing_provider(options.providers, self.providers)
+        self.capturing_provider = capturing_provider(
+            options.providers, self.providers, options.config
+        )
 
     @cached_property
     def outline(self) -> ModelProto | None:
