@@ -235,3 +235,58 @@ def test_run_async():
         assert halves(await ort.Session(cached_sums()).stream().run_async([[[3]]])) == [3]
 
     asyncio.run(main())
+
+
+def test_state_that_is_assigned_before_the_first_feed_is_kept():
+    model = models.build("""(float[batch] x, float[batch] total, float[1] offset)
+        => (float[batch] y, float[batch] new_total, float[1] new_offset) {
+            new_total = Add(total, x)  y = Add(new_total, offset)  new_offset = Neg(offset) }""")
+    session = ort.Session(model)
+    assigned = session.stream()
+    assigned.state = assigned.state | {"offset": [100]}
+    handed_over = session.stream(initial=assigned.state)
+    for stream in assigned, handed_over:
+        assert stream([1, 2])["y"].tolist() == [101, 102]
+        assert stream([1, 2])["y"].tolist() == [-98, -96]
+    handed_over.reset()
+    assert handed_over([5])["y"].tolist() == [105]
+
+
+def adding(pairs):
+    """Adds x to each state. `pairs` is {input: output}."""
+    inputs, outputs = (
+        "".join(f", float[1] {name}" for name in side) for side in (pairs, pairs.values())
+    )
+    nodes = " ".join(f"{output} = Add({name}, x)" for name, output in pairs.items())
+    return models.build(f"(float[1] x{inputs}) => (float[1] y{outputs}) {{ y = Neg(x) {nodes} }}")
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        {"h": "hn", "c": "cn"},
+        {"h0": "hn", "c0": "cn"},
+        {"in_cache0": "out_cache0", "in_n_layer_self_k_cache": "out_n_layer_self_k_cache"},
+        {"input_states_1": "output_states_1", "input_h": "output_h"},
+        {"cache_last_channel": "cache_last_channel_next", "cache_len": "cache_next_len"},
+    ],
+)
+def test_the_names_of_speech_models_pair(pairs):
+    stream = ort.Session(adding(pairs)).stream()
+    stream([2])
+    assert stream.state == dict.fromkeys(pairs, 2)
+
+
+def test_names_that_only_look_alike_do_not_pair():
+    with pytest.raises(ort.InputError, match="do not tell"):
+        ort.Session(adding({"input_lengths": "output_lengths", "in_1": "out_1"})).stream()
+
+
+def test_length_and_rewind_of_a_bare_cache():
+    stream = ort.Session(cached_sums()).stream()
+    assert stream.length == 0
+    stream([[1, 2, 3]])
+    stream.rewind(2)
+    assert stream.length == 1 and halves(stream([[10]])) == [11]
+    with pytest.raises(ort.InputError, match="cache that grows"):
+        ort.Session(adding({"h": "hn"})).stream().rewind(1)

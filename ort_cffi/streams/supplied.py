@@ -1,0 +1,72 @@
+"""The inputs that a stream works out for a decoder, and checks if a feed gives them."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ort_cffi.errors import InputError
+from ort_cffi.loading.loaded_model import LoadedModel
+from ort_cffi.streams.context import Context, contradiction, counted_positions
+from ort_cffi.streams.tensors import host_array
+from ort_cffi.types.dtypes import Array, DType
+from ort_cffi.types.value_types import TensorType
+
+MASK, POSITIONS = "attention_mask", "position_ids"
+_CACHE_POSITION, _USE_CACHE = "cache_position", "use_cache_branch"
+# An input of another rank, such as a mask for each pair of positions, is left to the feed.
+_RANKS = {MASK: 2, POSITIONS: 2, _CACHE_POSITION: 1, _USE_CACHE: 1}
+
+
+class SuppliedInputs:
+    def __init__(self, model: LoadedModel, fed: Sequence[str]) -> None:
+        self._model = model
+        self.dtypes: dict[str, DType | None] = {
+            name: declared.dtype
+            for name in fed
+            if type(declared := model.input_types[name]) is TensorType
+            and len(declared.shape or ()) == _RANKS.get(name)
+        }
+        # Where the decoder's own mask has a longer name, this one is the encoder's.
+        if f"decoder_{MASK}" in fed:
+            self.dtypes.pop(MASK, None)
+
+    def values(self, mask: Array, positions: Array) -> dict[str, Array]:
+        """The inputs for new tokens with these positions. The mask covers the cache and them."""
+        total = mask.shape[1]
+        past = total - positions.shape[1]
+        values = {
+            MASK: mask,
+            POSITIONS: positions,
+            _CACHE_POSITION: np.arange(past, total),
+            _USE_CACHE: [past > 0],
+        }
+        return {name: np.asarray(values[name], dtype) for name, dtype in self.dtypes.items()}
+
+    def resolve(
+        self, context: Context, feed: Mapping[str, object], shape: Sequence[int], is_counted: bool
+    ) -> tuple[Context, Array, Array]:
+        """The context after tokens of this shape, the mask of all of it, and their positions."""
+        given = {
+            name: host_array(self._model, name, feed[name]) for name in self.dtypes if name in feed
+        }
+        length, mask = context.length, context.next_mask(*shape)
+        if MASK in given:
+            mask = context.checked_mask(MASK, given.pop(MASK), mask, is_counted)
+        positions, after = counted_positions(mask, length), context.with_mask(mask)
+        if POSITIONS in given:
+            fed = given.pop(POSITIONS)
+            if fed.shape not in (positions.shape, (1, shape[1])):
+                raise contradiction(POSITIONS, fed, positions, length)
+            differs = bool(((fed != positions) & mask[:, length:]).any())
+            if differs and not context.is_free_to_number(mask):
+                raise contradiction(POSITIONS, fed, positions, length)
+            positions = np.broadcast_to(fed, positions.shape)
+            after = after._replace(has_own_positions=differs)
+        elif context.has_own_positions and POSITIONS in self.dtypes:
+            raise InputError(
+                f"Earlier feeds numbered the tokens in their own way, so this needs {POSITIONS!r}."
+            )
+        for name, fed in given.items():
+            if not np.array_equal(fed, expected := self.values(mask, positions)[name]):
+                raise contradiction(name, fed, expected, length)
+        return after, mask, positions
