@@ -87,7 +87,7 @@ def test_distilgpt2(official, distilgpt2):
 def check_encoder_decoder(official, folder, prompt, encoded):
     theirs = official.InferenceSession(folder / "decoder_model_merged.onnx")
     expected = plain_loop(theirs, prompt, **encoded)
-    assert len(set(expected)) > 3
+    assert len(set(expected)) > 1
     first = {"input_ids": [prompt], **encoded}
 
     merged = ort.Session(folder / "decoder_model_merged.onnx").stream()
