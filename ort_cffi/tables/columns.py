@@ -47,17 +47,19 @@ def is_single(value: object) -> bool:
 def unwrap(source: Any, dtype: DType) -> object:
     """A frame's column as an array, or as a list if an array could not hold it exactly."""
     kind: type = type(source)
-    if not _is_series(kind):
+    if not is_series(kind):
         return source
+    if _has(kind, "to_native"):  # It is wrapped by narwhals.
+        return unwrap(source.to_native(), dtype)
+    # Arrow would fill the nulls of a chunked dictionary column with one of its categories.
+    if _has(kind, "num_chunks") and hasattr(source.type, "ordered"):
+        source = source.cast(source.type.value_type)
     try:
         array: Array = source.to_numpy()
     except Exception:  # Each library has its own error for the types that numpy lacks.
         return _as_list(source)
     if dtype.kind in "iu" and _may_have_rounded(array):
         return _as_list(source)
-    # Arrow fills the nulls of a chunked categorical column with one of its categories.
-    if _is_chunked(kind) and source.null_count and hasattr(source.type, "ordered"):
-        return unwrap(source.cast(source.type.value_type), dtype)
     return array
 
 
@@ -84,13 +86,14 @@ def to_array(values: object, dtype: DType, missing: object) -> Array:
 
 
 @lru_cache
-def _is_series(kind: type) -> bool:
+def is_series(kind: type) -> bool:
     return hasattr(kind, "to_numpy") and hasattr(kind, "__len__")
 
 
 @lru_cache
-def _is_chunked(kind: type) -> bool:
-    return hasattr(kind, "num_chunks")
+def _has(kind: type, name: str) -> bool:
+    """Some libraries' classes are slow to say what they lack."""
+    return hasattr(kind, name)
 
 
 def _as_list(series: Any) -> list[object]:

@@ -3,11 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from itertools import chain
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from ort_cffi.errors import InputError, listing, unknown
-from ort_cffi.tables.tables import Columns, Names, quoted
+from ort_cffi.running.feeds import Columns
+from ort_cffi.tables.tables import TOKEN_IDS, Names, quoted
 from ort_cffi.types.arguments import refusal
 from ort_cffi.types.value_types import TensorType, Type
 
@@ -15,6 +17,14 @@ from ort_cffi.types.value_types import TensorType, Type
 type Choice = tuple[tuple[str, Names], ...]
 
 _MOST_PROBLEMS = 10
+# Arrow gives this name, and a number, to the column in which it keeps an index that has none.
+_UNNAMED_INDEX = "__index_level_"
+
+
+class Match(NamedTuple):
+    sources: dict[str, Names]  # The columns of each input that gets any.
+    columns: dict[Hashable, None]  # All of those, once each.
+    by_order: str | None = None  # The input that takes several columns in the table's own order.
 
 
 def as_choice(columns: Columns, inputs: Collection[str], required: Sequence[str]) -> Choice:
@@ -32,28 +42,50 @@ def as_choice(columns: Columns, inputs: Collection[str], required: Sequence[str]
 
 def match(
     types: Mapping[str, Type],
+    named: Sequence[str],
     required: Sequence[str],
     names: Names,
     choice: Choice,
-    has_order: bool,
-) -> dict[str, Names]:
-    """The columns of each input that gets any."""
+    has_order: bool = False,
+    stored_index: Names = (),
+) -> Match:
+    """Inputs that are not chosen take the column of their name, if they are among the `named`."""
     counts = Counter(names)
     sources = dict(choice)
     chosen = {name for columns in sources.values() for name in columns}
     if strangers := chosen - counts.keys():
         raise InputError(no_such_column(min(strangers, key=repr), names))
     free = counts.keys() - chosen
-    sources |= {name: (name,) for name in types if name in free and name not in sources}
-    if wanting := [name for name in types if name not in sources]:
+    sources |= {name: (name,) for name in named if name in free and name not in sources}
+    if wanting := [name for name in named if name not in sources]:
         sources |= _by_converted_name(wanting, dict.fromkeys(_spare(names, sources)))
+    by_order = None
     if absent := [name for name in required if name not in sources]:
-        if len(required) > 1 or not has_order or not isinstance(types[absent[0]], TensorType):
-            raise InputError(_no_columns(absent, names, sources))
-        sources[absent[0]] = _spare(names, sources)
+        spare, name = features(_spare(names, sources), stored_index), absent[0]
+        if len(required) > 1 or TOKEN_IDS in names or not isinstance(types[name], TensorType):
+            raise InputError(_no_columns(absent, spare))
+        if len(spare) > 1:
+            if not has_order:
+                raise InputError(
+                    f"Input {name!r} has no column of its own, and the keys of a dict or a record "
+                    f"have no order that can be trusted. Choose from {quoted(spare)} with "
+                    "columns=, in the order that the model was trained on."
+                )
+            by_order = name
+        sources[name] = spare
     for name, columns in sources.items():
         _check_columns(name, types[name], columns, counts)
-    return {name: sources[name] for name in types if name in sources}
+    sources = {name: sources[name] for name in types if name in sources}
+    return Match(sources, dict.fromkeys(chain.from_iterable(sources.values())), by_order)
+
+
+def features(names: Names, stored_index: Names) -> Names:
+    """The columns that make up a matrix when none are chosen."""
+    return tuple(
+        name
+        for name in names
+        if name not in stored_index and not str(name).startswith(_UNNAMED_INDEX)
+    )
 
 
 def width_of(declared: Type) -> int | None:
@@ -95,7 +127,7 @@ def _spare(names: Names, sources: Mapping[str, Names]) -> Names:
     return tuple(name for name in names if name not in used)
 
 
-def _converted(name: Hashable) -> str:
+def converted(name: Hashable) -> str:
     """The name that scikit-learn's converter gives a column's input."""
     text = re.sub(r"[^\w+]", "_", str(name))
     return f"_{text}" if re.match("[0-9]", text) else text
@@ -104,7 +136,7 @@ def _converted(name: Hashable) -> str:
 def _by_converted_name(inputs: Sequence[str], columns: Collection[Hashable]) -> dict[str, Names]:
     candidates: dict[str, list[Hashable]] = {}
     for column in columns:
-        for name in {str(column), _converted(column)}:
+        for name in {str(column), converted(column)}:
             candidates.setdefault(name, []).append(column)
     for name in inputs:
         if len(found := candidates.get(name, [])) > 1:
@@ -115,8 +147,7 @@ def _by_converted_name(inputs: Sequence[str], columns: Collection[Hashable]) -> 
     return {name: tuple(candidates[name]) for name in inputs if name in candidates}
 
 
-def _no_columns(absent: Sequence[str], names: Names, sources: Mapping[str, Names]) -> str:
-    spare = _spare(names, sources)
+def _no_columns(absent: Sequence[str], spare: Names) -> str:
     problems = [no_such_column(name, spare) for name in absent[:_MOST_PROBLEMS]]
     return "\n".join([*problems, f"Supply {listing(absent)}, or name the columns with columns=."])
 
@@ -128,5 +159,9 @@ def _check_columns(name: str, declared: Type, columns: Names, counts: Counter[Ha
     # Columns that all have an input's own name make up its rows, if they fit.
     if columns == (name,) and width in (None, counts[name]):
         return
+    refuse_repeats(columns, counts)
+
+
+def refuse_repeats(columns: Names, counts: Counter[Hashable]) -> None:
     if repeated := [column for column in dict.fromkeys(columns) if counts[column] > 1]:
         raise InputError(f"Several columns are named {quoted(repeated)}. Rename them.")

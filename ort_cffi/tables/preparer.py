@@ -1,64 +1,87 @@
 """A table in any form, as a feed for one model."""
 
+from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from functools import lru_cache, partial
-from itertools import chain
+from functools import cached_property, lru_cache, partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ort_cffi.errors import InputError
 from ort_cffi.loading.loaded_model import LoadedModel
+from ort_cffi.running.feeds import Columns, is_frame
 from ort_cffi.tables import matching
-from ort_cffi.tables.assembler import Assembler
-from ort_cffi.tables.columns import is_single
-from ort_cffi.tables.matching import Choice
-from ort_cffi.tables.records import Packer, record_packer
-from ort_cffi.tables.tables import TOKEN_IDS, Columns, Names, Table, as_table, quoted
+from ort_cffi.tables.assembler import assemble
+from ort_cffi.tables.columns import is_series, is_single
+from ort_cffi.tables.matching import Choice, Match
+from ort_cffi.tables.records import record_packer
+from ort_cffi.tables.tables import (
+    Frame,
+    Names,
+    Record,
+    Records,
+    Table,
+    as_table,
+    from_frame,
+    quoted,
+)
 from ort_cffi.types.arguments import refusal
-from ort_cffi.types.value_types import Type, present
+from ort_cffi.types.value_types import present
+from ort_cffi.values.categories import has_categories
 
-# This converter's models, such as LightGBM's and XGBoost's, know a category only by its code.
-_WANTS_CODES = "OnnxMLTools"
+# The order in which each set of columns first made up an input. A model's preparers share them.
+_orders: WeakKeyDictionary[LoadedModel, dict[Hashable, Names]] = WeakKeyDictionary()
+_MOST_ORDERS = 1000
 
 
 class Preparer:
-    """Each of `inputs` needs a column, unless it is optional. A column may feed any other too."""
+    """Each of `inputs` needs a column, unless it is optional.
+
+    Any other input takes a column of its name too, but a weight only one that is chosen for it.
+    """
 
     def __init__(self, model: LoadedModel, inputs: Sequence[str]) -> None:
+        self._model = model
         self._types = {name: present(declared) for name, declared in model.input_types.items()}
-        self._optional = model.optional
-        self._required = required = [name for name in inputs if name not in model.optional]
-        self._wants_codes = model.metadata.producer == _WANTS_CODES
-        self._match = lru_cache(64)(partial(matching.match, self._types, required))
-        self._packer = lru_cache(64)(partial(_record_packer, self._types, required))
+        self._required = [name for name in inputs if name not in model.optional]
+        self._orders = _orders.setdefault(model, {})
+        match = partial(matching.match, self._types, model.input_names, self._required)
+        self._match = lru_cache(64)(match)
+        self._packer = lru_cache(64)(partial(record_packer, self._types, self._match))
 
     def prepare(
         self, data: object, columns: Columns | None = None, missing: object = None
     ) -> dict[str, Any]:
         choice = () if columns is None else matching.as_choice(columns, self._types, self._required)
-        if type(data) is dict and (packer := self._packer(tuple(data), choice)):
-            feed = packer(data)
-            if feed and missing is None:
-                return feed
-            if feed and not _has_nulls(data):
-                _check_missing(missing, data)
-                return feed
+        if (
+            type(data) is dict
+            and (packer := self._packer(tuple(data), choice))
+            and (feed := packer.pack(data))
+            and (missing is None or _needs_no_filling(data, data, missing))
+        ):
+            return feed
         table = as_table(data)
         if table is None:
             if isinstance(data, list | tuple) and not data:  # No row shows any names.
                 return self.prepare(dict.fromkeys(self._required, ()))
             table = self._unnamed(data, choice)
-        if missing is not None:
-            _check_missing(missing, table.names)
-        sources = self._sources(table, choice)
-        values = table.read(list(dict.fromkeys(chain.from_iterable(sources.values()))))
-        if self._optional:  # None leaves such an input out, as it does in a run.
-            absent = {name for name in self._optional & values.keys() if values[name] is None}
-            sources = {name: each for name, each in sources.items() if name not in absent}
-        if self._wants_codes:
-            _refuse_categories(values, sources)
-        return Assembler(values, table.has_rows, missing).feed(self._types, sources)
+        feed = None
+        if type(table) is Frame and len(table.source) == 1:
+            feed = self._from_one_row(table, choice, missing)
+        elif type(table) is Records:
+            # The first record's keys will do, unless a key that it lacks would be no error.
+            if missing is not None or len(self._required) < len(self._model.inputs):
+                table.find_every_key()
+            if missing is None and (packer := self._packer(table.names, choice)):
+                feed = packer.pack_rows(table.source)
+        return feed or self._feed(table, choice, missing)
+
+    @cached_property
+    def _coded(self) -> Collection[str]:
+        from ort_cffi.tables.codes import inputs_that_take_codes  # It imports protobuf.
+
+        return inputs_that_take_codes(self._model)
 
     def _unnamed(self, data: object, choice: Choice) -> Table:
         """An array or a list is all of the only input."""
@@ -69,66 +92,150 @@ class Preparer:
             f"but got a {type(data).__name__}."
         )
 
-    def _sources(self, table: Table, choice: Choice) -> dict[str, Names]:
+    def _from_one_row(self, table: Frame, choice: Choice, missing: object) -> dict[str, Any] | None:
+        """A frame of one row is packed as a record is, since picking columns would take longer."""
+        form = table.names, choice, table.has_order, table.stored_index
+        packer = self._packer(*form)
+        if packer is None or len(set(table.names)) < len(table.names):
+            return None
+        if self._coded and has_categories(table.source):
+            return None
+        match = self._match(*form)
+        row = table.first_row(match.columns)
+        feed = row and packer.pack(row)
+        if not row or not feed or not _needs_no_filling(row, table.names, missing):
+            return None
+        self._check_order(match)
+        return feed
+
+    def _feed(self, table: Table, choice: Choice, missing: object) -> dict[str, Any]:
+        names = table.names
+        if missing is not None:
+            self._cover_absent_keys(table, choice, missing)
+        match = self._matched(table, choice)
+        if missing is not None:
+            _check_missing(missing, (*names, *match.columns))
+        values, sources = dict(table.read(match.columns)), match.sources
+        if optional := self._model.optional:  # None leaves such an input out, as it does in a run.
+            absent = {name for name in optional & values.keys() if values[name] is None}
+            sources = {name: each for name, each in sources.items() if name not in absent}
+        inner = [] if table.has_rows else self._open_frames(sources, values)
+        self._refuse_categories(sources, values)
+        feed = assemble(self._types, sources, values, table.has_rows, missing)
+        for each in match, *inner:
+            self._check_order(each)
+        return feed
+
+    def _cover_absent_keys(self, table: Table, choice: Choice, missing: object) -> None:
+        """Give records a null for each key that they lack and `missing` covers.
+
+        A key that no record has may be misspelt, so `missing` or the choice has to name it.
+        """
+        chosen = [column for _, columns in choice for column in columns]
+        named = missing if isinstance(missing, Mapping) else chosen
+        absent = set(named).difference(table.names)
+        if not choice and len(self._required) == 1:  # The only input would lose all its data.
+            absent.clear()
+        if absent:  # A null must not take the place of a column whose name was converted.
+            absent -= set(map(matching.converted, table.names)).difference(chosen)
+        if type(table) is Records:
+            table.names += tuple(absent)
+            table.nullable = missing if isinstance(missing, Mapping) else set(table.names)
+        elif absent and type(table.source) is dict and _is_one_record(table.source):
+            table.names += tuple(absent)
+            table.source = dict.fromkeys(absent) | table.source
+
+    def _matched(self, table: Table, choice: Choice) -> Match:
+        form = table.names, choice, table.has_order, table.stored_index
         if not choice and self._shares_a_name_with_its_matrix(table):
-            choice = ((self._required[0], table.names),)
+            return matching.match(self._types, (), self._required, *form)
         try:
-            return self._match(table.names, choice, table.has_order)
+            return self._match(*form)
         except InputError as error:
-            if hidden := [name for name in table.index_names if name in self._required]:
+            index = getattr(getattr(table.source, "index", None), "names", ())
+            if hidden := [name for name in index if name in self._required]:
                 advice = f"The index has {quoted(hidden)}; reset_index() makes columns of it."
                 raise InputError(f"{error}\n{advice}") from None
             raise
 
     def _shares_a_name_with_its_matrix(self, table: Table) -> bool:
         """Whether the only input is named like one of its own columns, as in x, y and z."""
-        names = table.names
-        if len(self._required) != 1 or self._required[0] not in names or not table.has_order:
+        if len(self._required) != 1 or self._required[0] not in table.names:
             return False
+        names = matching.features(table.names, table.stored_index)
         width = matching.width_of(self._types[self._required[0]])
-        if not 1 < len(names) == len(set(names)) == width:
+        if not 1 < len(names) == len(set(names)) == width or self._required[0] not in names:
             return False
         values = table.read(names)
         own: Any = values[self._required[0]]
         if is_single(own):
             return True
-        if any(map(is_single, values.values())) or not hasattr(own, "__getitem__"):
+        if _is_one_record(values) or is_frame(own) or not hasattr(own, "__getitem__"):
             return False
         first_row = np.asarray(own[:1], object)
         return first_row.ndim == 1 and all(map(is_single, first_row))
 
+    def _open_frames(
+        self, sources: Mapping[str, Names], values: dict[Hashable, object]
+    ) -> list[Match]:
+        """Replace each frame among a dict's values with its columns, and say which those are."""
+        matches = []
+        for name, columns in sources.items():
+            for column in filter(lambda column: is_frame(values[column]), columns):
+                frame = from_frame(values[column])
+                names = matching.features(frame.names, frame.stored_index)
+                matching.refuse_repeats(names, Counter(names))
+                matches.append(Match({name: names}, dict.fromkeys(names), name))
+                values[column] = inner = Table(frame.read(names), names)
+                self._refuse_categories({name: names}, inner.source)
+        return matches
 
-def _record_packer(
-    types: Mapping[str, Type], required: Sequence[str], keys: Names, choice: Choice
-) -> Packer | None:
-    try:
-        sources = matching.match(types, required, keys, choice, TOKEN_IDS not in keys)
-    except InputError:
-        return None
-    return record_packer(types, sources)
+    def _refuse_categories(self, sources: Mapping[str, Names], values: Record) -> None:
+        # Most dicts hold lists and arrays, for which the graph need not be read.
+        if not any(map(is_series, set(map(type, values.values())))):
+            return
+        for name in self._coded:
+            for column in sources.get(name, ()):
+                if has_categories(values[column]):
+                    raise InputError(
+                        f"Column {column!r} is categorical, and a model of LightGBM's or XGBoost's "
+                        "takes the codes that it was trained on, which its file does not hold. Give "
+                        ".cat.set_categories(training_categories).cat.codes, or plain numbers."
+                    )
+
+    def _check_order(self, match: Match) -> None:
+        """The model does not know its columns' names, but two orders cannot both be right."""
+        if match.by_order is None:
+            return
+        if len(self._orders) > _MOST_ORDERS:
+            self._orders.clear()
+        names = match.sources[match.by_order]
+        first = self._orders.setdefault((match.by_order, frozenset(names)), names)
+        if first != names:
+            raise InputError(
+                f"The columns {quoted(names)} came in another order before: {quoted(first)}. Give "
+                f"the one that input {match.by_order!r} was trained on, with prepare's columns=."
+            )
 
 
-def _has_nulls(record: Mapping[Hashable, object]) -> bool:
-    """For a record that could be packed, and so has no None."""
-    return any(isinstance(value, float) and value != value for value in record.values())
+def _is_one_record(values: Record) -> bool:
+    return not values or any(map(is_single, values.values()))
+
+
+def _needs_no_filling(record: Record, names: Collection[Hashable], missing: object) -> bool:
+    """For a record that could be packed, and so has no null but NaN."""
+    if missing is None:
+        return True
+    if isinstance(missing, Mapping) and not missing.keys() <= set(names):
+        return False
+    _check_missing(missing, names)
+    return not any(isinstance(value, float) and value != value for value in record.values())
 
 
 def _check_missing(missing: object, names: Collection[Hashable]) -> None:
     if isinstance(missing, Mapping):
         if strangers := missing.keys() - set(names):
-            cause = matching.no_such_column(min(strangers, key=repr), tuple(names))
+            cause = matching.no_such_column(min(strangers, key=repr), tuple(dict.fromkeys(names)))
             raise InputError(f"missing= is a dict by column. {cause}")
     elif not is_single(missing):
         raise refusal("missing=", "a value or a dict by column", missing)
-
-
-def _refuse_categories(values: Mapping[Hashable, object], sources: Mapping[str, Names]) -> None:
-    for column in chain.from_iterable(each for each in sources.values() if len(each) > 1):
-        if hasattr(
-            getattr(values[column], "dtype", None), "ordered"
-        ):  # Pandas' categories have it.
-            raise InputError(
-                f"Column {column!r} is categorical, and such a model takes the codes that it was "
-                "trained on, which its file does not hold. Give it "
-                ".cat.set_categories(training_categories).cat.codes, or plain numbers."
-            )

@@ -1,71 +1,76 @@
 """Every form that a table may come in, as named columns."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+import json
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from ort_cffi.errors import InputError, listing
+from ort_cffi.running.feeds import is_frame
 from ort_cffi.values.sparse import is_sparse
 
 type Names = tuple[Hashable, ...]
-# What `columns=` takes: the columns of the only input, or those of any inputs by name.
-type Columns = Sequence[Hashable] | Mapping[str, Hashable | Sequence[Hashable]]
+type Record = Mapping[Hashable, object]
 TOKEN_IDS = "input_ids"
-# Arrow keeps a pandas index in columns whose names start so.
-_STORED_INDEX = "__index_level_"
 
 
 class Table:
     """Values by name. They may be columns, or the fields of one record.
 
     Attributes:
+        source: What holds them.
         names: The columns' names, in order.
         has_rows: Whether every value is sure to be a column.
-        has_order: Whether the order of the names means anything.
-        index_names: The names of a pandas index, which a user may take for columns.
+        has_order: Whether the order of the names can be trusted, as that of a dict's keys cannot.
+        stored_index: The columns in which Arrow keeps the index of a pandas frame.
     """
 
     has_rows = False
+    stored_index: Names = ()
 
-    def __init__(self, source: Any, names: Names) -> None:
-        self._source, self.names = source, names
-        self.has_order = TOKEN_IDS not in names
+    def __init__(self, source: Any, names: Names, has_order: bool = False) -> None:
+        self.source, self.names, self.has_order = source, names, has_order
 
-    @property
-    def index_names(self) -> Names:
-        return ()
-
-    def read(self, names: Sequence[Hashable]) -> Mapping[Hashable, object]:
-        return {name: self._source[name] for name in names}
+    def read(self, names: Iterable[Hashable]) -> Record:
+        return {name: self.source[name] for name in names}
 
 
-class _Frame(Table):
+class Frame(Table):
     """Libraries agree on how a column is picked, and a wrapper would take longer than that does."""
 
-    has_rows = True
+    has_rows = has_order = True
 
     def __init__(self, frame: Any) -> None:
-        if hasattr(type(frame), "column_names"):  # In Arrow, `columns` has the values.
-            names = [name for name in frame.column_names if not name.startswith(_STORED_INDEX)]
+        self.source = frame
+        self._is_arrow = hasattr(type(frame), "itercolumns")
+        if self._is_arrow:
+            names = frame.schema.names
+            self.stored_index = _index_columns((frame.schema.metadata or {}).get(b"pandas"))
         else:
             names = frame.columns
-        super().__init__(frame, tuple(names.tolist() if hasattr(names, "tolist") else names))
+        self.names = tuple(names.tolist() if hasattr(names, "tolist") else names)
 
-    @property
-    def index_names(self) -> Names:
-        return tuple(getattr(getattr(self._source, "index", None), "names", ()))
-
-    def read(self, names: Sequence[Hashable]) -> Mapping[Hashable, object]:
+    def read(self, names: Iterable[Hashable]) -> Record:
         try:
             return super().read(names)
         except KeyError as error:  # Arrow cannot pick a column whose name another has too.
             raise InputError(f"Cannot read a column: {error}.") from error
 
-
-class _DaskFrame(_Frame):
-    def read(self, names: Sequence[Hashable]) -> Mapping[Hashable, object]:
-        return _Frame(self._source[list(names)].compute()).read(names)
+    def first_row(self, names: Collection[Hashable]) -> Record | None:
+        """These fields at least, as Python's own values, if the library has a quick way to them."""
+        frame = self.source
+        try:
+            if self._is_arrow:
+                columns = zip(self.names, frame.columns, strict=True)
+                return {name: column[0].as_py() for name, column in columns if name in names}
+            if hasattr(type(frame), "get_column"):
+                return {name: frame.get_column(name).item() for name in names}
+            return dict(zip(self.names, frame.to_numpy(dtype=object)[0], strict=True))
+        except Exception:  # Each library has its own error for a value that Python cannot hold.
+            return None
 
 
 class _LazyFrame(Table):
@@ -73,78 +78,94 @@ class _LazyFrame(Table):
 
     has_rows = True
 
-    def read(self, names: Sequence[Hashable]) -> Mapping[Hashable, object]:
-        return _Frame(self._source.select(list(names)).collect().to_native()).read(names)
+    def read(self, names: Iterable[Hashable]) -> Record:
+        if hasattr(type(self.source), "compute"):  # It is Dask's.
+            return Frame(self.source[list(names)].compute()).read(names)
+        return Frame(self.source.select(list(names)).collect().to_native()).read(names)
 
 
-class _Records(Table):
-    """A key that only some records have is null in the others."""
+class Records(Table):
+    """A list of records. Those that lack one of the `nullable` keys have a null there."""
 
     has_rows = True
+    nullable: Collection[Hashable] = ()
 
-    def __init__(self, records: Sequence[Mapping[Hashable, object]]) -> None:
-        fullest = max(records, key=len)
-        others = set[Hashable]().union(*records).difference(fullest)
-        super().__init__(records, (*fullest, *sorted(others, key=repr)))
-        self.has_order = self.has_order and not others
+    def __init__(self, records: Sequence[Record]) -> None:
+        super().__init__(records, tuple(records[0]))
+        # Where the records are of one size, other keys matter seldom, and finding them is slow.
+        if len(set(map(len, records))) > 1:
+            self.find_every_key()
 
-    def read(self, names: Sequence[Hashable]) -> Mapping[Hashable, object]:
-        return {name: [record.get(name) for record in self._source] for name in names}
+    def find_every_key(self) -> None:
+        others = set[Hashable]().union(*self.source).difference(self.names)
+        self.names += tuple(sorted(others, key=repr))
+
+    def read(self, names: Iterable[Hashable]) -> Record:
+        return {name: self._column(name) for name in names}
+
+    def _column(self, name: Hashable) -> list[object]:
+        if name in self.nullable:
+            return [record.get(name) for record in self.source]
+        try:
+            return list(map(itemgetter(name), self.source))
+        except KeyError:
+            row = next(row for row, record in enumerate(self.source) if name not in record)
+            raise InputError(
+                f"Row {row} lacks the key {name!r}; it has {quoted(self.source[row])}. "
+                "Supply it, or say what stands for it with missing=."
+            ) from None
 
 
 def quoted(names: Iterable[Hashable]) -> str:
     return listing([str(name) for name in names])
 
 
-def is_frame(data: object) -> bool:
-    # The class is asked first, since asking a lazy frame for its columns sets it to work.
-    return hasattr(type(data), "columns") or hasattr(data, "columns")
-
-
-def is_record(data: object) -> bool:
-    return (isinstance(data, Mapping) and not is_sparse(data)) or hasattr(data, "type_ids")
-
-
 def as_table(data: Any) -> Table | None:
     """None for anything that has no names in it, such as an array or an empty list."""
     if is_frame(data):
-        return _from_frame(data)
+        return from_frame(data)
     if is_sparse(data):  # One kind is a dict.
         return None
     if isinstance(data, np.ndarray | np.void):
-        return Table(data, data.dtype.names) if data.dtype.names else None
+        return Table(data, data.dtype.names, has_order=True) if data.dtype.names else None
     if (record := _as_mapping(data)) is not None:
         return Table(record, tuple(record))
     if not isinstance(data, Sequence) or not data or _as_mapping(data[0]) is None:
         return None
     if set(map(type, data)) == {dict}:
-        return _Records(data)
+        return Records(data)
     records = []
     for row, item in enumerate(data):
         if (record := _as_mapping(item)) is None:
             raise InputError(f"Row {row} is not a record, but {item!r:.40}.")
         records.append(record)
-    return _Records(records)
+    return Records(records)
 
 
-def _from_frame(frame: Any) -> Table:
+def from_frame(frame: Any) -> Table:
     kind = type(frame)
     if hasattr(kind, "to_native"):  # It is wrapped by narwhals.
-        return _from_frame(frame.to_native())
+        return from_frame(frame.to_native())
     if hasattr(kind, "compute"):
-        return _DaskFrame(frame)
+        return _LazyFrame(frame, tuple(frame.columns), has_order=True)
     if hasattr(kind, "__array__"):
-        return _Frame(frame)
+        return Frame(frame)
     import narwhals
 
     wrapped = narwhals.from_native(frame, pass_through=True)
     if isinstance(wrapped, narwhals.LazyFrame):
-        return _LazyFrame(wrapped, tuple(wrapped.collect_schema()))
-    return _Frame(frame)
+        return _LazyFrame(wrapped, tuple(wrapped.collect_schema()), has_order=True)
+    return Frame(frame)
 
 
-def _as_mapping(data: Any) -> Mapping[Hashable, object] | None:
-    if isinstance(data, dict):
+@lru_cache(maxsize=64)
+def _index_columns(pandas_metadata: bytes | None) -> Names:
+    described = json.loads(pandas_metadata or b"{}").get("index_columns", ())
+    return tuple(name for name in described if isinstance(name, str))  # A range has no column.
+
+
+def _as_mapping(data: Any) -> Record | None:
+    if type(data) is dict:  # A subclass may make up the keys that it lacks.
         return data
     if hasattr(data, "keys"):
         mapping = dict(data)

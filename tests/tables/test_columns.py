@@ -4,6 +4,7 @@ import datetime
 from decimal import Decimal
 
 import ml_dtypes
+import narwhals
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -39,6 +40,7 @@ def column(declared, values, **options):
         ("string", ["a", np.nan]),
         ("string", pl.Series(["a", None], dtype=pl.Categorical)),
         ("string", ARROW_CATEGORIES),
+        ("string", narwhals.from_native(ARROW_CATEGORIES, series_only=True)),
         ("string", ARROW_CATEGORIES.chunk(0)),
         ("string", pd.Series(pd.arrays.ArrowExtensionArray(ARROW_CATEGORIES))),
     ],
@@ -73,6 +75,12 @@ def test_a_null_is_nan_for_a_float(values):
     np.testing.assert_array_equal(column("float[N]", values), f32(1, np.nan), strict=True)
     assert_same(column("float[N]", values, missing=-1), f32(1, -1))
     assert np.isnan(column("float[N]", values)[1])
+
+
+def test_a_null_among_the_categories_of_a_frame_inside_a_dict():
+    table = pa.table({"a": ARROW_CATEGORIES})
+    for frame in table, narwhals.from_native(table), table.to_pandas(types_mapper=pd.ArrowDtype):
+        assert column("string[N,1]", frame, missing="?").tolist() == [["a"], ["?"]]
 
 
 def test_nulls_in_one_record():
@@ -167,3 +175,19 @@ def test_a_list_that_holds_itself():
     endless.append(endless)
     with pytest.raises(ort.InputError, match="too deeply"):
         column("float[]", endless)
+
+
+def test_a_plain_run_takes_only_categories_that_cannot_be_misread():
+    numbers = pa.table({"a": pa.array([5.0, 7.0]).dictionary_encode()})
+    texts = pa.table({"a": ARROW_CATEGORIES})
+    for declared, table in ("double", numbers), ("string", texts):
+        session = taking(f"{declared}[] x")
+        for source in table, table["a"], narwhals.from_native(table):
+            with pytest.raises(
+                ort.InputError, match=r"categories; give it through session\.prepare"
+            ):
+                session.run({"x": source})
+    with pytest.raises(ort.InputError, match="categories"):
+        taking("double[] x")(numbers.to_pandas())
+    for source in texts[:1], texts[:1].to_pandas():
+        assert taking("string[] x")(source)[0].tolist() == [["a"]]

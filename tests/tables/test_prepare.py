@@ -2,6 +2,8 @@
 
 import asyncio
 import collections
+import datetime
+import functools
 import tracemalloc
 
 import narwhals
@@ -25,7 +27,13 @@ def as_records(columns):
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-FORMS = [*FRAMES, dict, as_records]
+KEYED = [dict, as_records]
+FORMS = [*FRAMES, *KEYED]
+
+
+def fresh(inputs):
+    """A session that has seen no frame."""
+    return taking.__wrapped__(inputs)
 
 
 def assert_feed(actual, **expected):
@@ -42,13 +50,17 @@ def every_form(columns, schema):
     yield from (pl.from_arrow(table), pl.from_arrow(chunked, rechunk=False).lazy())
     yield narwhals.from_native(table)
     yield {name: table[name] for name in columns}
+    encoded = narwhals.from_native(pa.table({n: table[n].dictionary_encode() for n in columns}))
+    yield {name: encoded[name] for name in columns}
     yield pd.DataFrame(columns, dtype=object, index=[7] * len(table))
     yield table.to_pandas(types_mapper=pd.ArrowDtype)
     nullable = {pa.int64(): pd.Int64Dtype(), pa.float64(): pd.Float64Dtype()}
     frame = table.to_pandas(types_mapper=(nullable | {pa.bool_(): pd.BooleanDtype()}).get)
     yield from (frame, frame.astype("category"), frame[::-1].copy()[::-1])
-    if records and all(any(value is not None for value in each) for each in columns.values()):
-        yield [{key: row[key] for key in reversed(row) if row[key] is not None} for row in records]
+    yield [
+        {key: row[key] for key in reversed(row) if row[key] is not None or key == "f"}
+        for row in records
+    ]
 
 
 ROWS = st.tuples(
@@ -123,11 +135,12 @@ def test_one_record_in_any_form():
 
 @pytest.mark.parametrize("form", FORMS)
 def test_columns_make_a_matrix(form):
-    session, columns = taking("float[N,3] X"), {"c": [1, 2], "a": [0.5, None], "b": [True, False]}
-    assert_feed(session.prepare(form(columns)), X=f32([1, 0.5, 1], [2, np.nan, 0]))
+    session, columns = fresh("float[N,3] X"), {"c": [1, 2], "a": [0.5, None], "b": [True, False]}
     wider = form({"id": ["p", "q"]} | columns)
-    with pytest.raises(ort.InputError, match=r"3 a row, but got 4 .*'id', 'c'.* columns="):
-        session.prepare(wider)
+    if form in FRAMES:
+        assert_feed(session.prepare(form(columns)), X=f32([1, 0.5, 1], [2, np.nan, 0]))
+        with pytest.raises(ort.InputError, match=r"3 a row, but got 4 .*'id', 'c'.* columns="):
+            session.prepare(wider)
     feed = session.prepare(wider, columns=["a", "b", "c"], missing=7)
     assert_feed(feed, X=f32([0.5, 1, 1], [7, 0, 2]))
     for too_few in ["a", "b"], ["a"]:
@@ -135,23 +148,140 @@ def test_columns_make_a_matrix(form):
             session.prepare(wider, columns=too_few)
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", FRAMES)
 def test_an_input_named_like_one_of_its_columns(form):
-    session = taking("float[N,2] x")
+    session = fresh("float[N,2] x")
     assert_feed(session.prepare(form({"w": [1, 2], "x": [3, 4]})), x=f32([1, 3], [2, 4]))
     assert_feed(session.prepare(form({"w": [1], "x": [[3, 4]]})), x=f32([3, 4]))
-    assert_feed(session.prepare({"w": 1, "x": 3}), x=f32([1, 3]))
     assert_feed(session.prepare({"w": 1, "x": [3, 4]}), x=f32([3, 4]))
+    with pytest.raises(ort.InputError, match="another order"):
+        session.prepare(form({"x": [3, 4], "w": [1, 2]}))
 
 
-def test_keys_in_another_order():
-    session = taking("float[N,3] X")
-    records = [{"c": 3, "a": 1}, {"a": 1, "b": 2, "c": 3}, {"c": 3, "b": 2, "a": 1}]
-    assert_feed(session.prepare(records), X=f32([1, np.nan, 3], [1, 2, 3], [1, 2, 3]))
-    assert_feed(session.prepare(records[2], columns=["a", "b", "c"]), X=f32([1, 2, 3]))
-    assert_feed(session.prepare(records[2]), X=f32([3, 2, 1]))
-    with pytest.raises(ort.InputError, match="columns="):  # No record shows the whole order.
-        session.prepare([{"a": 1, "c": 3}, {"b": 2, "c": 3}])
+@pytest.mark.parametrize("signature", ["float[N,2] X", "float[N,M] X", "float[N,2] a"])
+def test_keys_have_no_order(signature):
+    session, record = taking(signature), {"b": 2, "a": 1}
+    row = collections.namedtuple("Row", record)(**record)
+    for data in record, [record], row, pd.Series(record), {"b": [2, 2], "a": [1, 1]}:
+        with pytest.raises(ort.InputError, match=r"no order.*'b', 'a' with columns="):
+            session.prepare(data)
+        (matrix,) = session.prepare(data, columns=["a", "b"]).values()
+        assert matrix[0].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3])
+@pytest.mark.parametrize(
+    "shape", ["[N]", "[N,1]", "[N,2]", "[1,2]", "[2]", "[N,1,2]", "[N,M]", "[]"]
+)
+def test_plain_records_give_what_a_frame_does(shape, rows):
+    def outcome(data, columns, **options):
+        try:
+            feed = session.prepare(data, columns=columns, **options)
+        except ort.InputError as error:
+            return str(error)
+        return {name: (array.dtype, array.tolist()) for name, array in feed.items()}
+
+    session = taking(f"float{shape} x, float{shape} y, int32[N] i, string[N,1] s")
+    record = {"a": 0.5, "b": 1, "c": 2.5, "d": 3, "i": 4, "s": "t"}
+    records = [{key: value * row for key, value in record.items()} for row in range(1, rows + 1)]
+    for columns in {"x": "a", "y": "d"}, {"x": ["b", "a"], "y": ["c", "d"]}:
+        expected = outcome(pl.LazyFrame(records), columns)
+        assert outcome(records, columns, missing=0) == expected
+        for data in records, pd.DataFrame(records), pa.Table.from_pylist(records):
+            assert outcome(data, columns) == expected
+
+
+def test_one_key_needs_no_order():
+    assert_feed(taking("float[N,2] X").prepare({"features": [1, 2]}), X=f32([1, 2]))
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+@pytest.mark.parametrize("form", FRAMES)
+def test_frames_must_agree_on_their_order(form, rows):
+    session, a, b = fresh("float[N,2] X"), [1] * rows, [2] * rows
+    with pytest.raises(ort.InputError, match="'text'"):  # A frame that fails sets no order.
+        session.run(form({"b": ["text"] * rows, "a": a}))
+    session.run(pd.DataFrame({"a": a, "b": b}))
+    turned = form({"b": b, "a": a})
+    with ort.Batcher(session) as batcher:
+        for route in session.prepare, session.run, batcher.run, lambda x: session.prepare({"X": x}):
+            with pytest.raises(ort.InputError, match="another order before: 'a', 'b'"):
+                route(turned)
+    assert session.prepare(turned, columns=["a", "b"])["X"][0].tolist() == [1, 2]
+    assert session.prepare(form({"a": a, "b": b}))["X"][0].tolist() == [1, 2]
+    assert session.prepare(form({"b": b, "c": a}))["X"][0].tolist() == [2, 1]
+
+
+def test_a_stream_knows_the_order_that_its_session_saw():
+    session = ort.Session(
+        models.build("""(float[N,2] X, float[1] s) => (float[N,2] y, float[1] t) {
+            y = Neg(X) t = Neg(s) }""")
+    )
+    frame = pd.DataFrame({"a": [1], "b": [2]})
+    session.stream({"t": "s"}).run(frame)
+    with pytest.raises(ort.InputError, match="another order"):
+        session.stream({"t": "s"}).run(frame[["b", "a"]])
+
+
+@pytest.mark.parametrize("kind", [dict, functools.partial(collections.defaultdict, float)])
+def test_a_key_that_a_record_lacks(kind):
+    named, matrix = taking("float[N] age, float[N] visits"), taking("float[N,2] X")
+    whole, order = kind(age=1, visits=2), ["age", "visits"]
+    for other in kind(age=3), kind(age=3, visist=4):
+        for session, columns in (named, None), (matrix, order):
+            for records in [whole, other], [other, whole], [other], other:
+                with pytest.raises(ort.InputError, match="'visits'"):
+                    session.prepare(records, columns=columns)
+                with pytest.raises(ort.InputError, match="'visits'"):
+                    session.prepare(records, columns=columns, missing={"age": 0})
+                feed = session.prepare(records, columns=columns, missing={"visits": 7})
+                assert [3, 7] in np.column_stack(list(feed.values())).tolist()
+        assert named.prepare([other, whole], missing=7)["visits"].tolist() == [7, 2]
+        assert matrix.prepare(other, columns=order, missing=7)["X"].tolist() == [[3, 7]]
+        with pytest.raises(ort.InputError, match="no column 'visits'"):
+            named.prepare(other, missing=7)
+
+
+def test_missing_never_stands_for_a_column_that_is_there():
+    with pytest.raises(ort.InputError, match="no column 'a_b'"):
+        taking("float[N] a_b, float[N] c").prepare({"a b": 1, "c": 2}, missing={"a_b": 0})
+    with pytest.raises(ort.InputError, match="no column 'X'"):
+        taking("float[N] X").prepare({"a": 1}, missing={"X": 3})
+
+
+def test_an_optional_input_that_only_a_later_record_has():
+    session = taking("float[N] x, optional(float[N]) extra")
+    with pytest.raises(ort.InputError, match="Row 0 lacks the key 'extra'"):
+        session.prepare([{"x": 1, "id": 1}, {"x": 2, "extra": 3}])
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_an_index_that_arrow_has_stored_is_no_feature(rows):
+    frame = pd.DataFrame({"a": 1.0, "b": 2.0}, pd.Index([7, 9, 20][:rows], name="id", dtype="i4"))
+    table, session = pa.table(frame), taking("float[N,M] X")
+    assert "id" in table.column_names
+    unnamed = pl.from_arrow(pa.table(frame.rename_axis(None)))
+    for data in table, table.to_batches()[0], narwhals.from_native(table), {"X": table}, unnamed:
+        assert session.prepare(data)["X"].tolist() == [[1, 2]] * rows
+    assert session.prepare(table, columns=["id", "a"])["X"][0].tolist() == [7, 1]
+
+
+@pytest.mark.parametrize("form", FRAMES)
+def test_a_frame_inside_a_dict(form):
+    session, huge = taking("int64[N,2] X, float[N] k"), 2**60 + 1
+    frame = form({"a": [huge, 0], "b": [2.0, None]})
+    feed = session.prepare({"X": frame, "k": [1, 2]}, missing={"X": 3})
+    assert_feed(feed, X=np.array([[huge, 2], [0, 3]]), k=f32(1, 2))
+
+
+@pytest.mark.parametrize("form", FRAMES)
+def test_a_frame_of_one_row_is_held_to_the_same_rules(form):
+    session, huge = taking("int64[N,1] i, float[N] f"), 2**60 + 1
+    assert_feed(session.prepare(form({"f": [0.5], "i": [huge]})), i=np.array([[huge]]), f=f32(0.5))
+    assert session.prepare(form({"f": [np.nan], "i": [1]}), missing=3)["f"] == 3
+    for bad in 1.5, None, "1", datetime.datetime(2020, 1, 2), datetime.timedelta(1):
+        with pytest.raises(ort.InputError, match="Column 'i' has"):
+            session.prepare(form({"f": [0.5], "i": [bad]}))
 
 
 def test_matrices_beside_other_inputs():
@@ -240,12 +370,19 @@ def test_a_row_or_a_column():
     assert session.prepare(pd.DataFrame({"x": [1, 2], "k": 1}))["x"].shape == (2, 1)
 
 
-def test_inputs_that_need_no_column():
+def test_a_weight_takes_only_a_column_that_is_chosen_for_it():
     session = ort.Session(
         models.build("(float[N] x, float[1] w) => (float[N] y) { y = Add(x, w) }", w=f32(1))
     )
     assert session.run(pd.DataFrame({"x": [1]}))[0] == 2
-    assert session.run(pd.DataFrame({"x": [1], "w": [5]}))[0] == 6
+    record = {"x": 1, "w": 5}
+    for data in record, [record], pd.DataFrame([record]), pa.table({"x": [1, 1], "w": [5, 5]}):
+        assert session.prepare(data).keys() == {"x"}
+    assert session.run(pd.DataFrame([record]))[0] == 2
+    assert session.run(session.prepare(record, columns={"w": "w"}))[0] == 6
+
+
+def test_values_that_pass_through():
     session, tensor = taking("float[N] x, seq(float[]) s"), ort.Tensor(f32(1))
     assert session.prepare({"x": tensor, "s": [[2]]}) == {"x": tensor, "s": [[2]]}
 

@@ -1,5 +1,6 @@
 """`prepare` against the predictions of the libraries that trained the models."""
 
+import narwhals
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -66,36 +67,97 @@ def test_a_scikit_learn_pipeline():
     np.testing.assert_allclose(session.run(session.prepare(record))[1], expected[7:8], atol=1e-5)
 
 
-def test_lightgbm_with_nulls_and_categories():
-    need("lightgbm", "onnxmltools")
+def converted(trained, converter, width):
+    """As a matrix input by onnxmltools or by skl2onnx, which needs to be told of the boosters."""
     import lightgbm
-    from onnxmltools import convert_lightgbm
-    from onnxmltools.convert.common.data_types import FloatTensorType
+    import onnxmltools
+    import skl2onnx
+    import xgboost
+    from onnxmltools.convert.lightgbm.operator_converters.LightGbm import convert_lightgbm
+    from onnxmltools.convert.xgboost.operator_converters.XGBoost import convert_xgboost
 
+    if converter == "onnxmltools":
+        types = [("X", onnxmltools.convert.common.data_types.FloatTensorType([None, width]))]
+        if isinstance(trained, xgboost.XGBClassifier):
+            return onnxmltools.convert_xgboost(trained, initial_types=types)
+        return onnxmltools.convert_lightgbm(trained, initial_types=types, zipmap=False)
+    shapes = skl2onnx.common.shape_calculator.calculate_linear_classifier_output_shapes
+    options = {"nocl": [True, False], "zipmap": [True, False]}
+    for kind, name, convert in (
+        (lightgbm.LGBMClassifier, "LightGbmLGBMClassifier", convert_lightgbm),
+        (xgboost.XGBClassifier, "XGBoostXGBClassifier", convert_xgboost),
+    ):
+        skl2onnx.update_registered_converter(kind, name, shapes, convert, options=options)
+    kind = skl2onnx.common.data_types.FloatTensorType
+    types = [(name, kind([None, 1])) for name in width] if isinstance(width, list) else None
+    return skl2onnx.convert_sklearn(
+        trained,
+        "people",
+        types or [("X", kind([None, width]))],
+        target_opset=OPSETS,
+        options={"zipmap": False},
+    )
+
+
+def booster(library):
+    need("lightgbm", "xgboost", "onnxmltools", "skl2onnx")
+    import lightgbm
+    import xgboost
+
+    if library == "xgboost":
+        return xgboost.XGBClassifier(n_estimators=4, enable_categorical=True, n_jobs=1)
+    return lightgbm.LGBMClassifier(n_estimators=8, min_child_samples=5, n_jobs=1, verbose=-1)
+
+
+def zones():
     frame, labels = people()
-    frame = frame.rename(columns={"age (years)": "age"})
-    trained = lightgbm.LGBMClassifier(
-        n_estimators=8, min_child_samples=5, n_jobs=1, verbose=-1
-    ).fit(frame, labels)
-    types = [("X", FloatTensorType([None, 4]))]
-    session = ort.Session(
-        convert_lightgbm(trained, initial_types=types, zipmap=False).SerializeToString()
-    )
-    fresh = frame[frame["zone"] != 10].apply(
-        lambda each: each.cat.remove_unused_categories() if each.dtype == "category" else each
-    )
-    # The zones' values would fit the input, and give other answers than LightGBM's.
-    with pytest.raises(ort.InputError, match=r"'zone' is categorical.*set_categories"):
-        session.run(fresh.assign(city=0))
-    coded = fresh.assign(
-        **{
-            name: fresh[name].cat.set_categories(frame[name].cat.categories).cat.codes
-            for name in ("city", "zone")
-        }
-    )
-    for data in forms(coded):
-        scores = session.run(session.prepare(data), ["probabilities"])[0]
-        np.testing.assert_allclose(scores, trained.predict_proba(fresh), atol=1e-5)
+    return frame.drop(columns="city").set_axis(["f0", "f1", "f2"], axis=1), labels
+
+
+@pytest.mark.parametrize("converter", ["onnxmltools", "skl2onnx"])
+@pytest.mark.parametrize("library", ["lightgbm", "lightgbm, ordered", "xgboost"])
+def test_a_booster_takes_codes(library, converter):
+    frame, labels = zones()
+    if "ordered" in library:
+        frame["f2"] = frame["f2"].cat.as_ordered()
+    trained = booster(library).fit(frame, labels)
+    session = ort.Session(converted(trained, converter, 3).SerializeToString())
+    # The zones' values would fit the input, and give other answers than the library's.
+    for part in frame, frame[:1]:
+        table = pa.Table.from_pandas(part)
+        on_arrow, wrapped = table.to_pandas(types_mapper=pd.ArrowDtype), narwhals.from_native(table)
+        for data in part, table, table.to_batches()[0], on_arrow, wrapped:
+            with pytest.raises(ort.InputError, match=r"'f2' is categorical.*set_categories"):
+                session.run(data)
+            with pytest.raises(ort.InputError, match="'f2' is categorical"):
+                session.prepare({"X": data})
+            with pytest.raises(ort.InputError, match="'f2' is categorical"):
+                session.prepare({name: data[name] for name in frame}, columns=list(frame))
+    with ort.Batcher(session) as batcher, pytest.raises(ort.InputError, match="is categorical"):
+        batcher.run(frame)
+    for data in forms(frame.assign(f2=frame["f2"].cat.codes)):
+        scores = session.run(session.prepare(data, columns=list(frame)))[1]
+        np.testing.assert_allclose(scores, trained.predict_proba(frame), atol=1e-5)
+
+
+def test_scikit_learn_takes_values():
+    lightgbm, (frame, labels) = booster("lightgbm"), zones()
+    from sklearn.compose import make_column_transformer
+    from sklearn.ensemble import RandomForestClassifier
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder
+
+    frame = frame.fillna({"f1": 0})
+    encoder = make_column_transformer(("passthrough", [0, 1]), (OneHotEncoder(), [2]))
+    for model, width in (
+        (RandomForestClassifier(3, random_state=0), 3),
+        (make_pipeline(encoder, lightgbm), list(frame)),
+    ):
+        trained = model.fit(frame, labels)
+        session = ort.Session(converted(trained, "skl2onnx", width).SerializeToString())
+        np.testing.assert_allclose(session.run(frame)[1], trained.predict_proba(frame), atol=1e-5)
+    with pytest.raises(ort.InputError, match="'f0' is categorical"):  # It passes the encoder by.
+        session.run(frame.astype({"f0": "category"}))
 
 
 def test_a_tokenizers_encodings(minilm):

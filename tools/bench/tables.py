@@ -86,10 +86,12 @@ def _workloads(
     official, ours = onnxruntime.InferenceSession(model, options), ort.Session(model, threads=1)
 
     def pair(name: str, data: object, glue: Glue, rounds: int) -> Workload:
+        # A dict's keys have no order, so records need to be told a matrix's, as the glue is.
+        columns = NAMES if len(ours.inputs) == 1 and isinstance(data, dict | list) else None
         return Workload(
             f"{name}, {inputs}",
             lambda: official.run(None, glue(data)),
-            lambda: ours.run(ours.prepare(data)),
+            lambda: ours.run(ours.prepare(data, columns=columns)),
             rounds=rounds,
         )
 
