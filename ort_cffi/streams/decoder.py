@@ -8,14 +8,11 @@ import numpy as np
 from ort_cffi.errors import InputError
 from ort_cffi.hardware.memory import memory_of
 from ort_cffi.native import c
-from ort_cffi.native.cancellable import CancellableRun
-from ort_cffi.running.outputs import Outputs
 from ort_cffi.running.runner import Runner
 from ort_cffi.streams import names
 from ort_cffi.streams.claims import Claim, capacity_for
 from ort_cffi.streams.context import Context
 from ort_cffi.streams.encoder import Encoded, EncoderInputs
-from ort_cffi.streams.pieces import DecoderStep
 from ort_cffi.streams.state import State, StateLayout
 from ort_cffi.streams.stepper import Stepper
 from ort_cffi.streams.supplied import MASK, SuppliedInputs
@@ -44,6 +41,8 @@ def token_input(stepper: Stepper) -> str | None:
 
 
 class Decoder(Stepper):
+    """Its `step` is one run on a whole feed. `pieces.decode` makes a stream's step of those."""
+
     def __init__(
         self, runner: Runner, pairs: Mapping[str, str], dims: Mapping[str, int], tokens: str
     ) -> None:
@@ -121,18 +120,6 @@ class Decoder(Stepper):
     def rows(self, state: State, axis: int | None = None) -> int:
         name = next(iter(self.caches))
         return (self.layout.shape(state, name) or ())[self._batch_axes(axis)[name]]
-
-    def step(
-        self,
-        state: State,
-        feed: Mapping[str, object],
-        wanted: list[str],
-        call: CancellableRun | None,
-    ) -> tuple[Outputs, State]:
-        step = DecoderStep(self, state, feed, wanted)
-        while not (outcome := step.advance(call, step.piece if self.model.last_position else None)):
-            pass
-        return outcome
 
     def with_room(self, state: State, length: int) -> State:
         """The state in buffers that a step may fill up to this length, with its claim to them."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,19 +10,30 @@ from ort_cffi.native.cancellable import CancellableRun
 from ort_cffi.running import feeds
 from ort_cffi.running.outputs import Outputs, make_outputs
 from ort_cffi.streams.context import Context
+from ort_cffi.streams.decoder import Decoder
 from ort_cffi.streams.state import State
-from ort_cffi.streams.stepper import Stepper
 from ort_cffi.streams.supplied import MASK
 from ort_cffi.streams.tensors import host_array
 from ort_cffi.types.dtypes import Array
 from ort_cffi.types.value_types import TensorType
 
-if TYPE_CHECKING:
-    from ort_cffi.streams.decoder import Decoder
-
 _LOGITS = "logits"
 # The tokens in a piece. Attention that is spelt out in plain operators needs far more memory.
 _FUSED_PIECE, _PLAIN_PIECE = 256, 128
+
+
+def decode(
+    decoder: Decoder,
+    state: State,
+    feed: Mapping[str, object],
+    wanted: list[str],
+    call: CancellableRun | None,
+) -> tuple[Outputs, State]:
+    """Make a step, and give its outputs and the next state."""
+    step = DecoderStep(decoder, state, feed, wanted)
+    while not (outcome := step.advance(call, step.piece if decoder.model.last_position else None)):
+        pass
+    return outcome
 
 
 class DecoderStep:
@@ -71,7 +81,7 @@ class DecoderStep:
         filled = [] if start else self._filled
         if filled:
             feed |= decoder.encoder.empty_caches(len(self.tokens))
-        results, made = Stepper.step(decoder, self.state, feed, [*self._fetched, *filled], call)
+        results, made = decoder.step(self.state, feed, [*self._fetched, *filled], call)
         parts = list(results)
         if filled:
             self._encoded = decoder.encoder.with_results(self._encoded, parts[-len(filled) :])

@@ -14,6 +14,7 @@ from ort_cffi.running.outputs import Outputs
 from ort_cffi.running.runner import Runner
 from ort_cffi.streams.decoder import Decoder, token_input
 from ort_cffi.streams.names import find_pairs
+from ort_cffi.streams.pieces import decode
 from ort_cffi.streams.state import State, checked_pairs
 from ort_cffi.streams.stepper import Stepper
 from ort_cffi.streams.tensors import as_rows
@@ -47,8 +48,10 @@ class Stream(Exclusive):
         pairs = checked_pairs(runner.model, find_pairs(runner.model) if pairs is None else pairs)
         sizes = feeds.checked_dims(dims)
         stepper = Stepper(runner, pairs, sizes)
+        self._make_step: Callable[..., tuple[Outputs, State]] = stepper.step
         if tokens := token_input(stepper):
             stepper = Decoder(runner, pairs, sizes, tokens)
+            self._make_step = partial(decode, stepper)
         self._stepper, self._state_inputs = stepper, stepper.inputs
         self._start = self._state = stepper.start({} if initial is None else initial)
         self._is_free = True
@@ -180,6 +183,7 @@ class Stream(Exclusive):
     def close(self) -> None:
         """Let go of the session and the state."""
         self._stepper = self._start = self._state = CLOSED
+        self._make_step = lambda *_: CLOSED.step
 
     def __copy__(self) -> Self:
         self._acquire()
@@ -232,13 +236,13 @@ class Stream(Exclusive):
         self, feed: dict[str, object], wanted: list[str], control: RunControl | None
     ) -> tuple[Outputs, State]:
         if control:
-            return control.run(self._stepper.step, self._state, feed, wanted)
-        return self._stepper.step(self._state, feed, wanted, None)
+            return control.run(self._make_step, self._state, feed, wanted)
+        return self._make_step(self._state, feed, wanted, None)
 
     async def _step_async(
         self, feed: dict[str, object], wanted: list[str], control: RunControl
     ) -> tuple[Outputs, State]:
         from ort_cffi.running.event_loops import run_in_worker
 
-        step = partial(self._stepper.step, self._state, feed, wanted)
+        step = partial(self._make_step, self._state, feed, wanted)
         return await run_in_worker(self._stepper.runner.jobs, control, step)
