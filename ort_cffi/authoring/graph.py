@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from copy import copy
 from functools import cached_property
 from itertools import count
@@ -11,20 +10,13 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ort_cffi.authoring.graph_builder import (
-    Parts,
-    assemble,
-    empty_model,
-    encode_attribute,
-    names_in,
-)
+from ort_cffi.authoring.graph_builder import Parts, as_attribute, as_identifier, assemble, names_in
 from ort_cffi.errors import InputError, ModelError
 from ort_cffi.loading.options import SessionOptions
 from ort_cffi.loading.recipe import Recipe
-from ort_cffi.model import fields
-from ort_cffi.model.declarations import encode_value
-from ort_cffi.model.model_file import ONNX_DOMAIN, ModelData, ModelFile, ModelSource
-from ort_cffi.model.wire import WireError, field, repeated
+from ort_cffi.model.building import Dims, make_model, make_node, make_value
+from ort_cffi.model.model_file import ONNX_DOMAIN, ModelData, ModelFile, ModelSource, encoded
+from ort_cffi.model.proto import GraphProto
 from ort_cffi.types.arguments import as_dict, as_dtype, as_integer, as_list, as_path, as_text
 from ort_cffi.types.dtypes import Array
 from ort_cffi.types.paths import StrPath
@@ -32,7 +24,6 @@ from ort_cffi.types.value_types import TensorType
 from ort_cffi.values.arrays import as_array
 
 DEFAULT_OPSET = 21
-type Dims = Iterable[int | str | None]
 _MOST_OUTPUTS = 2**20
 
 
@@ -151,22 +142,19 @@ class Graph:
         Returns:
             The name of its output, or a tuple of names if it has several.
         """
-        operator, domain = as_text("An operator", operator), _as_domain(domain)
+        operator, domain = as_identifier("An operator", operator), _as_domain(domain)
         name = as_text("name=", name) or self._fresh_name(f"{operator}_{len(self._parts.nodes)}")
         fill = attributes.get("value")
         if operator == "ConstantOfShape" and isinstance(fill, np.ndarray | np.generic):
             attributes["value"] = fill.ravel()  # The runtime wants just one dimension.
-        encoded = [encode_attribute(key, value) for key, value in attributes.items()]
-        encoded.append(repeated(fields.Node.INPUTS, map(self._input_name, inputs)))
+        checked = [as_attribute(key, value) for key, value in attributes.items()]
+        input_names = [self._input_name(given) for given in inputs]
         names = self._output_names(operator, outputs)
-        encoded += [
-            repeated(fields.Node.OUTPUTS, names),
-            field(fields.Node.NAME, name),
-            field(fields.Node.OPERATOR, operator),
-            field(fields.Node.DOMAIN, domain),
-        ]
+        node = make_node(operator, input_names, names, domain)
+        node.name = encoded(name)
+        node.attribute.extend(checked)
         self._parts.opsets.setdefault(domain, 1)
-        self._parts.nodes.append(b"".join(encoded))
+        self._parts.nodes.append(node.SerializeToString())
         return names[0] if len(names) == 1 else tuple(names)
 
     def save(self, path: StrPath, **options: Unpack[SessionOptions]) -> None:
@@ -184,8 +172,8 @@ class Graph:
 
     def to_model_file(self, data_dir: str | None, supplied: Mapping[str, bytes]) -> ModelFile:
         """The model as it stands. `Session` calls this."""
-        start = empty_model(self._parts.opsets[""]) if self.base is None else self.base
-        base = ModelFile(start, data_dir, supplied)
+        empty = make_model(GraphProto(name=b"graph"), {"": self._parts.opsets[""]})
+        base = ModelFile(empty if self.base is None else self.base, data_dir, supplied)
         with base.reading():
             return assemble(self._parts, base)
 
@@ -227,10 +215,7 @@ class Graph:
     @cached_property
     def _taken(self) -> set[str]:
         """The base's names, which may have been made up in the same way."""
-        if self.base is not None:
-            with suppress(WireError):  # Loading it will say so.
-                return names_in(ModelFile(self.base))
-        return set()
+        return set() if self.base is None else names_in(ModelFile(self.base))
 
     def _define(self, name: str) -> str:
         if not name or name in self._parts.defined:
@@ -244,13 +229,13 @@ def _as_version(what: str, value: object) -> int:
 
 
 def _as_domain(domain: object) -> str:
-    text = as_text("domain=", domain)
+    text = as_identifier("domain=", domain)
     return "" if text == ONNX_DOMAIN else text
 
 
 def _declare(name: str, dtype: DTypeLike, shape: Dims | None) -> bytes:
     dims = None if shape is None else [_as_dim(dim) for dim in as_list("shape=", shape)]
-    return encode_value(as_text("name=", name), as_dtype(dtype), dims)
+    return make_value(as_text("name=", name), as_dtype(dtype), dims).SerializeToString()
 
 
 def _as_dim(dim: object) -> int | str | None:

@@ -2,10 +2,11 @@
 
 import inspect
 import sys
+from annotationlib import Format, ForwardRef
 from collections.abc import Callable, Iterable, Sequence
-from functools import update_wrapper
-from types import NoneType, UnionType
-from typing import Any, Union, get_args, get_origin
+from functools import partial, update_wrapper
+from types import GenericAlias, NoneType
+from typing import Annotated, Any, TypeAliasType, Union, get_args, get_origin
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -58,7 +59,9 @@ class Operator:
         self.function = function
         self.domain = domain
         self._declaration = domain, name, input_dtypes, output_dtypes
-        parameters = inspect.signature(function).parameters.values()
+        # Only the attributes' annotations matter, so others may name what is not defined.
+        signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
+        parameters = signature.parameters.values()
         positional = [each for each in parameters if each.kind in _POSITIONAL]
         variadic = any(each.kind is each.VAR_POSITIONAL for each in parameters)
         count = len(positional) + variadic
@@ -150,19 +153,35 @@ def _as_dtypes(what: str, dtypes: Iterable[DTypeLike]) -> tuple[DType, ...]:
 
 
 def _attribute(function: Callable[..., Any], parameter: inspect.Parameter) -> Attribute:
-    kind = parameter.annotation
-    if isinstance(kind, str):
-        kind = inspect.signature(function, eval_str=True).parameters[parameter.name].annotation
-    if get_origin(kind) in (Union, UnionType):
-        kinds = [each for each in get_args(kind) if each is not NoneType]
-        kind = kinds[0] if len(kinds) == 1 else kind
-    if get_origin(kind) in (list, tuple, Sequence):
-        kind = list[get_args(kind)[0]]  # type: ignore[misc]
-    elif getattr(kind, "__name__", "") in ("ndarray", "NDArray"):
-        kind = np.ndarray
+    function = inspect.unwrap(function.func if isinstance(function, partial) else function)
+    names = getattr(function, "__globals__", None) or vars(inspect.getmodule(function) or sys)
+    try:
+        kind = _plain_type(parameter.annotation, names)
+    except (NameError, AttributeError, SyntaxError) as error:
+        raise InputError(
+            f"Cannot read the type of attribute {parameter.name!r}: {error}."
+        ) from None
     if kind not in ATTRIBUTE_READERS:
         raise InputError(
             f"Annotate attribute {parameter.name!r} as int, bool, float, str, bytes, list[int], "
             "list[float] or numpy.ndarray."
         )
     return Attribute(parameter.name, kind, required=parameter.default is parameter.empty)
+
+
+def _plain_type(kind: Any, names: dict[str, Any]) -> object:
+    """An annotation as `ATTRIBUTE_READERS` spells it. `names` are those that a string may use."""
+    origin, arguments = get_origin(kind), [each for each in get_args(kind) if each is not NoneType]
+    if isinstance(kind, str | ForwardRef):
+        inner = (ForwardRef(kind) if isinstance(kind, str) else kind).evaluate(globals=names)
+    elif isinstance(kind, TypeAliasType):
+        inner = kind.__value__
+    elif isinstance(origin, TypeAliasType):
+        inner = origin.__value__[get_args(kind)]
+    elif origin is Annotated or (origin is Union and len(arguments) == 1):
+        inner = arguments[0]
+    elif origin in (list, tuple, Sequence) and arguments:
+        return GenericAlias(list, _plain_type(arguments[0], names))
+    else:
+        return np.ndarray if origin is np.ndarray else kind
+    return _plain_type(inner, names)

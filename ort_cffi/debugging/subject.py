@@ -66,7 +66,7 @@ class Subject:
             # Where the file has no graph to read, the runtime describes it or says what is wrong.
             has_graph = source.outline.HasField("graph")
             self.info = declared_info(source) if has_graph else inspect_model(self.model)
-            contents = read_contents(source.proto)
+            contents = read_contents(source)
         self.producers, self.weights = _in_graph_order(contents["nodes"]), contents["weights"]
         given = {key: value for key, value in options.items() if value is not None}
         # Every run must draw the same random numbers, but a model in ORT format cannot be seeded.

@@ -62,17 +62,24 @@ def metadata(session: c.OrtSession) -> Metadata:
 def placement(session: c.OrtSession) -> dict[str, list[PlacedNode]]:
     """The nodes of each provider that has any. The runtime records none for ORT format."""
     placed: dict[str, list[PlacedNode]] = {}
+    for provider, nodes in assigned_parts(session):
+        placed.setdefault(provider, []).extend(nodes)
+    return placed
+
+
+def assigned_parts(session: c.OrtSession) -> list[tuple[str, list[PlacedNode]]]:
+    """The provider and the nodes of each part that the runtime has divided the model into."""
     getters = (
         lib.EpAssignedNode_GetName,
         lib.EpAssignedNode_GetOperatorType,
         lib.EpAssignedNode_GetDomain,
     )
+    parts = []
     for part in _unpack(*fetch_array(lib.Session_GetEpGraphAssignmentInfo, session)):
-        placed.setdefault(decode(fetch(lib.EpAssignedSubgraph_GetEpName, part)), []).extend(
-            PlacedNode(*(decode(fetch(getter, node)) for getter in getters))
-            for node in _unpack(*fetch_array(lib.EpAssignedSubgraph_GetNodes, part))
-        )
-    return placed
+        nodes = _unpack(*fetch_array(lib.EpAssignedSubgraph_GetNodes, part))
+        placed = [PlacedNode(*(decode(fetch(get, node)) for get in getters)) for node in nodes]
+        parts.append((decode(fetch(lib.EpAssignedSubgraph_GetEpName, part)), placed))
+    return parts
 
 
 def _unpack[T](array: c.Pointer[T], count: int) -> list[T]:

@@ -3,22 +3,18 @@
 from ort_cffi.errors import ModelError, OrtError
 from ort_cffi.loading import describe, native_options
 from ort_cffi.loading.options import Options
-from ort_cffi.model import fields
-from ort_cffi.model.model_file import ModelFile
-from ort_cffi.model.other_formats import DAMAGED, why_not_a_model
-from ort_cffi.model.wire import WireError, field
+from ort_cffi.model.building import make_value
+from ort_cffi.model.model_file import ModelFile, text
+from ort_cffi.model.other_formats import why_not_a_model
 from ort_cffi.native import Handle, fetch, lib, quirks, runtime
 from ort_cffi.types.dtypes import dtype_name
 
 
 def explain(source: ModelFile, error: ModelError) -> ModelError:
     """A better error than the runtime's."""
-    try:
-        cause = why_not_a_model(source) or _too_new(error.detail) or _no_kernel(source, error)
-        if not cause and quirks.blames_external_data(error.detail):
-            cause = source.damaged_data()
-    except WireError:
-        cause = DAMAGED
+    cause = why_not_a_model(source) or _too_new(error.detail) or _no_kernel(source, error)
+    if not cause and quirks.blames_external_data(error.detail):
+        cause = source.damaged_data()
     if not cause and quirks.blames_unknown_operator(error.detail):
         cause = f"{error}. Supply the operator, or its library, with operators=[...]."
     return source.error(cause or str(error), error)
@@ -31,9 +27,9 @@ def _no_kernel(source: ModelFile, error: ModelError) -> str | None:
         return None
     # Nodes need not have names, so several may answer to it.
     suspects = [
-        [name for name in node.texts(fields.Node.INPUTS) if name]
-        for node in source.graph.messages(fields.Graph.NODES)
-        if (node.text(fields.Node.OPERATOR), node.text(fields.Node.NAME)) == blamed
+        [text(name) for name in node.input if name]
+        for node in source.outline.graph.node
+        if (node.op_type, text(node.name)) == blamed
     ]
     dtypes = _element_types(source, {name for inputs in suspects for name in inputs})
     found = {
@@ -51,12 +47,10 @@ def _element_types(source: ModelFile, names: set[str]) -> dict[str, str]:
     """The runtime infers them if they are outputs, even of a session that it makes no kernels for."""
     if not names:
         return {}
-    outputs = [
-        field(fields.Graph.OUTPUTS, field(fields.ValueInfo.NAME, name))
-        for name in names - source.output_names
-    ]
+    model = source.copy_outline()
+    model.graph.output.extend(map(make_value, names - source.output_names))
     try:
-        data = source.contents() + field(fields.Model.GRAPH, *outputs)
+        data = source.with_outline(model).contents()
         native = native_options.build(Options(threads=1), source)
         arguments = runtime().env, data, len(data), native.handle.pointer
         made = fetch(lib.CreateModelEditorSessionFromArray, *arguments)

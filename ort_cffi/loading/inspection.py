@@ -11,11 +11,12 @@ from ort_cffi.loading.diagnosis import explain
 from ort_cffi.loading.load import open_session
 from ort_cffi.loading.options import Options
 from ort_cffi.loading.recipe import Builder
+from ort_cffi.loading.rewrites.draft import Draft
+from ort_cffi.loading.rewrites.subgraphs import copy_subgraph_outputs
 from ort_cffi.model.contents import read_contents
 from ort_cffi.model.declarations import declared_info
 from ort_cffi.model.fingerprint import FileFingerprint
 from ort_cffi.model.model_file import ONNX_DOMAIN, ModelData, ModelFile, ModelSource, changed_files
-from ort_cffi.model.ort_format import read_ort_contents
 from ort_cffi.native import c, encode, fetch, lib, quirks
 from ort_cffi.types.metadata import Contents, FrozenDict, ModelInfo
 
@@ -52,6 +53,13 @@ def _describe(source: ModelFile) -> ModelInfo:
         except ModelError as error:
             if quirks.can_only_be_read_as_declared(error.detail) and source.opsets:
                 return declared_info(source)
+            draft = Draft(source, Options(), is_written=False)
+            if not source.is_edited:
+                copy_subgraph_outputs(draft)
+            if (
+                draft.source is not source
+            ):  # A session mends some subgraphs that the runtime refuses.
+                return _describe(draft.source)
             raise explain(source, error) from None
         return ModelInfo(
             describe.value_infos(session.pointer, "Input"),
@@ -66,7 +74,7 @@ def _contents_reader(source: ModelFile) -> Callable[[], Contents]:
     """It keeps as little as it can: a file's path, or the model without its large tensors."""
     if source.path and not source.data:
         return partial(_read_again, source.path, source.fingerprints)
-    return partial(_read, source.data if source.is_ort_format else source.proto.data)
+    return partial(_read, source.data if source.is_ort_format else source.encoded_outline.data)
 
 
 def _read_again(path: str, fingerprints: Mapping[str, FileFingerprint]) -> Contents:
@@ -78,9 +86,7 @@ def _read_again(path: str, fingerprints: Mapping[str, FileFingerprint]) -> Conte
 def _read(model: ModelData) -> Contents:
     source = ModelFile(model)
     with source.reading():
-        if source.is_ort_format:
-            return read_ort_contents(source.contents())
-        return read_contents(source.proto)
+        return read_contents(source)
 
 
 def _usual_opsets(session: c.OrtSession) -> dict[str, int]:

@@ -1,20 +1,15 @@
 """Weights that replace a model's own, or that several sessions share."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from math import prod
 
 import numpy as np
 
 from ort_cffi.errors import InputError, unknown
-from ort_cffi.model import fields
-from ort_cffi.model.external_data import read_extents
-from ort_cffi.model.model_file import ModelData, ModelFile, initializers_in
-from ort_cffi.model.packing import pack
-from ort_cffi.model.tensors import extent_of, location_of
-from ort_cffi.model.wire import Message, field, repeated
+from ort_cffi.model.model_file import ModelData, ModelFile, text
 from ort_cffi.native import Handle, c, check, create, encode, fetch, lib, runtime, text_array
 from ort_cffi.types.arguments import as_dict, as_path
-from ort_cffi.types.dtypes import STRING, Array, element, from_onnx_code, is_plain
+from ort_cffi.types.dtypes import STRING, Array, from_onnx_code, is_plain
 from ort_cffi.types.paths import StrPath
 from ort_cffi.types.value_types import ANY_TENSOR, TensorType
 from ort_cffi.values import dense
@@ -67,8 +62,8 @@ class SharedWeights:
 
     def check_fits(self, source: ModelFile) -> None:
         """Refuse a model that these are not the weights of. `Session` calls this."""
-        for name, array in self.arrays.items():
-            _convert(name, array, _declared(source, name))
+        for name, declared in _declared(source, self.arrays):
+            _convert(name, self.arrays[name], declared)
         if not self._is_from_a_model or source.supplied:
             return
         # A model's large weights would not go with the small ones of another version.
@@ -89,20 +84,9 @@ class SharedWeights:
 
 def own_overrides(source: ModelFile, given: Mapping[str, object]) -> dict[str, Array]:
     """Checked copies of the arrays that are to replace a model's initializers."""
-    return {name: _own(name, value, _declared(source, name)) for name, value in given.items()}
-
-
-def raw_data(array: Array) -> bytes:
-    """An array of numbers, as a model stores it."""
-    per_byte = element(array.dtype).per_byte
-    return (array if per_byte == 1 else pack(array, per_byte)).tobytes()
-
-
-def encode_data(array: Array) -> bytes:
-    """An array's elements, as fields of a tensor."""
-    if array.dtype == STRING:
-        return repeated(fields.Tensor.STRINGS, map(as_bytes, array.flat))
-    return field(fields.Tensor.RAW_DATA, raw_data(array))
+    if not given:
+        return {}
+    return {name: _own(name, given[name], declared) for name, declared in _declared(source, given)}
 
 
 def add_weights(
@@ -132,14 +116,18 @@ def _borrowing(array: Array) -> Handle[c.OrtValue]:
     return dense.wrap(data, array.dtype, array.shape, runtime().cpu, tensor)
 
 
-def _declared(source: ModelFile, name: str) -> TensorType:
-    if source.is_ort_format:
-        raise InputError("Initializers cannot be replaced in ORT format, which is already folded.")
-    if name not in source.initializers:
-        raise InputError(unknown("initializer", name, source.initializers))
-    tensor = source.initializers[name]
-    dtype = from_onnx_code(tensor.integer(fields.Tensor.ELEMENT))
-    return TensorType(dtype, tuple(tensor.integers(fields.Tensor.DIMS)))
+def _declared(source: ModelFile, names: Iterable[str]) -> Iterator[tuple[str, TensorType]]:
+    from ort_cffi.model.declarations import weight_types  # Most loads never import protobuf.
+
+    types = {} if source.is_ort_format else weight_types(source.outline.graph)
+    for name in names:
+        if source.is_ort_format:
+            raise InputError(
+                "Initializers cannot be replaced in ORT format, which is already folded."
+            )
+        if name not in types:
+            raise InputError(unknown("initializer", name, types))
+        yield name, TensorType(types[name].dtype, types[name].shape)
 
 
 def _convert(name: str, value: object, declared: TensorType) -> Array:
@@ -161,20 +149,21 @@ def _own(name: str, value: object, declared: TensorType) -> Array:
 
 
 def _large_weights(source: ModelFile) -> Iterator[tuple[str, Array]]:
-    """One at a time, so that external data is never all in memory twice."""
+    """One at a time, so that they are never all in memory twice."""
+    from ort_cffi.model.external_data import read_extents
+    from ort_cffi.model.tensor_data import extent_of, location_of
+
     try:
-        if fields.Model.GRAPH not in source.proto:
+        if not source.encoded_outline.has_graph():
             raise ValueError("it is not in ONNX format")
-        graph = Message(source.contents()).message(fields.Model.GRAPH)
-        for name, tensor in initializers_in(graph).items():
-            dtype = from_onnx_code(tensor.integer(fields.Tensor.ELEMENT))
-            shape = tensor.integers(fields.Tensor.DIMS)
-            if dtype is None or not is_plain(dtype) or prod(shape) < _WORTH_SHARING:
+        for name, tensor in {text(t.name): t for t in source.outline.graph.initializer}.items():
+            dtype = from_onnx_code(tensor.data_type)
+            if dtype is None or not is_plain(dtype) or prod(tensor.dims) < _WORTH_SHARING:
                 continue
             if location_of(tensor) is not None:
                 [data] = read_extents(source, [extent_of(tensor)]).values()
-                yield name, data.view(dtype).reshape(shape)
-            elif stored := tensor.blobs(fields.Tensor.RAW_DATA):
-                yield name, np.frombuffer(stored[-1], dtype).reshape(shape)
+                yield name, data.view(dtype).reshape(tensor.dims)
+            elif stored := source.whole_tensor(tensor).raw_data:
+                yield name, np.frombuffer(stored, dtype).reshape(tensor.dims)
     except (OSError, ValueError) as error:
         raise source.error(f"its weights cannot be read: {error}.") from None

@@ -1,142 +1,107 @@
-"""The nodes and weights of a model in ONNX format, read from its outline."""
+"""The nodes and weights of a model, for `inspect_model`."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from math import prod
 
-from ort_cffi.model import fields
-from ort_cffi.model.model_file import ONNX_DOMAIN
-from ort_cffi.model.wire import Message
+import numpy as np
+
+from ort_cffi.model import walk
+from ort_cffi.model.declarations import weight_types
+from ort_cffi.model.model_file import ModelFile, text
+from ort_cffi.model.ort_format import read_ort_outline
+from ort_cffi.model.proto import ModelProto, NodeProto, TensorProto
 from ort_cffi.types.dtypes import from_onnx_code, packed_bytes
 from ort_cffi.types.metadata import Contents, Node
-from ort_cffi.types.value_types import SparseType, TensorType, ValueInfo
+from ort_cffi.types.value_types import ValueInfo
+
+# The codes of the two 6-bit floats, which models can hold, but which have no dtype in the runtime.
+_FLOAT6 = 27, 28
+# The operators that read several weights from each uint8: the inputs that hold them, and the
+# attribute that says how many bits each has, which is 4 by default.
+_PACKED_INPUTS = {
+    ("com.microsoft", "MatMulNBits"): ((1, 3), "bits"),
+    ("com.microsoft", "MatMulBnb4"): ((1,), "bits"),
+    ("com.microsoft", "GatherBlockQuantized"): ((0, 3), "bits"),
+    ("com.microsoft", "QMoE"): ((2, 5, 8), "expert_weight_bits"),
+}
 
 
-def read_contents(model: Message) -> Contents:
-    graph = model.message(fields.Model.GRAPH)
+def read_contents(source: ModelFile) -> Contents:
+    model = read_ort_outline(source.contents()) if source.is_ort_format else source.outline
     reader = _Reader(model)
-    nodes = reader.read_graph(graph)
+    nodes = tuple(map(reader.read, model.graph.node))
+    bodies: list[walk.Body] = [model.graph, *(reader.functions[key] for key in reader.called)]
+    every_node = [node for body in bodies for node in walk.nodes(body)]
+    tensors = [tensor for body in bodies for tensor in walk.tensors(body, with_indices=False)]
+    readers = _readers_of_packed_weights(every_node)
     return Contents(
-        nodes=tuple(nodes),
-        weights=tuple(_weights(graph)),
-        parameters=reader.parameters,
-        weight_bytes=reader.weight_bytes,
-        operators=dict(reader.operators.most_common()),
-        is_ort_format=False,
+        nodes=nodes,
+        weights=tuple(ValueInfo(*each) for each in weight_types(model.graph).items()),
+        parameters=sum(_parameters(tensor, readers.get(tensor.name)) for tensor in tensors),
+        weight_bytes=sum(map(_bytes, tensors)),
+        operators=dict(Counter(text(node.op_type) for node in every_node).most_common()),
+        is_ort_format=source.is_ort_format,
     )
 
 
-def computed_names(graph: Message) -> list[str]:
-    """The outputs of a graph's own nodes. An optional output that is left out has no name."""
-    nodes = graph.messages(fields.Graph.NODES)
-    return [name for node in nodes for name in node.texts(fields.Node.OUTPUTS) if name]
-
-
-def given_names(graph: Message) -> list[str]:
-    """A graph's inputs and initializers."""
-    inputs = [value.text(fields.ValueInfo.NAME) for value in graph.messages(fields.Graph.INPUTS)]
-    return inputs + [weight.name for weight in _weights(graph)]
-
-
-def nested_names(model: Message) -> set[str]:
-    """The values that are computed inside subgraphs and functions."""
-    nodes = list(model.message(fields.Model.GRAPH).messages(fields.Graph.NODES))
-    names: set[str] = set()
-    for function in model.messages(fields.Model.FUNCTIONS):
-        for node in function.messages(fields.Function.NODES):
-            names.update(node.texts(fields.Node.OUTPUTS))
-            nodes.append(node)
-    while nodes:
-        for graph in _subgraphs(nodes.pop().messages(fields.Node.ATTRIBUTES)):
-            names.update(computed_names(graph))
-            nodes += graph.messages(fields.Graph.NODES)
-    return names
-
-
 class _Reader:
-    """Reads nodes, and adds up all the operators and tensors that it meets, however deep."""
+    """Describes nodes. Each of the model's own functions is read on its first call only."""
 
-    def __init__(self, model: Message) -> None:
-        self.operators: Counter[str] = Counter()
-        self.parameters = 0
-        self.weight_bytes = 0
-        self._functions = {
-            (each.text(fields.Function.DOMAIN), each.text(fields.Function.NAME)): each
-            for each in model.messages(fields.Model.FUNCTIONS)
-        }
-        self._operators_in_function: dict[tuple[str, str], set[str]] = {}
+    def __init__(self, model: ModelProto) -> None:
+        self.functions = walk.functions_of(model)
+        self.called: dict[walk.FunctionKey, set[str]] = {}  # The operators in each, however deep.
 
-    def read_graph(self, graph: Message) -> list[Node]:
-        for tensor in graph.messages(fields.Graph.INITIALIZERS):
-            self._count(tensor)
-        for sparse in graph.messages(fields.Graph.SPARSE_INITIALIZERS):
-            self._count(sparse.message(fields.SparseTensor.VALUES))
-        return [self._read_node(node) for node in graph.messages(fields.Graph.NODES)]
-
-    def _read_node(self, node: Message) -> Node:
-        operator, domain = node.text(fields.Node.OPERATOR), node.text(fields.Node.DOMAIN)
-        self.operators[operator] += 1
-        attributes = list(node.messages(fields.Node.ATTRIBUTES))
-        for attribute in attributes:
-            for tensor in attribute.messages(fields.Attribute.TENSOR):
-                self._count(tensor)
-
-        inner_operators = set(self._read_function(domain, operator))
-        captured: list[str] = []
-        for graph in _subgraphs(attributes):
-            inner_nodes = self.read_graph(graph)
-            inner_operators |= operators_in(inner_nodes)
-            captured += _captured(graph, inner_nodes)
+    def read(self, node: NodeProto) -> Node:
+        inner, captured = self._operators_called_by(node), []
+        if walk.subgraphs(node):
+            inner, captured = inner | self._operators_in(node), walk.captured_names(node)
         return Node(
-            name=node.text(fields.Node.NAME),
-            operator=operator,
-            inputs=tuple(node.texts(fields.Node.INPUTS)),
-            outputs=tuple(node.texts(fields.Node.OUTPUTS)),
-            domain="" if domain == ONNX_DOMAIN else domain,
-            captured=tuple(dict.fromkeys(captured)),
-            inner_operators=tuple(sorted(inner_operators)),
+            name=text(node.name),
+            operator=text(node.op_type),
+            inputs=tuple(map(text, node.input)),
+            outputs=tuple(map(text, node.output)),
+            domain=text(walk.operator_of(node)[0]),
+            captured=tuple(map(text, captured)),
+            inner_operators=tuple(sorted(inner)),
         )
 
-    def _read_function(self, domain: str, name: str) -> Iterable[str]:
-        """The operators in one of the model's own functions. It is read on its first call only."""
-        if function := self._functions.pop((domain, name), None):
-            nodes = map(self._read_node, function.messages(fields.Function.NODES))
-            self._operators_in_function[domain, name] = operators_in(nodes)
-        return self._operators_in_function.get((domain, name), ())
+    def _operators_in(self, root: walk.Root) -> set[str]:
+        found: set[str] = set()
+        for node in walk.nodes(root):
+            found |= {text(node.op_type), *self._operators_called_by(node)}
+        return found
 
-    def _count(self, tensor: Message) -> None:
-        count = prod(tensor.integers(fields.Tensor.DIMS))
-        self.parameters += count
-        self.weight_bytes += packed_bytes(_type_of(tensor).dtype, count)
-
-
-def operators_in(nodes: Iterable[Node]) -> set[str]:
-    return {operator for node in nodes for operator in (node.operator, *node.inner_operators)}
+    def _operators_called_by(self, node: NodeProto) -> set[str]:
+        key = walk.call_of(node)
+        if key in self.functions and key not in self.called:
+            self.called[key] = set()  # In a damaged model, the function may call itself.
+            self.called[key] = self._operators_in(self.functions[key])
+        return self.called.get(key, set())
 
 
-def _subgraphs(attributes: Iterable[Message]) -> Iterator[Message]:
-    for attribute in attributes:
-        yield from attribute.messages(fields.Attribute.GRAPH)
-        yield from attribute.messages(fields.Attribute.GRAPHS)
+def _readers_of_packed_weights(nodes: Iterable[NodeProto]) -> dict[bytes, NodeProto]:
+    return {
+        name: node
+        for node in nodes
+        if walk.operator_of(node) in _PACKED_INPUTS
+        for index, name in enumerate(node.input)
+        if name and index in _PACKED_INPUTS[walk.operator_of(node)][0]
+    }
 
 
-def _captured(graph: Message, nodes: list[Node]) -> list[str]:
-    """The names that a subgraph uses, but does not define."""
-    used = [name for node in nodes for name in node.inputs + node.captured]
-    used += [value.text(fields.ValueInfo.NAME) for value in graph.messages(fields.Graph.OUTPUTS)]
-    own = {*given_names(graph), *(name for node in nodes for name in node.outputs)}
-    return [name for name in used if name and name not in own]
+def _parameters(tensor: TensorProto, reader: NodeProto | None) -> int:
+    count = prod(tensor.dims)
+    if reader is None or from_onnx_code(tensor.data_type) != np.uint8:
+        return count
+    settings = {attribute.name: attribute.i for attribute in reader.attribute}
+    count = count * 8 // (settings.get(_PACKED_INPUTS[walk.operator_of(reader)][1]) or 4)
+    # A matrix of K by N is padded to whole blocks.
+    return min(count, settings.get("K", 0) * settings.get("N", 0) or count)
 
 
-def _weights(graph: Message) -> Iterator[ValueInfo]:
-    for tensor in graph.messages(fields.Graph.INITIALIZERS):
-        yield ValueInfo(tensor.text(fields.Tensor.NAME), _type_of(tensor))
-    for sparse in graph.messages(fields.Graph.SPARSE_INITIALIZERS):
-        values = sparse.message(fields.SparseTensor.VALUES)
-        shape = tuple(sparse.integers(fields.SparseTensor.DIMS))
-        yield ValueInfo(values.text(fields.Tensor.NAME), SparseType(_type_of(values).dtype, shape))
-
-
-def _type_of(tensor: Message) -> TensorType:
-    dtype = from_onnx_code(tensor.integer(fields.Tensor.ELEMENT))
-    return TensorType(dtype, tuple(tensor.integers(fields.Tensor.DIMS)))
+def _bytes(tensor: TensorProto) -> int:
+    count = prod(tensor.dims)
+    if tensor.data_type in _FLOAT6:
+        return (6 * count + 7) // 8
+    return packed_bytes(from_onnx_code(tensor.data_type), count)

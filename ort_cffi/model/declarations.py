@@ -1,12 +1,9 @@
-"""The inputs, outputs and metadata that a model's file declares."""
+"""The inputs, outputs, weights and metadata that a model's file declares."""
 
-from collections.abc import Iterable
-
-from ort_cffi.model import fields
-from ort_cffi.model.model_file import ModelFile
-from ort_cffi.model.tensors import entries
-from ort_cffi.model.wire import Message, field, repeated
-from ort_cffi.types.dtypes import DType, element, from_onnx_code
+from ort_cffi.model.model_file import ModelFile, text
+from ort_cffi.model.proto import GraphProto, TypeProto, ValueInfoProto
+from ort_cffi.model.tensor_data import type_of
+from ort_cffi.types.dtypes import from_onnx_code
 from ort_cffi.types.metadata import FrozenDict, Metadata, ModelInfo
 from ort_cffi.types.value_types import (
     MapType,
@@ -23,71 +20,62 @@ from ort_cffi.types.value_types import (
 
 def declared_info(source: ModelFile) -> ModelInfo:
     """What the file says, without the shapes that the runtime would infer."""
-    model, graph = source.proto, source.graph
-    inputs = tuple(map(decode_value, graph.messages(fields.Graph.INPUTS)))
-    outputs = tuple(map(decode_value, graph.messages(fields.Graph.OUTPUTS)))
+    model, graph = source.outline, source.outline.graph
+    inputs, weights = tuple(map(value_info, graph.input)), weight_types(graph)
+    custom = {text(entry.key): text(entry.value) for entry in model.metadata_props}
     metadata = Metadata(
-        producer=model.text(fields.Model.PRODUCER),
-        graph_name=graph.text(fields.Graph.NAME),
-        domain=model.text(fields.Model.DOMAIN),
-        description=model.text(fields.Model.DESCRIPTION),
-        graph_description=graph.text(fields.Graph.DESCRIPTION),
-        version=model.integer(fields.Model.VERSION),
-        custom=FrozenDict(sorted(entries(model, fields.Model.CUSTOM).items())),
+        producer=text(model.producer_name),
+        graph_name=text(graph.name),
+        domain=text(model.domain),
+        description=text(model.doc_string),
+        graph_description=text(graph.doc_string),
+        version=model.model_version,
+        custom=FrozenDict(sorted(custom.items())),
     )
     # Before IR version 4, every initializer was listed as an input, and none could be replaced.
-    can_override = model.integer(fields.Model.IR_VERSION) >= 4
+    can_override = model.ir_version >= 4
     return ModelInfo(
-        tuple(info for info in inputs if info.name not in source.initializers),
-        outputs,
-        tuple(info for info in inputs if info.name in source.initializers and can_override),
+        tuple(info for info in inputs if info.name not in weights),
+        tuple(map(value_info, graph.output)),
+        tuple(info for info in inputs if info.name in weights and can_override),
         metadata,
         FrozenDict(source.opsets),
     )
 
 
-def decode_value(value: Message) -> ValueInfo:
+def weight_types(graph: GraphProto) -> dict[str, TensorType]:
+    """The type of each of a graph's initializers, by name."""
+    types = {text(tensor.name): type_of(tensor) for tensor in graph.initializer}
+    for sparse in graph.sparse_initializer:
+        types[text(sparse.values.name)] = SparseType(type_of(sparse.values).dtype, (*sparse.dims,))
+    return types
+
+
+def value_info(value: ValueInfoProto) -> ValueInfo:
     """A value's name and type. The type is opaque if none is declared."""
-    return ValueInfo(value.text(fields.ValueInfo.NAME), _type(value.message(fields.ValueInfo.TYPE)))
+    return ValueInfo(text(value.name), _type(value.type))
 
 
-def encode_value(name: str, dtype: DType, dims: Iterable[int | str | None] | None = None) -> bytes:
-    """The declaration of a tensor. Each dimension is a size, a name, or None."""
-    tensor = field(fields.Type.ELEMENT, element(dtype).onnx_code)
-    if dims is not None:
-        tensor += field(fields.Type.SHAPE, repeated(fields.Shape.DIMS, map(_encode_dim, dims)))
-    declared = field(fields.ValueInfo.TYPE, field(fields.Type.TENSOR, tensor))
-    return field(fields.ValueInfo.NAME, name) + declared
-
-
-def _encode_dim(dim: int | str | None) -> bytes:
-    if isinstance(dim, int):
-        return field(fields.Shape.SIZE, dim)
-    return field(fields.Shape.NAME, dim) if dim else b""
-
-
-def _type(proto: Message) -> Type:
-    kinds = fields.Type
-    for number, tensor in (kinds.TENSOR, TensorType), (kinds.SPARSE, SparseType):
-        if number in proto:
-            return _tensor(tensor, proto.message(number))
-    for number, wrapper in (kinds.SEQUENCE, SequenceType), (kinds.OPTIONAL, OptionalType):
-        if number in proto:
-            return wrapper(_type(proto.message(number).message(kinds.ELEMENT)))
-    if kinds.MAP in proto:
-        mapping = proto.message(kinds.MAP)
-        return MapType(
-            from_onnx_code(mapping.integer(kinds.KEY)), _type(mapping.message(kinds.VALUE))
-        )
+def _type(proto: TypeProto) -> Type:
+    match proto.WhichOneof("value"):
+        case "tensor_type":
+            return _tensor(TensorType, proto.tensor_type)
+        case "sparse_tensor_type":
+            return _tensor(SparseType, proto.sparse_tensor_type)
+        case "sequence_type":
+            return SequenceType(_type(proto.sequence_type.elem_type))
+        case "optional_type":
+            return OptionalType(_type(proto.optional_type.elem_type))
+        case "map_type":
+            return MapType(
+                from_onnx_code(proto.map_type.key_type), _type(proto.map_type.value_type)
+            )
     return OpaqueType()
 
 
-def _tensor(kind: type[TensorType], proto: Message) -> TensorType:
-    dtype = from_onnx_code(proto.integer(fields.Type.ELEMENT))
-    if fields.Type.SHAPE not in proto:
+def _tensor(kind: type[TensorType], proto: TypeProto.Tensor) -> TensorType:
+    dtype = from_onnx_code(proto.elem_type)
+    if not proto.HasField("shape"):
         return kind(dtype)
-    dims = (
-        dim.integer(fields.Shape.SIZE) if fields.Shape.SIZE in dim else dim.text(fields.Shape.NAME)
-        for dim in proto.message(fields.Type.SHAPE).messages(fields.Shape.DIMS)
-    )
+    dims = (d.dim_value if d.HasField("dim_value") else text(d.dim_param) for d in proto.shape.dim)
     return kind(dtype, *split_dims(dims))

@@ -3,21 +3,19 @@
 import io
 import os
 import stat
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
 from ort_cffi.errors import ModelError, listing
-from ort_cffi.model import fields
 from ort_cffi.model.fingerprint import FileFingerprint, wait_out
-from ort_cffi.model.outline import Damaged, Outline, Reader, Truncated
-from ort_cffi.model.tensors import extent_of, external_tensors, location_of
-from ort_cffi.model.wire import Blob, Message, WireError, field
+from ort_cffi.model.outline import MAX_BYTES, Damaged, Outline, Reader, Truncated
 from ort_cffi.types.paths import StrPath, absolute
 
 if TYPE_CHECKING:
-    from ort_cffi.model.proto import ModelProto
+    from ort_cffi.model.proto import FunctionProto, ModelProto, TensorProto
 
 
 class OnnxModel(Protocol):
@@ -33,7 +31,7 @@ class BinaryFile(Protocol):
 type ModelData = StrPath | bytes | bytearray | memoryview
 type ModelSource = ModelData | OnnxModel | BinaryFile
 ONNX_DOMAIN = "ai.onnx"
-MAX_BYTES = 2**31 - 1
+_TOO_LARGE = "it is over the format's 2 GB limit. Save it with external data."
 _HEAD_SIZE = 1024
 
 
@@ -67,7 +65,7 @@ class ModelFile:
         self.label = "the model"
         self.size = 0
         self.head = b""
-        self.encoded_outline = Outline()
+        self.encoded_outline = Outline(io.BytesIO(), 0)
         self.is_edited = False
         self.is_truncated = False
         if isinstance(model, bytes | bytearray | memoryview):
@@ -121,10 +119,10 @@ class ModelFile:
         if not size:
             raise self.error("it is empty.")
         if size > MAX_BYTES:
-            raise self.error("it is over the format's 2 GB limit. Save it with external data.")
+            raise self.error(_TOO_LARGE)
         self.size, self.head = size, file.read(_HEAD_SIZE)
         try:
-            self.encoded_outline = Outline.read(file, size)
+            self.encoded_outline = Outline(file, size)
         except (Damaged, RecursionError) as error:
             self.is_truncated = isinstance(error, Truncated)
 
@@ -145,7 +143,7 @@ class ModelFile:
         """Turn damage to the model, or a change to its files meanwhile, into a `ModelError`."""
         try:
             yield
-        except Damaged, WireError, RecursionError:
+        except Damaged, RecursionError:
             self.check_unchanged()
             raise self.error("it is damaged.") from None
         except ModelError as error:
@@ -157,17 +155,30 @@ class ModelFile:
 
     def contents(self) -> bytes:
         """The whole model. What is read from disk is not kept."""
-        if self.data or self.path is None:
-            return (
-                self.encoded_outline.whole(io.BytesIO(self.data)) if self.is_edited else self.data
-            )
+        if self.data and not self.is_edited:
+            return self.data
+        outline = self.encoded_outline
+        with self._origin() as file:
+            if self.is_edited:
+                return outline.restore(file, outline.data, "model")
+            return file.read(self.size)
+
+    def whole_tensor(self, tensor: TensorProto) -> TensorProto:
+        """One of the outline's tensors, with the data that the outline lacks."""
+        with self._origin() as file:
+            data = self.encoded_outline.restore(file, tensor.SerializeToString(), "tensor")
+        return tensor.FromString(data)
+
+    @contextmanager
+    def _origin(self) -> Iterator[Reader]:
         try:
-            with open(self.path, "rb") as file:
-                data = self.encoded_outline.whole(file) if self.is_edited else file.read(self.size)
+            with io.BytesIO(self.data) if self.data else open(self.path or "", "rb") as file:
+                yield file
+        except OverflowError:
+            raise self.error(_TOO_LARGE) from None
         except OSError as error:
-            raise self.error(_why_unreadable(self.path, error)) from None
+            raise self.error(_why_unreadable(self.path or "", error)) from None
         self.check_unchanged()
-        return data
 
     @property
     def loads_by_path(self) -> bool:
@@ -177,7 +188,7 @@ class ModelFile:
     @property
     def is_ort_format(self) -> bool:
         # An ONNX model has its producer's name in the place of this mark.
-        return self.head[4:8] == b"ORTM" and fields.Model.GRAPH not in self.proto
+        return self.head[4:8] == b"ORTM" and not self.encoded_outline.has_graph()
 
     @cached_property
     def outline(self) -> ModelProto:
@@ -193,45 +204,33 @@ class ModelFile:
         try:
             return ModelProto.FromString(self.encoded_outline.data)
         except DecodeError, UnicodeDecodeError:
-            raise self.error("it is damaged.") from None
+            raise self.error("it is damaged, or its subgraphs are nested too deeply.") from None
 
     def with_outline(self, model: ModelProto) -> ModelFile:
         """This model as its edited outline has it. No weights are read until `contents`."""
-        edited = object.__new__(ModelFile)
-        kept = {key: value for key, value in vars(self).items() if not hasattr(ModelFile, key)}
-        vars(edited).update(kept, is_edited=True)
-        edited.encoded_outline = Outline(model.SerializeToString(), self.encoded_outline.mark)
+        edited = copy(self)
+        for cached in "outline", "opsets", "output_names", "external_files":
+            vars(edited).pop(cached, None)
+        edited.encoded_outline = self.encoded_outline.edited(model.SerializeToString())
+        edited.is_edited = True
         return edited
 
     @cached_property
-    def proto(self) -> Message:
-        try:
-            return Message(self.encoded_outline.data)
-        except WireError:
-            return Message()
-
-    @cached_property
-    def graph(self) -> Message:
-        """The main graph's outline."""
-        return self.proto.message(fields.Model.GRAPH)
-
-    @cached_property
     def opsets(self) -> dict[str, int]:
-        return opsets_in(self.proto, fields.Model.OPSETS)
-
-    @cached_property
-    def initializers(self) -> dict[str, Message]:
-        return initializers_in(self.graph)
+        return opsets_of(self.outline)
 
     @cached_property
     def output_names(self) -> set[str]:
-        outputs = self.graph.messages(fields.Graph.OUTPUTS)
-        return {output.text(fields.ValueInfo.NAME) for output in outputs}
+        return {text(output.name) for output in self.outline.graph.output}
 
     @cached_property
     def external_files(self) -> list[str]:
         """The names, as the model spells them, of the files that hold its external data."""
-        names = sorted({location_of(tensor) or "" for tensor in external_tensors(self.proto.data)})
+        if not self.encoded_outline.may_have_external_data():
+            return []
+        from ort_cffi.model.tensor_data import external_tensors, location_of
+
+        names = sorted({location_of(tensor) or "" for tensor in external_tensors(self.outline)})
         if bad := [name for name in names if "\0" in name]:
             raise self.error(f"the name of its external data {listing(bad)} holds a NUL character.")
         return names
@@ -246,8 +245,10 @@ class ModelFile:
 
     def damaged_data(self) -> str | None:
         """What is wrong with the first file of external data that cannot hold its tensors."""
+        from ort_cffi.model.tensor_data import extent_of, external_tensors, location_of
+
         ends: dict[str, int] = {}
-        for tensor in external_tensors(self.proto.data):
+        for tensor in external_tensors(self.outline):
             try:
                 name, offset, length = extent_of(tensor)
             except ValueError as error:
@@ -274,22 +275,6 @@ class ModelFile:
                 return os.path.getsize(path), file.read(_HEAD_SIZE)
         return None
 
-    def edited(
-        self, edits: Mapping[int, Callable[[Message], Blob]], more: bytes = b""
-    ) -> ModelFile:
-        """With the messages in some of the graph's fields edited, and `more` fields after it."""
-        model = Message(self.contents())
-        graph = model.message(fields.Model.GRAPH)
-        replaced = [
-            field(number, edit(old))
-            for number, edit in edits.items()
-            for old in graph.messages(number)
-        ]
-        rest = model.without(fields.Model.GRAPH)
-        new_graph = field(fields.Model.GRAPH, graph.without(*edits), *replaced)
-        del model, graph, replaced  # Each may be as large as the weights.
-        return self.rewritten(b"".join([rest, new_graph, more]))
-
     def rewritten(self, data: bytes) -> ModelFile:
         """Another form of this model, with the same origin."""
         twin = ModelFile(data, self.folder, self.supplied)
@@ -310,17 +295,9 @@ def encoded(name: bytes | str) -> bytes:
     return name.encode(errors="surrogateescape") if isinstance(name, str) else name
 
 
-def opsets_in(message: Message, number: int) -> dict[str, int]:
+def opsets_of(owner: ModelProto | FunctionProto) -> dict[str, int]:
     """The version of each domain that a model or a function imports."""
-    return {
-        opset.text(fields.Opset.DOMAIN) or ONNX_DOMAIN: opset.integer(fields.Opset.VERSION)
-        for opset in message.messages(number)
-    }
-
-
-def initializers_in(graph: Message) -> dict[str, Message]:
-    tensors = graph.messages(fields.Graph.INITIALIZERS)
-    return {tensor.text(fields.Tensor.NAME): tensor for tensor in tensors}
+    return {text(opset.domain) or ONNX_DOMAIN: opset.version for opset in owner.opset_import}
 
 
 def changed_files(fingerprints: Mapping[str, FileFingerprint]) -> list[str]:

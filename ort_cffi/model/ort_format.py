@@ -1,63 +1,53 @@
-"""The nodes and weights of a model in ORT format, which is a FlatBuffer.
+"""The outline of a model in ORT format, which is a FlatBuffer.
 
 The fields are numbered as in the runtime's schema, ort.fbs.
 """
 
 import struct
-from collections import Counter
-from collections.abc import Iterator
-from math import prod
 
-from ort_cffi.model.contents import operators_in
-from ort_cffi.model.wire import WireError
-from ort_cffi.types.dtypes import from_onnx_code, packed_bytes
-from ort_cffi.types.metadata import Contents, Node
-from ort_cffi.types.value_types import TensorType, ValueInfo
+from ort_cffi.model.building import make_value
+from ort_cffi.model.outline import Damaged
+from ort_cffi.model.proto import GraphProto, ModelProto
 
 _SESSION_MODEL = 1
 _MODEL_GRAPH = 7
-_GRAPH_INITIALIZERS, _GRAPH_NODES = 0, 2
+_GRAPH_INITIALIZERS, _GRAPH_NODES, _GRAPH_INPUTS, _GRAPH_OUTPUTS = 0, 2, 5, 6
 _NODE_NAME, _NODE_DOMAIN, _NODE_OPERATOR, _NODE_INPUTS, _NODE_OUTPUTS = 0, 2, 5, 8, 9
-_NODE_ATTRIBUTES, _NODE_CAPTURED = 10, 12
-_ATTRIBUTE_GRAPH = 7
+_NODE_ATTRIBUTES = 10
+_ATTRIBUTE_NAME, _ATTRIBUTE_INTEGER, _ATTRIBUTE_GRAPH = 0, 4, 7
 _TENSOR_NAME, _TENSOR_DIMS, _TENSOR_ELEMENT = 0, 2, 3
 
 
-def read_ort_contents(data: bytes) -> Contents:
+def read_ort_outline(data: bytes) -> ModelProto:
+    """As much of the model as `inspect_model` tells of: its nodes, and the types of its weights."""
     graph = _Table(data, _follow(data, 0)).tables_at(_SESSION_MODEL)[0].tables_at(_MODEL_GRAPH)[0]
-    operators: Counter[str] = Counter()
-    every_weight: list[ValueInfo] = []
+    model = ModelProto()
+    _read_graph(graph, model.graph)
+    return model
 
-    def read_graph(graph: _Table) -> list[Node]:
-        every_weight.extend(_weights(graph))
-        return [read_node(node) for node in graph.tables(_GRAPH_NODES)]
 
-    def read_node(node: _Table) -> Node:
-        operators[node.text(_NODE_OPERATOR)] += 1
-        inner_nodes: list[Node] = []
-        for attribute in node.tables(_NODE_ATTRIBUTES):
-            for subgraph in attribute.tables_at(_ATTRIBUTE_GRAPH):
-                inner_nodes += read_graph(subgraph)
-        return Node(
-            name=node.text(_NODE_NAME),
-            operator=node.text(_NODE_OPERATOR),
-            inputs=node.texts(_NODE_INPUTS),
-            outputs=node.texts(_NODE_OUTPUTS),
-            domain=node.text(_NODE_DOMAIN),
-            captured=node.texts(_NODE_CAPTURED),
-            inner_operators=tuple(sorted(operators_in(inner_nodes))),
+def _read_graph(table: _Table, graph: GraphProto) -> None:
+    graph.input.extend(map(make_value, table.texts(_GRAPH_INPUTS)))
+    graph.output.extend(map(make_value, table.texts(_GRAPH_OUTPUTS)))
+    for tensor in table.tables(_GRAPH_INITIALIZERS):
+        graph.initializer.add(
+            name=tensor.text(_TENSOR_NAME),
+            dims=tensor.long_integers(_TENSOR_DIMS),
+            data_type=tensor.integer(_TENSOR_ELEMENT),
         )
-
-    nodes = read_graph(graph)
-    counts = [(each.dtype, prod(size or 0 for size in each.shape or ())) for each in every_weight]
-    return Contents(
-        nodes=tuple(nodes),
-        weights=tuple(_weights(graph)),
-        parameters=sum(count for _, count in counts),
-        weight_bytes=sum(packed_bytes(dtype, count) for dtype, count in counts),
-        operators=dict(operators.most_common()),
-        is_ort_format=True,
-    )
+    for each in table.tables(_GRAPH_NODES):
+        node = graph.node.add(
+            name=each.text(_NODE_NAME),
+            op_type=each.text(_NODE_OPERATOR).decode(errors="replace"),
+            domain=each.text(_NODE_DOMAIN).decode(errors="replace"),
+            input=each.texts(_NODE_INPUTS),
+            output=each.texts(_NODE_OUTPUTS),
+        )
+        for stored in each.tables(_NODE_ATTRIBUTES):
+            name = stored.text(_ATTRIBUTE_NAME).decode(errors="replace")
+            attribute = node.attribute.add(name=name, i=stored.integer(_ATTRIBUTE_INTEGER, "q"))
+            for subgraph in stored.tables_at(_ATTRIBUTE_GRAPH):
+                _read_graph(subgraph, attribute.g)
 
 
 class _Table:
@@ -67,18 +57,18 @@ class _Table:
         self._data, self._start = data, start
         self._offsets = start - _read(data, "i", start)
 
-    def integer(self, number: int) -> int:
+    def integer(self, number: int, code: str = "i") -> int:
         place = self._place(number)
-        return _read(self._data, "i", place) if place else 0
+        return _read(self._data, code, place) if place else 0
 
     def long_integers(self, number: int) -> tuple[int, ...]:
         return tuple(_read(self._data, "q", place) for place in self._items(number, size=8))
 
-    def text(self, number: int) -> str:
+    def text(self, number: int) -> bytes:
         place = self._place(number)
-        return _text(self._data, place) if place else ""
+        return _text(self._data, place) if place else b""
 
-    def texts(self, number: int) -> tuple[str, ...]:
+    def texts(self, number: int) -> tuple[bytes, ...]:
         return tuple(_text(self._data, place) for place in self._items(number))
 
     def tables_at(self, number: int) -> list[_Table]:
@@ -102,18 +92,11 @@ class _Table:
         return _vector(self._data, place, size) if place else range(0)
 
 
-def _weights(graph: _Table) -> Iterator[ValueInfo]:
-    for tensor in graph.tables(_GRAPH_INITIALIZERS):
-        dtype = from_onnx_code(tensor.integer(_TENSOR_ELEMENT))
-        shape = tensor.long_integers(_TENSOR_DIMS)
-        yield ValueInfo(tensor.text(_TENSOR_NAME), TensorType(dtype, shape))
-
-
 def _read(data: bytes, code: str, place: int) -> int:
     try:
         return int(struct.unpack_from(f"<{code}", data, place)[0])
     except struct.error:
-        raise WireError from None
+        raise Damaged from None
 
 
 def _follow(data: bytes, place: int) -> int:
@@ -125,6 +108,6 @@ def _vector(data: bytes, place: int, size: int) -> range:
     return range(start + 4, start + 4 + size * _read(data, "I", start), size)
 
 
-def _text(data: bytes, place: int) -> str:
+def _text(data: bytes, place: int) -> bytes:
     letters = _vector(data, place, size=1)
-    return data[letters.start : letters.stop].decode(errors="surrogateescape")
+    return data[letters.start : letters.stop]

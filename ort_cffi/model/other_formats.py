@@ -2,12 +2,11 @@
 
 import re
 
-from ort_cffi.model import fields
 from ort_cffi.model.model_file import ModelFile
+from ort_cffi.model.outline import FIRST_BYTE
 
 _EXPORT = "Export the model to ONNX first."
 _CUT = "it is cut short. Download or copy it again."
-DAMAGED = "it is not an ONNX model, or it is damaged."
 
 # What other files begin with.
 _SIGNATURES = {
@@ -31,7 +30,7 @@ _SIGNATURES = {
 
 def why_not_a_model(source: ModelFile) -> str | None:
     """What this is instead, unless it has the form of a model."""
-    has_graph = fields.Model.GRAPH in source.proto
+    has_graph = source.encoded_outline.has_graph()
     if source.is_ort_format or (has_graph and source.opsets):
         return None
     for signature, cause in _SIGNATURES.items():
@@ -39,6 +38,8 @@ def why_not_a_model(source: ModelFile) -> str | None:
             return cause
     if has_graph:
         return "it names no operator set, so it is probably cut short."
-    begins_like_a_model = source.head[0] == fields.Model.IR_VERSION << 3
-    ends_early = source.is_truncated or len(source.proto.data) > 0
-    return _CUT if begins_like_a_model and ends_early else DAMAGED
+    begins_like_a_model = source.head[0] == FIRST_BYTE
+    ends_early = source.is_truncated or len(source.encoded_outline.data) > 0
+    return (
+        _CUT if begins_like_a_model and ends_early else "it is not an ONNX model, or it is damaged."
+    )

@@ -9,15 +9,15 @@ A file is read, and not mapped, because touching a map kills the process once th
 
 import io
 import os
-import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
+from copy import copy
 from typing import Self
 
 type Reader = io.BufferedReader | io.BytesIO
 # Bytes of the whole model, or the offsets in its file at which they are to be found.
-type _Piece = bytes | range
+type _Piece = bytes | memoryview | range
 
+MAX_BYTES = 2**31 - 1
 _LARGE = 8192
 # A tensor or an attribute with more fields is a list of numbers, which is quicker to copy than walk.
 _MOST_FIELDS = 64
@@ -31,14 +31,13 @@ _TOWARDS_TENSORS: dict[str, dict[int, str]] = {
     "sparse": {1: "tensor", 2: "tensor"},
     "tensor": {},
 }
-_TENSOR_DATA, _TENSOR_OMITTED = {4, 5, 6, 7, 9, 10, 11}, 2000
-_MODEL_IR_VERSION, _NODE_OPERATOR, _ENTRY_KEY = 1, 4, 1
+_TENSOR_DATA, _TENSOR_RAW_DATA, _TENSOR_OMITTED = {4, 5, 6, 7, 9, 10, 11}, 9, 2000
+_MODEL_IR_VERSION, _MODEL_GRAPH, _NODE_OPERATOR, _ENTRY_KEY = 1, 7, 4, 1
 
 _VARINT, _FIXED_64, _SIZED, _START_GROUP, _END_GROUP, _FIXED_32 = range(6)
 _FIXED_SIZES = {_FIXED_64: 8, _FIXED_32: 4, _START_GROUP: 0, _END_GROUP: 0}
 # A tag, and then an integer or a size, take ten bytes each at most.
 _LONGEST_HEADER = 20
-_PLACE = struct.Struct("<2Q")
 FIRST_BYTE = _MODEL_IR_VERSION << 3
 
 
@@ -50,22 +49,27 @@ class Truncated(Damaged):
     """The data ends inside a field."""
 
 
-@dataclass(frozen=True)
 class Outline:
     """An encoded outline.
 
-    Attributes:
-        data: A model, in which each large tensor has notes of where its data lies in the file.
-        mark: Random bytes that begin each note, so that nothing in a model can pass for one.
+    Its `data` is a model in which each large tensor has notes in the place of its data. Every note
+    begins with the same random bytes, so that nothing in a model can pass for one.
     """
 
-    data: bytes = b""
-    mark: bytes = b""
+    def __init__(self, file: Reader, size: int) -> None:
+        self._mark = os.urandom(16)
+        self._omitted: dict[bytes, list[_Piece]] = {}
+        self.data = self._strip(file, 0, size, "model")
 
-    @classmethod
-    def read(cls, file: Reader, size: int) -> Self:
-        mark = os.urandom(16)
-        return cls(_strip(file, 0, size, "model", mark), mark)
+    def edited(self, data: bytes) -> Self:
+        """An outline that was made from this one, and may have any of its notes."""
+        edited = copy(self)
+        edited.data = data
+        return edited
+
+    def has_graph(self) -> bool:
+        fields = _fields(io.BytesIO(self.data), 0, len(self.data))
+        return any(number == _MODEL_GRAPH for number, _, _ in fields)
 
     def may_use(self, *operators: str) -> bool:
         """Whether a node may have one of these types. It spares most loads parsing the model."""
@@ -74,13 +78,20 @@ class Outline:
     def may_have_external_data(self) -> bool:
         return _field(_ENTRY_KEY, b"location") in self.data
 
-    def whole_size(self) -> int:
-        return sum(map(len, self._pieces(0, len(self.data), "model")))
+    def note_for(self, raw_data: bytes) -> bytes:
+        """What a new tensor can hold as `omitted`, so that protobuf need not copy its data."""
+        return self._note(_header(_TENSOR_RAW_DATA, len(raw_data)), raw_data)
 
-    def whole(self, file: Reader) -> bytes:
-        """The model with its data, which is copied just once, from the file that was outlined."""
-        pieces = self._pieces(0, len(self.data), "model")
-        whole, start = io.BytesIO(bytes(sum(map(len, pieces)))), 0
+    def restore(self, file: Reader, data: bytes, kind: str) -> bytes:
+        """A model or a tensor from this outline, with its data, which is copied just once.
+
+        Raises:
+            OverflowError: The result would be too large for protobuf.
+        """
+        pieces = self._pieces(data, 0, len(data), kind)
+        if (size := sum(map(len, pieces))) > MAX_BYTES:
+            raise OverflowError
+        whole, start = io.BytesIO(bytes(size)), 0
         with whole.getbuffer() as view:
             for piece in pieces:
                 if isinstance(piece, range):
@@ -91,41 +102,48 @@ class Outline:
                 start += len(piece)
         return whole.getvalue()
 
-    def _pieces(self, start: int, end: int, kind: str) -> list[_Piece]:
-        """The message between two offsets in the outline, with the data in place of each note."""
-        data = self.data
-        omitted: list[_Piece] = []
+    def _note(self, *pieces: _Piece) -> bytes:
+        note = self._mark + b"%d" % len(self._omitted)
+        self._omitted[note] = list(pieces)
+        return note
+
+    def _strip(self, file: Reader, start: int, end: int, kind: str) -> bytes:
+        """The outline of the message that lies between two offsets in a file."""
+        parts, uncopied = [], start
+        leads, may_be_list = _TOWARDS_TENSORS[kind], kind in ("tensor", "attribute")
+        for count, (number, value, stop) in enumerate(_fields(file, start, end)):
+            if may_be_list and count > _MOST_FIELDS:
+                break
+            replacement = None
+            if kind == "tensor" and number in _TENSOR_DATA:
+                replacement = _field(_TENSOR_OMITTED, self._note(range(start, stop)))
+            elif stop - value > _LARGE and number in leads:
+                replacement = _field(number, self._strip(file, value, stop, leads[number]))
+            if replacement:
+                parts += [_read(file, uncopied, start), replacement]
+                uncopied = stop
+            start = stop
+        return b"".join([*parts, _read(file, uncopied, end)])
+
+    def _pieces(self, data: bytes, start: int, end: int, kind: str) -> list[_Piece]:
+        """The message between two offsets in `data`, with what each of its notes stands for."""
+        restored: list[_Piece] = []
         pieces: list[_Piece] = []
+        view, uncopied, note = memoryview(data), start, data.find(self._mark, start, end)
         for number, value, stop in _fields(io.BytesIO(data), start, end):
-            if data.find(self.mark, value, stop) < 0:
-                pieces.append(data[start:stop])
-            elif kind == "tensor":
-                omitted.append(range(*_PLACE.unpack_from(data, value + len(self.mark))))
-            else:
-                inner = self._pieces(value, stop, _TOWARDS_TENSORS[kind][number])
-                pieces += [_header(number, sum(map(len, inner))), *inner]
+            if note < 0:
+                break
+            if note < stop:
+                pieces.append(view[uncopied:start])
+                if kind == "tensor":
+                    restored += self._omitted[data[value:stop]]
+                else:
+                    inner = self._pieces(data, value, stop, _TOWARDS_TENSORS[kind][number])
+                    pieces += [_header(number, sum(map(len, inner))), *inner]
+                uncopied, note = stop, data.find(self._mark, stop, end)
             start = stop
-        return omitted + pieces  # Of a long list, it is the start that was left out.
-
-
-def _strip(file: Reader, start: int, end: int, kind: str, mark: bytes) -> bytes:
-    """The outline of the message that lies between two offsets in a file."""
-    parts = []
-    leads, may_be_list = _TOWARDS_TENSORS[kind], kind in ("tensor", "attribute")
-    uncopied = start
-    for count, (number, value, stop) in enumerate(_fields(file, start, end)):
-        if may_be_list and count > _MOST_FIELDS:
-            break
-        if kind == "tensor" and number in _TENSOR_DATA:
-            replacement = _field(_TENSOR_OMITTED, mark + _PLACE.pack(start, stop))
-        elif stop - value > _LARGE and number in leads:
-            replacement = _field(number, _strip(file, value, stop, leads[number], mark))
-        else:
-            start = stop
-            continue
-        parts += [_read(file, uncopied, start), replacement]
-        start = uncopied = stop
-    return b"".join([*parts, _read(file, uncopied, end)])
+        # Of a long list of values, it is the start that was left out.
+        return [*restored, *pieces, view[uncopied:end]]
 
 
 def _fields(file: Reader, start: int, end: int) -> Iterator[tuple[int, int, int]]:

@@ -80,10 +80,15 @@ def set_raw_data(tensor: TensorProto, data: bytes) -> None:
     tensor.raw_data = data
 
 
+def make_header(name: str, array: Array) -> TensorProto:
+    """A tensor of an array's type and shape, without its data."""
+    code = element(array.dtype).onnx_code
+    return TensorProto(name=encoded(name), dims=array.shape, data_type=code)
+
+
 def make_tensor(name: str, array: Array, location: str | None = None) -> TensorProto:
     """A tensor that holds an array, or else refers to the file where its data is to be found."""
-    code = element(array.dtype).onnx_code
-    tensor = TensorProto(name=encoded(name), dims=array.shape, data_type=code)
+    tensor = make_header(name, array)
     if location is not None:
         set_external(tensor, location)
     elif array.dtype == STRING:

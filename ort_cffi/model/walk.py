@@ -31,7 +31,7 @@ def bodies(root: Root) -> Iterator[Body]:
         inner = subgraphs(root)
     else:
         yield root
-        inner = [graph for owner in _owners(root) for graph in subgraphs(owner)]
+        inner = [graph for owner in attribute_holders(root) for graph in subgraphs(owner)]
     for each in inner:
         yield from bodies(each)
 
@@ -46,27 +46,32 @@ def subgraphs(owner: NodeProto | FunctionProto) -> list[GraphProto]:
     return found
 
 
+def attribute_holders(body: Body) -> list[NodeProto | FunctionProto]:
+    """Whatever has attributes in a body: its nodes, and a function itself."""
+    return [body, *body.node] if isinstance(body, FunctionProto) else [*body.node]
+
+
 def nodes(root: Root) -> Iterator[NodeProto]:
     """Each node inside `root`. A function's nodes come once, however often it is called."""
     for body in bodies(root):
         yield from body.node
 
 
-def tensors(root: Root) -> Iterator[TensorProto]:
+def tensors(root: Root, *, with_indices: bool = True) -> Iterator[TensorProto]:
     """Each initializer and constant inside `root`. A sparse one gives its values and indices."""
     for body in bodies(root):
         sparse: list[SparseTensorProto] = []
         if isinstance(body, GraphProto):
             yield from body.initializer
             sparse += body.sparse_initializer
-        for attribute in (each for owner in _owners(body) for each in _attributes(owner)):
+        for attribute in (each for owner in attribute_holders(body) for each in _attributes(owner)):
             if attribute.HasField("t"):
                 yield attribute.t
             if attribute.HasField("sparse_tensor"):
                 sparse.append(attribute.sparse_tensor)
             yield from attribute.tensors
         for each in sparse:
-            yield from (each.values, each.indices)
+            yield from (each.values, each.indices) if with_indices else (each.values,)
 
 
 def operator_of(node: NodeProto) -> tuple[str, str]:
@@ -108,11 +113,6 @@ def captured_names(node: NodeProto) -> list[bytes]:
         used += [value.name for value in graph.output]
         captured += [name for name in used if name not in own]
     return list(dict.fromkeys(captured))
-
-
-def _owners(body: Body) -> Sequence[NodeProto | FunctionProto]:
-    """Whatever has attributes in a body."""
-    return [body, *body.node] if isinstance(body, FunctionProto) else body.node
 
 
 def _attributes(owner: NodeProto | FunctionProto) -> Sequence[AttributeProto]:

@@ -3,9 +3,11 @@ import pickle
 import traceback
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated
 
 import numpy as np
 import pytest
+from numpy.typing import NDArray
 
 import ort_cffi as ort
 
@@ -197,3 +199,35 @@ def test_a_list_attribute_of_another_type(given):
 
 def test_pickling_an_operator_of_the_main_program():
     assert run_scenario("operator_in_main").stdout == "8\n"
+
+
+type Factor = float
+type Maybe[T] = T | None
+type Factors = list[Factor]
+
+
+@pytest.mark.parametrize(
+    ("kind", "attribute"),
+    [
+        (Factor, "3.0"),
+        (Maybe[Factor], "3.0"),
+        (Annotated[Factor, "how much"], "3.0"),
+        ("Factor | None", "3.0"),
+        (Factors, "[3.0]"),
+        (Maybe[tuple[Factor, ...]], "[3.0]"),
+        (NDArray[np.float32], "float[1] {3}"),
+    ],
+)
+def test_attributes_take_aliases_and_other_annotations_need_not_be_defined(kind, attribute):
+    def scale(x: Undefined, *, factor: kind) -> Undefined:  # noqa: F821
+        return x * np.float32(factor)
+
+    session = session_of(scale, ONE_NODE.replace("Op", f"Op<factor = {attribute}>"))
+    assert session([2])[0].tolist() == [6]
+
+
+def test_an_attribute_whose_type_is_not_defined_is_named():
+    def scale(x, *, factor: Undefined): ...  # noqa: F821
+
+    with pytest.raises(ort.InputError, match=r"'factor'.*Undefined"):
+        session_of(scale)

@@ -4,6 +4,7 @@ import pickle
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 
 import ort_cffi as ort
@@ -109,3 +110,15 @@ def test_sharing_weights_saves_memory(tmp_path):
     )
     assert float(plain[0]) > 5 and float(shared[0]) < 1.5
     assert plain[1:] == shared[1:]
+
+
+@pytest.mark.parametrize("size", [2, 2000])
+def test_a_sparse_initializer_can_be_replaced(size):
+    model = models.proto(f"(float[{size}] x) => (float[{size}] y) {{ y = Add(x, w) }}")
+    parts = (onnx.numpy_helper.from_array(each, "w") for each in (np.float32([3]), np.int64([1])))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [size]))
+    new = np.arange(size, dtype="f")
+    for options in {"initializers": {"w": new}}, {"weights": ort.SharedWeights({"w": new})}:
+        assert ort.Session(model, **options)(np.ones(size, "f"))[0].tolist() == (new + 1).tolist()
+    with pytest.raises(ort.InputError, match="got shape"):
+        ort.Session(model, initializers={"w": new[1:]})

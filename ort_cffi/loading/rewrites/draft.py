@@ -9,7 +9,7 @@ from ort_cffi.native import Handle, c
 from ort_cffi.types.dtypes import Array
 
 if TYPE_CHECKING:
-    from ort_cffi.loading.zip_map import ZipMap
+    from ort_cffi.loading.rewrites.zip_maps import ZipMap
     from ort_cffi.model.proto import ModelProto
 
 
@@ -71,10 +71,9 @@ class Draft:
             self.lent = self.replaced.keys() - options.initializers.keys()
             self.hidden = self.lent - source.output_names
         if source.encoded_outline.may_use("ZipMap"):
-            from ort_cffi.loading.zip_map import ZipMap
-            from ort_cffi.model.zip_maps import find_zip_maps
+            from ort_cffi.loading.rewrites.zip_maps import find_zip_maps
 
-            self.zip_maps = {name: ZipMap(each) for name, each in find_zip_maps(source).items()}
+            self.zip_maps = find_zip_maps(source)
 
 
 def keep_only[T](items: MutableSequence[T], is_kept: Callable[[T], bool]) -> None:

@@ -18,7 +18,8 @@ from ort_cffi.loading.options import PARALLEL_PREPACK, Options
 from ort_cffi.loading.rewrites.draft import Draft, keep_only
 from ort_cffi.model import walk
 from ort_cffi.model.external_data import may_be_mapped, path_of, read_extents, why_missing
-from ort_cffi.model.model_file import MAX_BYTES, text
+from ort_cffi.model.model_file import text
+from ort_cffi.model.outline import MAX_BYTES
 from ort_cffi.model.proto import GraphProto, ModelProto, TensorProto
 from ort_cffi.model.tensor_data import (
     REPLACED,

@@ -2,9 +2,9 @@
 
 from ort_cffi.loading import weights
 from ort_cffi.loading.rewrites.draft import Draft
-from ort_cffi.model import fields
-from ort_cffi.model.tensors import REPLACED, encode_header, encode_reference
-from ort_cffi.model.wire import Blob, Message, field, repeated
+from ort_cffi.model.building import make_value
+from ort_cffi.model.model_file import text
+from ort_cffi.model.tensor_data import REPLACED, make_tensor
 
 
 def replace_initializers(draft: Draft) -> None:
@@ -13,22 +13,20 @@ def replace_initializers(draft: Draft) -> None:
     The runtime's plain override comes too late: constant folding has used the model's own values.
     """
     arrays = draft.options.replaced_weights
-    if not arrays:
-        return
     if draft.options.weights:
         draft.options.weights.check_fits(draft.source)
-
-    def replace(tensor: Message) -> Blob:
-        name = tensor.text(fields.Tensor.NAME)
-        if name not in arrays:
-            return tensor.data
-        array = arrays[name]
-        header = encode_header(name, array.dtype, array.shape)
-        if weights.is_large(array):
-            return header + encode_reference(REPLACED)
-        return header + weights.encode_data(array)
-
-    draft.source = draft.source.edited({fields.Graph.INITIALIZERS: replace})
+    model = draft.source.copy_outline()
+    graph = model.graph
+    # The runtime makes a sparse initializer dense as it loads, so a dense one can take its place.
+    for index, sparse in reversed(list(enumerate(graph.sparse_initializer))):
+        if text(sparse.values.name) in arrays:
+            graph.initializer.add(name=sparse.values.name)
+            del graph.sparse_initializer[index]
+    for tensor in graph.initializer:
+        if (name := text(tensor.name)) in arrays:
+            location = REPLACED if weights.is_large(arrays[name]) else None
+            tensor.CopyFrom(make_tensor(name, arrays[name], location))
+    draft.source = draft.source.with_outline(model)
 
 
 def pin_lent_weights(draft: Draft) -> None:
@@ -37,8 +35,6 @@ def pin_lent_weights(draft: Draft) -> None:
     An optimiser may otherwise change an initializer and keep its name, and the shared weight would
     then take the changed one's place.
     """
-    if draft.hidden:
-        outputs = [field(fields.ValueInfo.NAME, name) for name in sorted(draft.hidden)]
-        # Protobuf merges a message that is appended to another.
-        more = field(fields.Model.GRAPH, repeated(fields.Graph.OUTPUTS, outputs))
-        draft.source = draft.source.rewritten(draft.source.contents() + more)
+    model = draft.source.copy_outline()
+    model.graph.output.extend(map(make_value, sorted(draft.hidden)))
+    draft.source = draft.source.with_outline(model)

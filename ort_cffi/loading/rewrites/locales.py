@@ -7,10 +7,10 @@ same rules, and comes with the C library.
 import re
 import sys
 
+from ort_cffi.loading.rewrites.attributes import AttributeRule, with_attribute
 from ort_cffi.loading.rewrites.draft import Draft
-from ort_cffi.model import fields
-from ort_cffi.model.attributes import AttributeRule, with_attribute
-from ort_cffi.model.wire import Message, field
+from ort_cffi.model.model_file import text
+from ort_cffi.model.proto import AttributeProto, NodeProto
 
 DEFAULT_LOCALE = "en_US.UTF-8"
 _SUBSTITUTE = "C.UTF-8"
@@ -18,8 +18,7 @@ _is_english = re.compile(r"en([_-]\w+)?(\.[\w-]+)?", re.ASCII).fullmatch
 
 
 def replace_absent_locales(draft: Draft) -> None:
-    value = fields.Kind.TEXT, field(fields.Attribute.TEXT, _SUBSTITUTE)
-    rule = AttributeRule([("", "StringNormalizer")], "locale", _needs_substitute, lambda _: value)
+    rule = AttributeRule([("", "StringNormalizer")], "locale", _substitute)
     draft.source = with_attribute(draft.source, rule)
 
 
@@ -39,6 +38,7 @@ def is_absent(name: str) -> bool:
     return not found
 
 
-def _needs_substitute(_: Message, attribute: Message | None) -> bool:
-    name = attribute.text(fields.Attribute.TEXT) if attribute else DEFAULT_LOCALE
-    return bool(_is_english(name)) and is_absent(name) and not is_absent(_SUBSTITUTE)
+def _substitute(_: NodeProto, attribute: AttributeProto | None) -> str | None:
+    name = text(attribute.s) if attribute else DEFAULT_LOCALE
+    is_needed = _is_english(name) and is_absent(name) and not is_absent(_SUBSTITUTE)
+    return _SUBSTITUTE if is_needed else None

@@ -3,14 +3,15 @@
 import itertools
 import struct
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from ort_cffi.errors import ModelError
 from ort_cffi.loading.rewrites.draft import Draft
-from ort_cffi.model import fields
-from ort_cffi.model.attributes import AttributeRule, with_attribute
 from ort_cffi.model.model_file import ModelFile
 from ort_cffi.model.operators import RANDOM
-from ort_cffi.model.wire import Message, field, float_fields
+
+if TYPE_CHECKING:
+    from ort_cffi.model.proto import AttributeProto, NodeProto
 
 _FUSED_DROPOUTS = ("BiasDropout", "BitmaskBiasDropout", "BitmaskDropout")
 _OPERATORS = RANDOM | {("com.microsoft", name) for name in _FUSED_DROPOUTS}
@@ -24,6 +25,9 @@ class CannotSeed(ModelError):
 
 def seed_random_operators(draft: Draft) -> None:
     """Give each random node a seed of its own, unless the model has given it one."""
+    # `compat` imports this module for its error alone, so what is slow to import waits until now.
+    from ort_cffi.loading.rewrites.attributes import AttributeRule, with_attribute
+
     if draft.options.seed is None:
         return
     if draft.source.is_ort_format:
@@ -31,25 +35,18 @@ def seed_random_operators(draft: Draft) -> None:
         return
     seeds = _node_seeds(draft.options.seed)
 
-    def next_seed(node: Message) -> tuple[int, bytes]:
-        if node.text(fields.Node.OPERATOR).endswith("Dropout"):
-            return fields.Kind.INTEGER, field(fields.Attribute.INTEGER, next(seeds))
-        return fields.Kind.FLOAT, float_fields(fields.Attribute.FLOAT, [next(seeds)])
+    def next_seed(node: NodeProto, own: AttributeProto | None) -> int | float | None:
+        # Dropout is random only with its third input, `training_mode`. Early opsets refuse a seed.
+        if own or (node.op_type == "Dropout" and len(node.input) < 3):
+            return None
+        return next(seeds) if node.op_type.endswith("Dropout") else float(next(seeds))
 
-    rule = AttributeRule(_OPERATORS, "seed", _needs_seed, next_seed)
-    draft.source = with_attribute(draft.source, rule)
-
-
-def _needs_seed(node: Message, seed: Message | None) -> bool:
-    # Dropout is random only with its third input, `training_mode`. Early opsets refuse a seed.
-    if node.text(fields.Node.OPERATOR) == "Dropout" and len(node.blobs(fields.Node.INPUTS)) < 3:
-        return False
-    return seed is None
+    draft.source = with_attribute(draft.source, AttributeRule(_OPERATORS, "seed", next_seed))
 
 
 def _node_seeds(seed: int) -> Iterator[int]:
     """Seeds that all differ. The runtime gives related numbers for nearby ones, so they are hashed."""
-    from hashlib import sha256  # It is slow to import, and most programs set no seed.
+    from hashlib import sha256
 
     used = {0}  # The runtime's generator treats 0 as 1.
     for index in itertools.count():

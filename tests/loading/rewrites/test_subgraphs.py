@@ -234,3 +234,85 @@ def test_a_loop_that_collects_strings_in_an_opset_without_where():
         y, z = Loop(n, t, x) <body = b (int64 i, bool c, string[1] a) => (bool d, o, s) {
             d = Identity(c)  o = Identity(a)  s = Identity(a) }> }""", opset=8)  # fmt: skip
     assert as_lists(list(ort.Session(model)(2, True, ["hi"]))) == [["hi"], [["hi"]] * 2]
+
+
+def passing_loop(outputs, nodes="", opset=21):
+    """It carries two sequences, and reads an item of the first in each turn."""
+    kind = "seq(float[])"
+    return models.build(f"""(int64 n, {kind} x, {kind} w) => ({kind} y, {kind} z, float[N,M] items) {{
+        y, z, items = Loop(n, , x, w) <body = b (int64 i, bool go, {kind} p, {kind} q)
+            => (bool go, {outputs}, float[] item) {{
+            zero = Sub(i, i)  item = SequenceAt(p, zero) {nodes} }}> }}""", opset)  # fmt: skip
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+@pytest.mark.parametrize(
+    "outputs", ["p, q", "q, p", "p, p", "same, p", "same, same", "x, p", "q, w"]
+)
+def test_a_loop_that_passes_sequences_on_empties_none(outputs, turns):
+    model = passing_loop(outputs, "same = Identity(p)")
+    items = {"x": [f32(1, 2)], "w": [f32(3, 4), f32(5, 6)]}
+    feed = {"n": np.array(turns), **items}
+    expected = list(items.values())
+    for _ in range(turns):
+        values = items | {"p": expected[0], "same": expected[0], "q": expected[1]}
+        expected = [values[name] for name in outputs.split(", ")]
+    session = ort.Session(model)
+    feed |= {name: ort.Value(each) for name, each in items.items()}
+    for _ in range(2):
+        assert_same(list(session.run(feed))[:2], expected)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "nodes", "opset"),
+    [("p, q", "", 13), ("q, p", "", 21), ("a, b", "a = Identity(p)  b = Identity(q)", 21)],
+)
+def test_a_sequence_that_is_passed_on_is_not_copied_in_each_turn(outputs, nodes, opset):
+    session = ort.Session(passing_loop(outputs, nodes, opset), profile=True)
+    assert session(50, [f32(1)], [f32(1)])["items"].tolist() == [[1]] * 50
+    calls = {cost.operator: cost.calls for cost in session.end_profiling().summary()}
+    assert calls["SequenceAt"] == 50 and calls.get("If", 0) + calls["Loop"] < 5
+
+
+@pytest.mark.parametrize("level", ["none", "all"])
+def test_a_rewritten_model_can_be_saved_and_loaded_again(level, tmp_path):
+    model = models.build("""(bool flag, float[2] x) => (float[2] y, float[2] z) { y, z = If(flag) <
+        then_branch = t () => (float[2] a, float[2] a) { a = Constant<value_floats = [5.0, 6.0]>() },
+        else_branch = e () => (float[2] b, float[2] c) { b = Neg(x)  c = Abs(x) }> }""")
+    for number in range(3):
+        saved = tmp_path / f"{number}.onnx"
+        session = ort.Session(model, save_optimized=saved, optimization=level, log_level="error")
+        assert as_lists(list(session(True, [1, 2]))) == [[5, 6]] * 2
+        model = saved
+
+
+BRANCH = "t () => (float[2] a, float[2] a) { a = Constant<value_floats = [5.0, 6.0]>() }"
+IMPORTS = '<domain: "test", opset_import: ["": 21, "test": 1]>'
+CHOICE = "(c) => (y, z) { y, z = If(c) <then_branch: graph = @way, else_branch: graph = @way> }"
+
+
+@pytest.mark.parametrize(
+    ("call", "functions"),
+    [
+        (f"test.F <way = {BRANCH}>", f"{IMPORTS} F <way> {CHOICE}"),
+        ("test.F", f"{IMPORTS} F <way: graph = {BRANCH}> {CHOICE}"),
+        (
+            f"test.G <given = {BRANCH}>",
+            f"""{IMPORTS} F <way> {CHOICE}
+            {IMPORTS} G <given> (c) => (y, z) {{ y, z = test.F <way: graph = @given> (c) }}""",
+        ),
+    ],
+    ids=["argument", "default", "handed on"],
+)
+def test_a_branch_that_is_an_attribute_of_a_function(call, functions):
+    graph = f"(bool c) => (float[2] y, float[2] z) {{ y, z = {call} (c) }} {functions}"
+    assert as_lists(list(ort.Session(models.build(graph))(True))) == [[5, 6]] * 2
+
+
+def test_a_loop_whose_body_is_an_attribute_of_a_function_empties_no_sequence():
+    session = ort.Session(models.build(f"""(int64 n, seq(float[]) x) => (seq(float[]) y) {{
+        y = test.F <turn = b (int64 i, bool go, seq(float[]) p) => (bool go, seq(float[]) p) {{}}> (n, x) }}
+        {IMPORTS} F <turn> (n, x) => (y) {{ y = Loop(n, , x) <body: graph = @turn> }}"""))  # fmt: skip
+    value = ort.Value([f32(1, 2)])
+    for _ in range(2):
+        assert_same(session(2, value)["y"], [f32(1, 2)])

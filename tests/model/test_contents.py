@@ -92,3 +92,39 @@ def test_a_description_from_the_first_release_has_no_nodes():
     assert "Inputs" in info._repr_html_() and "opsets=" in repr(info)
     with pytest.raises(ort.ModelError, match="Inspect the model again"):
         _ = info.nodes
+
+
+def test_each_overload_of_a_function_has_its_own_operators():
+    info = ort.inspect_model(models.build("""(float[2] x) => (float[2] y) { t = test.F:a(x)  y = test.F:b(t) }
+        <domain: "test", overload: "a", opset_import: ["": 21]> F (x) => (y) { y = Neg(x) }
+        <domain: "test", overload: "b", opset_import: ["": 21]> F (x) => (y) { y = Exp(x) }"""))  # fmt: skip
+    assert [node.inner_operators for node in info.nodes] == [("Neg",), ("Exp",)]
+    assert info.operators == {"F": 2, "Neg": 1, "Exp": 1}
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".ort"])
+@pytest.mark.parametrize(("bits", "depth"), [(4, 64), (4, 50), (8, 64)])
+def test_weights_that_are_packed_into_bytes_each_count(bits, depth, suffix, tmp_path):
+    packed, scales = np.zeros((8, 2, 4 * bits), "u1"), np.ones(16, "f")
+    product = f"com.microsoft.MatMulNBits<K={depth}, N=8, bits={bits}, block_size=32>(x, w, s)"
+    model = models.build(
+        f"(float[1,{depth}] x) => (float[1,8] y) {{ y = {product} }}", w=packed, s=scales
+    )
+    ort.Graph(model).save(path := tmp_path / f"m{suffix}")
+    info = ort.inspect_model(path)
+    assert (info.parameters, info.weight_bytes) == (depth * 8 + 16, packed.nbytes + scales.nbytes)
+
+
+def test_a_packed_table_of_embeddings():
+    graph = "(int64[1] x) => (float[1,32] y) { y = com.microsoft.GatherBlockQuantized<block_size=32>(w, x, s) }"
+    model = models.build(graph, w=np.zeros((5, 16), "u1"), s=np.ones((5, 1), "f"))
+    assert ort.inspect_model(model).parameters == 5 * 32 + 5
+
+
+def test_six_bit_floats_and_sparse_weights_take_room():
+    model = models.proto("(float[9] x) => (float[9] y) { y = Add(x, sparse) }")
+    model.graph.initializer.add(name="six", dims=[5], data_type=27, raw_data=bytes(4))
+    values, indices = (onnx.numpy_helper.from_array(a, "sparse") for a in (f32(3), np.int64([1])))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [9]))
+    info = ort.inspect_model(model)
+    assert (info.parameters, info.weight_bytes) == (5 + 1, 4 + 4)
