@@ -1,1 +1,1 @@
-"""`Batcher`, which stands on the public interface alone."""
+"""`Batcher`: a scheduler for any kind of request, and the merging and splitting of feeds."""

@@ -1,27 +1,27 @@
 """`Batcher`: one model run for many requests."""
 
-import math
 import os
 import weakref
 from collections.abc import Generator, Iterable, Mapping, Sized
 from contextlib import closing
 from functools import partial
-from numbers import Integral, Real
-from time import perf_counter
-from typing import Self
+from typing import Literal, Self, overload
 
 from numpy import ndarray
 
 from ort_cffi.errors import InputError, RunError
+from ort_cffi.native.cores import usable_cores
+from ort_cffi.running.control import RunControl
+from ort_cffi.running.feeds import Feed, OutputNames
 from ort_cffi.running.outputs import Outputs
-from ort_cffi.serving.execution import Executor
-from ort_cffi.serving.feeds import FeedReader
-from ort_cffi.serving.layout import Feed, Layout, OutputNames, Wanted
+from ort_cffi.serving.execution import Divisible, Executor
+from ort_cffi.serving.layout import Layout, Wanted
 from ort_cffi.serving.mapping import OrderedMap
-from ort_cffi.serving.requests import Request, resume
 from ort_cffi.serving.scheduler import Scheduler
+from ort_cffi.serving.sizing import QUICK_SECONDS
 from ort_cffi.serving.stats import BatcherStats
 from ort_cffi.session import Session
+from ort_cffi.types.arguments import as_amount, as_flag, as_integer
 
 # From this long a run up, it costs next to nothing to look at a lone feed before running it.
 _LONG_SECONDS = 1e-3
@@ -31,19 +31,23 @@ class Batcher:
     """Merges concurrent requests, or the feeds of a data set, into batches.
 
     A feed is what `Session.run` takes, and its result is what that would give. The batcher never
-    waits for a batch to fill, and finds a good batch size itself. It compares merged results with
-    single runs, at first always and later now and again, and stops merging if they differ.
+    waits for a batch to fill, and finds a good batch size itself. It merges and splits feeds only
+    if the model's graph shows that no row can affect another. Otherwise each feed runs by itself,
+    and `stats.stopped` names the node.
 
     Args:
         session: The model. Several batches run at once if its `threads` leave cores for them.
         pad: A value that lets feeds of different lengths merge, or a dict of them by input.
-            Padding goes at the end of each dynamic axis, and is trimmed from the outputs.
+            Padding goes at the end of each dynamic axis, and is trimmed from the outputs. Padded
+            results are compared with single runs, at first always and later now and again.
         axes: The batch axis of inputs and outputs, by name, where the model's dimension names do
             not tell it and it is not 0. None says that there is none.
         max_rows: The most rows in one run. Larger feeds are split.
         max_pending: The most requests that may wait. Further ones raise `Overloaded`.
-        tolerance: How far a merged float may be from a single run's, as a share of its size plus
+        tolerance: How far a padded float may be from a single run's, as a share of its size plus
             the output's usual size. The default is 1e-4, 1e-2 for float16 and 5e-2 for bfloat16.
+        independent_rows: Vouch that each row's results depend on that row alone, for a model whose
+            graph does not show it, such as one with custom operators. Nothing checks this.
 
     Raises:
         InputError: If an argument does not fit the model.
@@ -64,25 +68,25 @@ class Batcher:
         max_rows: int | None = None,
         max_pending: int = 1024,
         tolerance: float | None = None,
+        independent_rows: bool = False,
     ) -> None:
         if not isinstance(session, Session):
             raise InputError(f"A Batcher needs a Session, but got {session!r:.40}.")
         if session.closed:
             raise RunError("The session is closed.")
         if max_rows is not None:
-            max_rows = _count("max_rows", max_rows)
+            max_rows = as_integer("max_rows=", max_rows, least=1)
         if tolerance is not None:
-            tolerance = _amount("tolerance", tolerance)
+            tolerance = as_amount("tolerance=", tolerance)
         self._layout = layout = Layout(session, pad, {} if axes is None else axes)
         if max_rows and layout.fixed_rows and max_rows < layout.fixed_rows:
             raise InputError(
                 f"max_rows is {max_rows}, but the model's batch is fixed at {layout.fixed_rows}."
             )
-        self._reader = FeedReader(layout, session.prepare)
-        self._executor = Executor(session, layout, max_rows, tolerance)
-        self._sizer = self._executor.sizer
+        independent_rows = as_flag("independent_rows=", independent_rows)
+        self._executor = Executor(session, layout, max_rows, tolerance, independent_rows)
         self._limits_rows = bool(layout.fixed_rows or max_rows)
-        self._max_pending = _count("max_pending", max_pending)
+        self._max_pending = as_integer("max_pending=", max_pending, least=1)
         self._scheduler = self._new_scheduler()
 
     def run(
@@ -104,9 +108,7 @@ class Batcher:
             RunTimeout: If the time runs out.
             RunError: If the model fails on this feed, or the batcher or its session is closed.
         """
-        if timeout is not None:
-            timeout = _amount("timeout", timeout)
-        return self._run(feed, outputs, timeout)
+        return self._run(feed, outputs, None if timeout is None else RunControl(None, timeout))
 
     async def run_async(
         self, feed: Feed, outputs: OutputNames = None, *, timeout: float | None = None
@@ -127,30 +129,36 @@ class Batcher:
         Raises:
             OrtError: As for `run`.
         """
-        import asyncio
+        control = None if timeout is None else RunControl(None, timeout)
+        request = self._executor.request(feed, _wanted(outputs))
+        return await self._own_scheduler().run_async(request, control)
 
-        if timeout is not None:
-            timeout = _amount("timeout", timeout)
-        loop, scheduler = asyncio.get_running_loop(), self._own_scheduler()
-        request = self._request(feed, outputs)
-        request.future = future = loop.create_future()
-        timer = None
-        try:
-            scheduler.submit(request)
-            if timeout is not None and timeout < math.inf:
-                timer = loop.call_later(request.made + timeout - perf_counter(), resume, future)
-            await future
-            if timeout is not None and request.outcome is None:
-                raise scheduler.expire(request, timeout)
-            return request.result()
-        finally:
-            scheduler.abandon(request)
-            if timer is not None:
-                timer.cancel()
-
+    @overload
     def map(
-        self, feeds: Iterable[Feed], outputs: OutputNames = None, *, progress: bool = False
-    ) -> Generator[Outputs]:
+        self,
+        feeds: Iterable[Feed],
+        outputs: OutputNames = None,
+        *,
+        progress: bool = False,
+        return_exceptions: Literal[False] = False,
+    ) -> Generator[Outputs]: ...
+    @overload
+    def map(
+        self,
+        feeds: Iterable[Feed],
+        outputs: OutputNames = None,
+        *,
+        progress: bool = False,
+        return_exceptions: bool,
+    ) -> Generator[Outputs | Exception]: ...
+    def map(
+        self,
+        feeds: Iterable[Feed],
+        outputs: OutputNames = None,
+        *,
+        progress: bool = False,
+        return_exceptions: bool = False,
+    ) -> Generator[Outputs | Exception]:
         """Run each feed of a data set, which may be endless.
 
         The feeds are read on the caller's thread, at most 1,024 ahead, and fewer if they or their
@@ -158,13 +166,15 @@ class Batcher:
         requests. Closing or dropping the iterator drops the feeds that it has read ahead.
 
         Args:
-            feeds: Any iterable of feeds. It must not wait for its own results.
+            feeds: Any iterable of feeds, or of bare arrays if the model has one input. It must not
+                wait for its own results.
             outputs: The names of the outputs wanted. By default, all.
             progress: Whether to show a progress bar.
+            return_exceptions: Whether a feed's error takes the place of its result.
 
         Returns:
-            An iterator of each feed's outputs, in the order of the feeds. An error, of a feed or
-            of the source, is raised in its place and ends the iterator.
+            An iterator of each feed's outputs, in the order of the feeds. An error names its item.
+            Unless it is returned, it is raised in that item's place and ends the iterator.
 
         Raises:
             InputError: If `feeds` is one feed, or is not iterable.
@@ -177,10 +187,10 @@ class Batcher:
             )
         wanted = _wanted(outputs)
         names = None if wanted is None else list(wanted)
-        run = partial(self._run, outputs=names, timeout=None, lane="map")
-        results = OrderedMap(
-            self._own_scheduler(), self._reader, run, iter(feeds), wanted
-        ).results()
+        run = partial(self._run, outputs=names, control=None, lane="map")
+        returns = as_flag("return_exceptions=", return_exceptions)
+        scheduler = self._own_scheduler()
+        results = OrderedMap(scheduler, self._executor, run, iter(feeds), wanted, returns).results()
         if not progress:
             return results
         return _with_progress(results, len(feeds) if isinstance(feeds, Sized) else None)
@@ -197,7 +207,7 @@ class Batcher:
         return BatcherStats(
             pending=len(scheduler.pending),
             running=len(scheduler.busy),
-            stopped=tuple(self._executor.checker.stopped.copy().values()),
+            stopped=tuple(self._executor.verdicts.stopped.copy().values()),
             **self._executor.counters.totals(),
         )
 
@@ -225,26 +235,22 @@ class Batcher:
         return f"<Batcher of {self.session!r}{' (closed)' if self.closed else ''}>"
 
     def _run(
-        self, feed: Feed, outputs: OutputNames, timeout: float | None, lane: str | None = None
+        self, feed: Feed, outputs: OutputNames, control: RunControl | None, lane: str | None = None
     ) -> Outputs:
-        is_plain = self._sizer.single_seconds < _LONG_SECONDS and (
-            not self._limits_rows or self._has_right_rows(feed)
-        )
-        if is_plain and (results := self._scheduler.run_here(feed, outputs, timeout)) is not None:
-            return results
-        request = self._request(feed, outputs)
-        request.lane = lane
-        scheduler = self._own_scheduler()
-        if not is_plain and (self._executor.piece_rows(request) is None or scheduler.is_nested()):
-            names = None if request.wanted is None else list(request.wanted)
-            size = request.rows.size if request.rows else 0
-            if (results := scheduler.run_here(request.feed, names, timeout, size)) is not None:
+        """Run on the caller's thread if the feed can run as it is and there is room, or else queue it."""
+        executor, scheduler = self._executor, self._own_scheduler()
+        seconds, request, size, is_whole = executor.sizer.single_seconds, None, 0, True
+        if seconds >= _LONG_SECONDS or (self._limits_rows and not self._has_right_rows(feed)):
+            request = executor.request(feed, wanted := _wanted(outputs))
+            feed, outputs, size = request.feed, None if wanted is None else [*wanted], request.size
+            is_whole = not (isinstance(request, Divisible) and executor.piece_rows(request.rows))
+        if is_whole or scheduler.is_nested():
+            run = partial(executor.run_here, feed, outputs, control, size)
+            if (results := scheduler.run_here(run, seconds <= QUICK_SECONDS)) is not None:
                 return results
-        try:
-            scheduler.submit(request)
-            return scheduler.wait(request, timeout)
-        finally:
-            scheduler.abandon(request)
+        request = request or executor.request(feed, _wanted(outputs))
+        request.lane = lane
+        return scheduler.run(request, control)
 
     def _has_right_rows(self, feed: Feed) -> bool:
         """Whether a glance shows that a feed needs no splitting and no filling up."""
@@ -256,10 +262,6 @@ class Batcher:
             return False
         return bool((self._layout.fixed_rows or 0) <= array.shape[axis] <= self._executor.most_rows)
 
-    def _request(self, feed: Feed, outputs: OutputNames) -> Request:
-        start, wanted = perf_counter(), _wanted(outputs)
-        return Request(feed, wanted, self._reader.rows(feed, wanted), start)
-
     def _own_scheduler(self) -> Scheduler:
         """A forked child has none of its parent's workers, and must not run its requests."""
         if self._scheduler.process != os.getpid():
@@ -268,7 +270,8 @@ class Batcher:
         return self._scheduler
 
     def _new_scheduler(self) -> Scheduler:
-        scheduler = Scheduler(self._executor, self._max_pending)
+        slots = max(1, usable_cores() // self.session.threads)
+        scheduler = Scheduler(slots, self._max_pending, self._executor.counters)
         # The workers hold only the scheduler, so a batcher that is dropped can end them.
         weakref.finalize(self, scheduler.stop).atexit = False
         return scheduler
@@ -280,22 +283,7 @@ def _wanted(outputs: OutputNames) -> Wanted:
     return (outputs,) if isinstance(outputs, str) else tuple(outputs)
 
 
-def _count(name: str, value: object) -> int:
-    if not isinstance(value, Integral) or int(value) < 1:
-        raise InputError(f"{name} is a whole number from 1 up, but got {value!r:.40}.")
-    return int(value)
-
-
-def _amount(name: str, value: object) -> float:
-    if not isinstance(value, float | int | Real) or value < 0 or value != value:
-        raise InputError(f"A {name} is a number from 0 up, but got {value!r:.40}.")
-    try:
-        return float(value)
-    except OverflowError:
-        return math.inf
-
-
-def _with_progress(results: Generator[Outputs], total: int | None) -> Generator[Outputs]:
+def _with_progress[T](results: Generator[T], total: int | None) -> Generator[T]:
     from tqdm.auto import tqdm
 
     with closing(results), tqdm(total=total, unit="feed") as bar:

@@ -1,244 +1,301 @@
-"""Running batches and pieces, so that each request gets what a run of its own would give."""
+"""Running feeds in batches and in pieces, so that each gets what a run of its own would give."""
 
+import heapq
 import math
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from functools import partial
 from time import perf_counter
+from typing import Any
 
-from ort_cffi.running.control import RunOptions
+from ort_cffi.running.control import RunControl
+from ort_cffi.running.feeds import Feed, OutputNames
 from ort_cffi.running.outputs import Outputs
 from ort_cffi.serving import merging
-from ort_cffi.serving.checks import Checker, contents, telling_rows
-from ort_cffi.serving.feeds import Rows, fingerprint
-from ort_cffi.serving.layout import Feed, Layout
+from ort_cffi.serving.feeds import FeedReader, Rows
+from ort_cffi.serving.layout import Layout, OutputAxes, Wanted
 from ort_cffi.serving.merging import Mismatch
-from ort_cffi.serving.requests import Outcome, Request
+from ort_cffi.serving.padding import PaddingChecker
+from ort_cffi.serving.requests import Job, Outcome, Outcomes, Request, run_for
 from ort_cffi.serving.sizing import BatchSizer
 from ort_cffi.serving.stats import Counters
-from ort_cffi.session import Session
+from ort_cffi.serving.verdicts import Verdicts
+from ort_cffi.session import Session, runner_of
+from ort_cffi.values.value import to_python
 
-type Outcomes = list[tuple[Request, Outcome]]
+# Padding may take this share of the best batch size, which is about what one more run costs.
+_PADDING_SHARE = 1 / 12
+# A split request's pieces run for about this long before other requests get a turn.
+_TURN_SECONDS = 0.005
+_MOST_SHAPES_TRIED = 32
 
 
-class Split:
-    """A request that runs in pieces of `step` rows, perhaps on several workers at once."""
+class Alone(Request):
+    """A feed that cannot be divided into rows."""
 
-    def __init__(self, request: Request, feed: Rows, step: int) -> None:
-        self.request = request
-        self.feed = feed
-        self.step = step
-        self.unclaimed = range(0, feed.form.rows, step)  # The first row of each piece.
-        self.count = len(self.unclaimed)
+    def __init__(self, executor: Executor, feed: Feed, wanted: Wanted, size: int = 0) -> None:
+        super().__init__(None)
+        self.executor, self.feed, self.wanted, self.size = executor, feed, wanted, size
+
+    def next_job(self, waiting: Mapping[Hashable, Collection[Any]], most: int) -> Job:
+        return Job([self], lambda: [(self, self.executor.run_alone(self))])
+
+
+class Divisible(Alone):
+    """A feed whose rows may run with those of others, or a few at a time."""
+
+    def __init__(self, executor: Executor, rows: Rows) -> None:
+        super().__init__(executor, rows.arrays, rows.purpose.wanted, rows.size)
+        self.group, self.shape, self.rows = rows.group, rows.form.row_shapes, rows
+        self._split: _Split | None = None
+
+    def next_job(self, waiting: Mapping[Hashable, Collection[Divisible]], most: int) -> Job:
+        executor = self.executor
+        if self._split is None:
+            if waiting and (others := executor.companions(self.rows, waiting, most)):
+                return Job([self, *others], partial(executor.run_batch, [self, *others]))
+            self._split = executor.split(self.rows)
+        if (split := self._split) is None:
+            return super().next_job(waiting, most)
+        count = max(1, int(_TURN_SECONDS / executor.sizer.single_seconds))
+        starts, split.unclaimed = split.unclaimed[:count], split.unclaimed[count:]
+        run = partial(executor.run_pieces, self, split, starts)
+        return Job([self], run, has_more=bool(split.unclaimed) and not split.has_ended)
+
+
+class _Split:
+    """A feed that runs in pieces of `step` rows, perhaps on several workers at once."""
+
+    def __init__(self, rows: int, step: int, axes: OutputAxes) -> None:
+        self.step, self.axes = step, axes
+        self.starts = self.unclaimed = range(0, rows, step)  # The first row of each piece.
         self.parts: dict[int, Outputs] = {}
-        # Whoever gets this gives the request its outcome. It is never released.
-        self.last_word = threading.Lock()
+        self.has_ended = False
+        self._lock = threading.Lock()
+
+    def end(self) -> bool:
+        """True for just one worker, which then gives the request its outcome."""
+        with self._lock:
+            had_ended, self.has_ended = self.has_ended, True
+        return not had_ended
 
 
 class Executor:
     """Any number of workers may use it at once."""
 
     def __init__(
-        self, session: Session, layout: Layout, max_rows: int | None, tolerance: float | None
+        self,
+        session: Session,
+        layout: Layout,
+        max_rows: int | None,
+        tolerance: float | None,
+        independent_rows: bool,
     ) -> None:
         self.session = session
         self.layout = layout
+        self.reader = FeedReader(session, layout)
         self.most_rows = layout.fixed_rows or max_rows or math.inf
-        self.checker = Checker(tolerance)
+        self.verdicts = Verdicts(session, layout, independent_rows)
         self.sizer = BatchSizer()
         self.counters = Counters()
-        self._under_way: dict[RunOptions, Sequence[Request]] = {}
+        self._padding = PaddingChecker(tolerance)
 
-    def piece_rows(self, request: Request) -> int | None:
-        """How many of a request's rows to run at a time, or None if it can run as it is."""
-        if (feed := request.rows) is None or not self.checker.allows(request.wanted):
-            return None
+    def request(self, feed: Feed, wanted: Wanted) -> Alone:
+        rows = self.reader.rows(self.reader.arrays(feed), wanted)
+        return Alone(self, feed, wanted) if rows is None else Divisible(self, rows)
+
+    def piece_rows(self, feed: Rows) -> int | None:
+        """How many of a feed's rows had best run at a time, or None if it can run as it is."""
         rows, fixed = feed.form.rows, self.layout.fixed_rows
         if fixed:
             return None if rows == fixed else fixed
         step = self.most_rows
         if self.sizer.is_too_large(feed.size):
             step = min(step, max(1, self.sizer.piece_size // feed.form.row_size))
-        return int(step) if step < rows else None
+        return int(step) if step < rows and not self.verdicts.has_stopped(feed.purpose) else None
 
-    def stop_unwanted_runs(self) -> None:
-        """Stop each run whose callers have all gone."""
-        for options, requests in self._under_way.copy().items():
-            if all(request.done for request in requests):
-                options.cancel()
+    def split(self, feed: Rows) -> _Split | None:
+        if (step := self.piece_rows(feed)) is None:
+            return None
+        verdict = self.verdicts.verdict(feed.purpose)
+        if verdict.may_merge:
+            return _Split(feed.form.rows, step, verdict.axes)
+        if self.layout.fixed_rows and verdict.may_run_each_row:
+            return _Split(feed.form.rows, 1, verdict.axes)
+        return None
 
-    def run_alone(self, request: Request) -> Outcome:
-        size = request.rows.size if request.rows else 0
-        return self._run(request.feed, [request], size)
+    def companions(
+        self, first: Rows, waiting: Mapping[Hashable, Collection[Divisible]], most: float
+    ) -> list[Divisible]:
+        """The requests to merge with a feed, starting with those of the nearest lengths."""
+        if (self.piece_rows(first) or math.inf) < first.form.rows:
+            return []
+        if not self.verdicts.verdict(first.purpose).may_merge:
+            return []
+        most_size: float = self.sizer.limit
+        if self.layout.fixed_rows:  # Its runs cost the same however few rows are of use.
+            most = most_size = math.inf
+        may_pad = not self.verdicts.has_stopped(first.purpose, padding=True)
+        most_padding = most_size * _PADDING_SHARE if may_pad else 0
 
-    def run_batch(self, requests: Sequence[Request]) -> Outcomes:
+        def distance(alike: Collection[Divisible]) -> int:
+            return abs(next(iter(alike)).rows.form.row_size - first.form.row_size)
+
+        taken: list[Divisible] = []
+        shapes, rows, useful = first.form.row_shapes, first.form.rows, first.size
+        for alike in heapq.nsmallest(_MOST_SHAPES_TRIED, waiting.values(), key=distance):
+            padded = merging.common_shapes(shapes, next(iter(alike)).rows.form.row_shapes)
+            row_size = sum(map(math.prod, padded))
+            for request in (each for each in alike if not each.done):
+                new_rows, new_useful = rows + request.rows.form.rows, useful + request.size
+                size = new_rows * row_size
+                is_full = len(taken) + 1 >= most or new_rows > self.most_rows or size > most_size
+                if is_full or size - new_useful > most_padding:
+                    break
+                taken.append(request)
+                shapes, rows, useful = padded, new_rows, new_useful
+        return taken
+
+    def run_here(
+        self, feed: Feed, names: OutputNames, control: RunControl | None, size: int
+    ) -> Outputs:
+        """Run a feed as it is, on its caller's thread."""
+        counts, start = self.counters.own(), perf_counter()
+        counts.runs += 1
+        if control is None:
+            outputs = self.session.run(feed, names)
+        else:
+            outputs = control.run(runner_of(self.session).run, feed, names, to_python)
+        seconds = perf_counter() - start
+        counts.run_seconds += seconds
+        self.sizer.note_single(seconds)
+        if size:
+            self.sizer.note_run(size, seconds)
+        return outputs
+
+    def run_alone(self, request: Alone) -> Outcome:
+        return self._run(request.feed, [request], request.size)
+
+    def run_batch(self, requests: Sequence[Divisible]) -> Outcomes:
         """Run two or more requests of one group together."""
-        feeds = [request.rows for request in requests if request.rows]
-        wanted = requests[0].wanted
-        padded = len({feed.form.row_shapes for feed in feeds}) > 1
+        feeds = [request.rows for request in requests]
+        purpose, verdicts = feeds[0].purpose, self.verdicts
+        is_padded = len({feed.form.row_shapes for feed in feeds}) > 1
         merged = merging.merge(self.layout, feeds)
-        size = sum(merged[name].size for name in feeds[0].form.names)
-        outputs = self._run(merged, requests, size)
+        outputs = self._run(merged, requests, sum(merged[n].size for n in feeds[0].form.names))
         if isinstance(outputs, BaseException):
             outcomes = self._each_alone(requests)
             if sum(isinstance(outcome, Outputs) for _, outcome in outcomes) == len(requests):
-                self.checker.note_failure(wanted, padded, outputs)
+                verdicts.note_failure(purpose, is_padded, outputs)
             return outcomes
 
-        self.checker.note_success(wanted, padded)
+        verdicts.note_success(purpose, is_padded)
         try:
-            results, cut = merging.divide(self.layout, outputs, feeds)
-            singles = self._check_batch(requests, feeds, results, padded, cut)
+            axes = verdicts.verdict(purpose).axes
+            results, trimming = merging.divide(self.layout, axes, outputs, feeds)
+            errors = self._check_padding(requests, results, axes, trimming) if is_padded else {}
         except Mismatch as mismatch:
-            self.checker.stop(wanted, padded, mismatch)
+            verdicts.stop(purpose, is_padded, mismatch)
             return self._each_alone(requests)
-        if not self.checker.allows(wanted, padded):  # Another worker has just found a difference.
+        if verdicts.has_stopped(purpose, is_padded):  # Another worker has just found a difference.
             return self._each_alone(requests)
-        return [(request, singles.get(i, results[i])) for i, request in enumerate(requests)]
+        return [(request, errors.get(i, results[i])) for i, request in enumerate(requests)]
 
-    def run_pieces(self, split: Split, starts: range) -> Outcomes:
+    def run_pieces(self, request: Divisible, split: _Split, starts: range) -> Outcomes:
         """Run some pieces of a request. There is an outcome once all have run, or one has failed."""
-        request, rows = split.request, split.feed.form.rows
-        problem: BaseException | None = None
+        purpose, problem = request.rows.purpose, None
         for start in starts:
-            if request.done or split.last_word.locked():
+            if request.done or split.has_ended:
                 return []
-            count = min(split.step, rows - start)
-            part = self._run_rows(request, split.feed, slice(start, start + count), count)
+            part = self._run_rows(request, split.axes, start, split.step)
             if isinstance(part, BaseException):
                 problem = part
                 break
             split.parts[start] = part
-        is_over = problem is not None or len(split.parts) == split.count
-        if request.done or not is_over or not split.last_word.acquire(blocking=False):
+        is_over = problem is not None or len(split.parts) == len(split.starts)
+        if request.done or not is_over or not split.end():
             return []
 
         if problem is None:
             try:
-                parts = [split.parts.pop(start) for start in sorted(split.parts)]
-                joined = merging.join(self.layout, parts)
-                self._check_split(split, joined)
-                if self.checker.allows(request.wanted):
-                    self.checker.note_success(request.wanted, False)
-                    return [(request, joined)]
+                joined = merging.join(split.axes, list(map(split.parts.pop, split.starts)))
+                self.verdicts.note_success(purpose, False)
+                return [(request, joined)]
             except Mismatch as mismatch:
                 problem = mismatch
         if isinstance(problem, Mismatch):
-            self.checker.stop(request.wanted, False, problem)
-        elif problem is not None and self.layout.fixed_rows:
+            self.verdicts.stop(purpose, False, problem)
+        elif self.layout.fixed_rows:
             return [(request, problem)]  # The whole feed would only be refused for its shape.
         outcome = self.run_alone(request)
-        if problem is not None and isinstance(outcome, Outputs):
-            self.checker.note_failure(request.wanted, False, problem)
+        if isinstance(outcome, Outputs):
+            self.verdicts.note_failure(purpose, False, problem)
         return [(request, outcome)]
 
-    def _check_batch(
+    def _check_padding(
         self,
-        requests: Sequence[Request],
-        feeds: Sequence[Rows],
+        requests: Sequence[Divisible],
         results: Sequence[Outputs],
-        padded: bool,
-        cut: Hashable,
+        axes: OutputAxes,
+        trimming: Hashable,
     ) -> dict[int, BaseException]:
         """Raise `Mismatch` on a difference. Give the errors of the feeds that fail when alone."""
-        evidence = self.checker.evidence((feeds[0].kind, padded, cut))
-        chosen = evidence.choose(feeds)
-        if not chosen:
-            return {}
-        prints = [contents(feed) for feed in feeds]
-        known: dict[Hashable, Outcome] = {}
+        feeds = [request.rows for request in requests]
+        evidence = self._padding.evidence(feeds[0].kind, trimming)
         singles, errors = {}, {}
-        for index in chosen:
-            if not isinstance(known.get(prints[index]), Outputs):
-                self.counters.own().checks += 1
-                known[prints[index]] = self._run_single(requests[index], feeds[index])
-            single = known[prints[index]]
+        for index in evidence.choose(feeds):
+            self.counters.own().checks += 1
+            single = self._run_rows(requests[index], axes, 0, feeds[index].form.rows)
             if requests[index].done:  # Its caller may be changing the arrays by now.
-                del known[prints[index]]
-            elif isinstance(single, Mismatch):
+                continue
+            if isinstance(single, Mismatch):
                 raise single
-            elif isinstance(single, BaseException):
+            if isinstance(single, BaseException):
                 errors[index] = single
             else:
                 singles[index] = single
-        self.checker.compare(results, singles)
-        # Copies of one feed would agree with a single run even if the model averaged its rows.
-        if singles and not errors and len(set(prints)) > 1:
-            checked = [feeds[index] for index in singles]
-            evidence.add_batch(feeds, checked)
-            if padded:  # What is right with padding is right without it.
-                self.checker.evidence((feeds[0].kind, False, cut)).add_batch(feeds, checked)
+        if singles:
+            self._padding.compare(results, singles)
+            if not errors:
+                evidence.add(feeds, [feeds[index] for index in singles])
         return errors
 
-    def _check_split(self, split: Split, joined: Outputs) -> None:
-        """Run some of the rows in other company, since the whole feed may be too large to run."""
-        layout, feed = self.layout, split.feed
-        evidence = self.checker.evidence((feed.kind, "split"))
-        if layout.fixed_rows == 1 or not evidence.is_due():
-            return
-        rows = telling_rows(layout, feed, max(2, split.step))
-        # Each trial is a feed, the rows that it holds, and where it holds them.
-        trials = [(merging.pick_rows(layout, feed, rows), rows, slice(len(rows)))]
-        if layout.fixed_rows:
-            trials.append((merging.among_zeros(layout, feed, rows[0]), rows[:1], slice(-1, None)))
-        else:
-            trials.append((merging.pick_rows(layout, feed, rows[-1:]), rows[-1:], slice(1)))
-        for arrays, sample, place in trials:
-            self.counters.own().checks += 1
-            outputs = self._run(arrays, [split.request], 0)
-            if isinstance(outputs, BaseException):
-                return  # A model that takes only one row at a time has no other answer to give.
-            merging.check_rows(layout, outputs, len(sample))
-            again = merging.pick_results(layout, outputs, place)
-            self.checker.compare([merging.pick_results(layout, joined, sample)], {0: again})
-        seen = [merging.pick_rows(layout, feed, [row]) for row in rows[:16]] + [trials[1][0]]
-        if (distinct := len({tuple(map(fingerprint, each.values())) for each in seen})) > 1:
-            evidence.add(distinct)
-
-    def _each_alone(self, requests: Sequence[Request]) -> Outcomes:
+    def _each_alone(self, requests: Sequence[Divisible]) -> Outcomes:
         outcomes: Outcomes = []
-        for request in requests:
-            if request.done:
-                continue
-            if request.rows and (step := self.piece_rows(request)):
-                split = Split(request, request.rows, step)
-                outcomes += self.run_pieces(split, split.unclaimed)
+        for request in (each for each in requests if not each.done):
+            if split := self.split(request.rows):
+                outcomes += self.run_pieces(request, split, split.starts)
             else:
                 outcomes.append((request, self.run_alone(request)))
         return outcomes
 
-    def _run_single(self, request: Request, feed: Rows) -> Outcome:
-        if self.layout.fixed_rows:
-            return self._run_rows(request, feed, slice(None), feed.form.rows)
-        return self.run_alone(request)
-
-    def _run_rows(self, request: Request, feed: Rows, rows: slice, count: int) -> Outcome:
-        piece = merging.pick_rows(self.layout, feed, rows)
+    def _run_rows(self, request: Divisible, axes: OutputAxes, start: int, most: int) -> Outcome:
+        feed = request.rows
+        count = min(most, feed.form.rows - start)
+        piece = merging.pick_rows(self.layout, feed, slice(start, start + count))
         outputs = self._run(piece, [request], count * feed.form.row_size)
         if isinstance(outputs, BaseException):
             return outputs
         try:
-            merging.check_rows(self.layout, outputs, count)
+            merging.check_rows(axes, outputs, self.layout.fixed_rows or count)
         except Mismatch as mismatch:
             return mismatch
-        return merging.pick_results(self.layout, outputs, slice(count))
+        return merging.first_results(axes, outputs, count)
 
-    def _run(self, feed: Feed, requests: Sequence[Request], size: int) -> Outcome:
+    def _run(self, feed: Feed, requests: Sequence[Alone], size: int) -> Outcome:
         """One run on behalf of these requests. Its error is returned, not raised."""
-        wanted = requests[0].wanted
-        options = RunOptions()
-        self._under_way[options] = requests
-        if all(request.done for request in requests):
-            options.cancel()
-        self.counters.own().runs += 1
-        start = perf_counter()
+        wanted, counts, start = requests[0].wanted, self.counters.own(), perf_counter()
+        counts.runs += 1
         try:
-            outputs = self.session.run(feed, None if wanted is None else [*wanted], options=options)
+            names = None if wanted is None else list(wanted)
+            outputs = run_for(
+                requests, partial(runner_of(self.session).run, feed, names, to_python)
+            )
         except BaseException as error:
             return error
         finally:
             seconds = perf_counter() - start
-            self.counters.own().run_seconds += seconds
-            del self._under_way[options]
+            counts.run_seconds += seconds
         if len(requests) == 1:
             self.sizer.note_single(seconds)
         if size:

@@ -1,13 +1,16 @@
 """A feed as arrays, and what it can be merged with."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable
 from functools import lru_cache, partial
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from ort_cffi.serving.layout import Array, Feed, Layout, Shape, Wanted
+from ort_cffi.running.feeds import Feed
+from ort_cffi.serving.layout import Layout, Wanted
+from ort_cffi.session import Session, runner_of
+from ort_cffi.types.dtypes import Array, Shape
 from ort_cffi.values.tensor import Tensor
 
 # Comparing larger inputs for each request would cost more than merging is likely to save.
@@ -25,12 +28,20 @@ class Form(NamedTuple):
     equal_lengths: tuple[int, ...]  # For each axis that may be padded, the first one of its size.
 
 
+class Purpose(NamedTuple):
+    """What decides which nodes a feed's results come from."""
+
+    wanted: Wanted
+    switches: tuple[tuple[str, bool, Shape], ...] = ()  # Its inputs of one boolean for all rows.
+
+
 class Rows(NamedTuple):
     """A feed that can be merged with those of the same `group`, or split."""
 
     arrays: dict[str, Array]
     form: Form
-    kind: Hashable  # Feeds of one kind are taken to be treated alike by the model.
+    purpose: Purpose
+    kind: Hashable  # Feeds of one kind are taken to be alike in whether they can be padded.
     group: Hashable
 
     @property
@@ -41,21 +52,15 @@ class Rows(NamedTuple):
 class FeedReader:
     """The one place where a feed turns into arrays."""
 
-    def __init__(self, layout: Layout, prepare: Callable[[object], dict[str, Array]]) -> None:
-        self._layout, self._prepare = layout, prepare
+    def __init__(self, session: Session, layout: Layout) -> None:
+        self._session, self._layout = session, layout
         self._form = lru_cache(maxsize=1024)(partial(_form, layout))
 
-    def rows(self, feed: Feed, wanted: Wanted) -> Rows | None:
-        """None for a feed that has to run alone. If it is a bad one, its run will say why."""
-        if not self._layout.can_divide(wanted):
+    def rows(self, arrays: dict[str, Array] | None, wanted: Wanted) -> Rows | None:
+        """None for a feed that has to run alone."""
+        if not arrays or not self._layout.can_divide(wanted):
             return None
-        try:
-            arrays = self._arrays(feed)
-        except Exception:
-            return None
-        if not arrays:
-            return None
-        shapes = []
+        shapes, switches = [], []
         shared: list[Hashable] = []
         for name, each in self._layout.inputs.items():
             if (array := arrays.get(name)) is None:
@@ -63,27 +68,27 @@ class FeedReader:
             if each.axis is not None:
                 shapes.append((name, array.shape))
             elif array.nbytes <= _MOST_SHARED_BYTES:
-                shared.append((name, fingerprint(array)))
+                shared.append((name, _fingerprint(array)))
+                if array.dtype == bool and array.size == 1:
+                    switches.append((name, array.item(), array.shape))
             else:
                 return None
         if (form := self._form(tuple(shapes))) is None:
             return None
         kind = wanted, form.names, form.equal_lengths, tuple(shared)
-        return Rows(arrays, form, kind, (kind, form.outline))
+        return Rows(arrays, form, Purpose(wanted, tuple(switches)), kind, (kind, form.outline))
+
+    def arrays(self, feed: Feed) -> dict[str, Array] | None:
+        """None unless each input is an array on the host. A bad feed's run will say what is wrong."""
+        try:
+            return self._arrays(feed)
+        except Exception:
+            return None
 
     def _arrays(self, feed: Feed) -> dict[str, Array] | None:
         layout = self._layout
-        if type(feed) is not dict:
-            if type(feed) in (list, tuple) and len(feed) <= len(layout.positions):
-                feed = dict(zip(layout.positions, feed, strict=False))
-            elif hasattr(type(feed), "columns"):
-                feed = self._prepare(feed)
-            elif not isinstance(feed, Mapping):
-                return None
         arrays = {}
-        for name, value in feed.items():
-            if value is None and name in layout.optional:
-                continue
+        for name, value in runner_of(self._session).named(feed, layout.positions).items():
             if name not in layout.inputs:
                 return None
             dtype = layout.inputs[name].info.dtype
@@ -96,29 +101,9 @@ class FeedReader:
         return arrays
 
 
-def fingerprint(array: Array) -> Hashable:
+def _fingerprint(array: Array) -> Hashable:
     """Equal only for arrays of the same shape and contents."""
     return array.shape, repr(array.tolist()) if array.dtype.hasobject else array.tobytes()
-
-
-def snapshot(value: object) -> object:
-    """A copy of a feed, which stays as it is when the source refills its own buffers."""
-    if isinstance(value, np.ndarray):
-        return value.copy()
-    if isinstance(value, Mapping):
-        return {key: snapshot(item) for key, item in value.items()}
-    if isinstance(value, list | tuple) and not hasattr(value, "keys"):
-        return [snapshot(item) for item in value]
-    return value
-
-
-def count_bytes(value: object) -> int:
-    """Roughly the memory that a feed or a result takes."""
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, list | tuple):
-        return sum(map(count_bytes, value))
-    return value.nbytes if isinstance(value, np.ndarray) else 32
 
 
 def _form(layout: Layout, shapes: tuple[tuple[str, Shape], ...]) -> Form | None:

@@ -1,23 +1,21 @@
 """Where a model's inputs and outputs have their rows, and which axes may be padded."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ort_cffi.errors import InputError
 from ort_cffi.session import Session
+from ort_cffi.types.dtypes import Array
 from ort_cffi.types.value_types import MapType, OptionalType, SequenceType, TensorType, ValueInfo
 from ort_cffi.values.tensor import Tensor
 
-type Array = NDArray[Any]
-type Shape = tuple[int, ...]
-type Feed = Mapping[str, Any] | Sequence[Any] | Any
-type OutputNames = Iterable[str] | str | None
 # The outputs that a request asks for, or None for all of them.
 type Wanted = tuple[str, ...] | None
+# The batch axis of each output. One that has None goes whole to every request.
+type OutputAxes = Mapping[str, int | None]
 
 
 class Input(NamedTuple):
@@ -35,12 +33,11 @@ class Input(NamedTuple):
 class Layout:
     """What the declarations and the user say about a model's batch axes.
 
-    All of it is a guess until merged results have been compared with single runs.
+    The graph has the last word on the outputs, unless the user vouches for the model.
     """
 
     def __init__(self, session: Session, pad: object, axes: Mapping[str, int | None]) -> None:
         self.positions = [info.name for info in session.inputs]
-        self.optional = {info.name for info in session.inputs if type(info.type) is OptionalType}
         self.outputs = {info.name: info for info in session.outputs}
         feedable = [*session.inputs, *session.overridable_initializers]
         dense = {info.name: info for info in feedable if _is_dense(info)}
@@ -60,7 +57,7 @@ class Layout:
             self.inputs[name] = self.inputs[name]._replace(pad=value)
         self.first_batched = next(((name, axis or 0) for name, axis in batched.items()), None)
 
-        # An output that is missing here cannot be divided. One with no axis goes to everyone.
+        # An output that is missing here cannot be divided.
         self.output_axes: dict[str, int | None] = {}
         for name, info in self.outputs.items():
             if _is_dense(info) and (name in given or info.shape != ()):

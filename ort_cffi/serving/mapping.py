@@ -1,14 +1,23 @@
 """`Batcher.map`: results in the order of their feeds, which are read a bounded way ahead."""
 
+import sys
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Mapping
+from numbers import Number
 from time import perf_counter
+from typing import Any
 
+import numpy as np
+
+from ort_cffi.errors import OrtError, RunError
+from ort_cffi.running.feeds import Feed, is_frame
 from ort_cffi.running.outputs import Outputs
-from ort_cffi.serving.feeds import FeedReader, count_bytes, snapshot
-from ort_cffi.serving.layout import Feed, Wanted
+from ort_cffi.serving.execution import Alone, Executor
+from ort_cffi.serving.feeds import Purpose
+from ort_cffi.serving.layout import Wanted
 from ort_cffi.serving.requests import Request
-from ort_cffi.serving.scheduler import QUICK_SECONDS, Scheduler
+from ort_cffi.serving.scheduler import Scheduler
+from ort_cffi.serving.sizing import QUICK_SECONDS
 
 _MOST_FEEDS = 1024
 _MOST_BYTES = 64 * 2**20  # Of feeds, and of the results that they are likely to give.
@@ -18,7 +27,6 @@ _FIRST_FEEDS = 3
 _SPREAD_SECONDS = 500e-6
 # A source that takes longer than this for a feed does not get to hold up finished results.
 _SLOW_READ_SECONDS = 1e-3
-_END = object()
 
 
 class OrderedMap:
@@ -27,47 +35,43 @@ class OrderedMap:
     def __init__(
         self,
         scheduler: Scheduler,
-        reader: FeedReader,
+        executor: Executor,
         run: Callable[[Feed], Outputs],
         source: Iterator[Feed],
         wanted: Wanted,
+        return_exceptions: bool,
     ) -> None:
         self._scheduler = scheduler
-        self._sizer = scheduler.executor.sizer
-        self._reader = reader
+        self._executor = executor
         self._run = run
         self._source = source
         self._wanted = wanted
+        self._returns_exceptions = return_exceptions
+        self._takes_bare_arrays = len(executor.layout.positions) == 1
         self._lane = object()
         self._window: deque[tuple[Request, int]] = deque()  # With each feed's size in bytes.
+        self._given = 0  # How many results have come out.
         self._feed_bytes = 0
         self._result_bytes = 0
         self._read_seconds = 0.0
         self._has_ended = False
         self._error: Exception | None = None
 
-    def results(self) -> Generator[Outputs]:
-        window, sizer, run, count = self._window, self._sizer, self._run, 0
+    def results(self) -> Generator[Outputs | Exception]:
+        window = self._window
         try:
             while window or not self._has_ended:
-                if not window and (count < _FIRST_FEEDS or not self._gains_from_workers()):
-                    for feed in self._source:
-                        outputs = run(feed)
-                        count += 1
-                        if count <= _FIRST_FEEDS:
-                            self._note_result(outputs)
-                        yield outputs
-                        if sizer.single_seconds > QUICK_SECONDS:
-                            break
-                    else:
-                        return
+                if not window and (self._given < _FIRST_FEEDS or not self._gains_from_workers()):
+                    for feed in self._next_feed():
+                        yield self._result_of(self._run, feed)
                 elif not window or self._should_read():
-                    self._read()
+                    for feed in self._next_feed():
+                        self._submit(feed)
                 else:
-                    outputs = self._scheduler.wait(window[0][0])
-                    self._feed_bytes -= window.popleft()[1]
-                    self._note_result(outputs)
-                    yield outputs
+                    self._scheduler.wait(window[0][0])
+                    request, size = window.popleft()
+                    self._feed_bytes -= size
+                    yield self._result_of(Request.result, request, is_ahead=True)
             if self._error is not None:
                 raise self._error
         finally:
@@ -75,14 +79,52 @@ class OrderedMap:
             while window:
                 self._scheduler.abandon(window.pop()[0])
 
+    def _next_feed(self) -> list[Feed]:
+        """One feed or none. An error ends the reading, and is raised after the earlier results."""
+        try:
+            start = perf_counter()
+            feed = next(self._source)
+            self._read_seconds = perf_counter() - start
+        except StopIteration:
+            self._has_ended = True
+            return []
+        except Exception as error:
+            item = self._given + len(self._window)
+            error.add_note(f"The source of the map raised this for item {item}, counting from 0.")
+            self._error, self._has_ended = error, True
+            return []
+        is_bare = self._takes_bare_arrays and hasattr(feed, "__dlpack__") and not is_frame(feed)
+        return [[feed] if is_bare else feed]
+
+    def _result_of[T](
+        self, get: Callable[[T], Outputs], work: T, is_ahead: bool = False
+    ) -> Outputs | Exception:
+        item, self._given = self._given, self._given + 1
+        try:
+            outputs = get(work)
+        except Exception as error:
+            where = f"This was item {item} of the map, counting from 0."
+            if isinstance(error, OrtError):
+                error.args = (f"{error}\n{where}",)
+            else:
+                error.add_note(where)
+            is_closed = self._scheduler.closed or self._executor.session.closed
+            if not self._returns_exceptions or (is_closed and isinstance(error, RunError)):
+                raise
+            return error
+        if is_ahead or item < _FIRST_FEEDS:
+            size = _count_bytes(outputs)
+            self._result_bytes = max(size, (3 * self._result_bytes + size) // 4)
+        return outputs
+
     def _gains_from_workers(self) -> bool:
-        executor, seconds = self._scheduler.executor, self._sizer.single_seconds
+        executor, seconds = self._executor, self._executor.sizer.single_seconds
         if seconds <= QUICK_SECONDS:
             return False
         if self._scheduler.slots > 1 and seconds > _SPREAD_SECONDS:
             return True
         can_merge = executor.most_rows > 1 and executor.layout.can_divide(self._wanted)
-        return can_merge and executor.checker.allows(self._wanted)
+        return can_merge and not executor.verdicts.has_stopped(Purpose(self._wanted))
 
     def _should_read(self) -> bool:
         count = len(self._window)
@@ -93,32 +135,52 @@ class OrderedMap:
         if self._read_seconds < _SLOW_READ_SECONDS:
             return True
         # If the model is much quicker than the source, the result is worth waiting for.
-        is_worth_waiting = self._read_seconds > 4 * self._sizer.single_seconds
+        is_worth_waiting = self._read_seconds > 4 * self._executor.sizer.single_seconds
         return not self._window[0][0].wait(self._read_seconds if is_worth_waiting else 0)
 
-    def _read(self) -> None:
-        """An error ends the reading, and is raised after the results that come before it."""
+    def _submit(self, feed: Feed) -> None:
+        """Queue a copy, since the source may refill its buffers. What has no copy runs at once."""
+        executor = self._executor
         try:
-            start = perf_counter()
-            feed = next(self._source, _END)
-            self._read_seconds = perf_counter() - start
-            if feed is _END:
-                self._has_ended = True
-                return
-            if rows := self._reader.rows(feed, self._wanted):
-                rows.arrays.update({name: array.copy() for name, array in rows.arrays.items()})
-            request = Request(None if rows else snapshot(feed), self._wanted, rows, perf_counter())
-            request.lane = self._lane
-            size = count_bytes(request.feed)
-            self._window.append((request, size))
-            self._feed_bytes += size
+            copy = _copy(executor.reader.arrays(feed) or feed)
+        except TypeError:
+            request = Alone(executor, {}, self._wanted)
             try:
-                self._scheduler.submit(request)
-            except Exception:
-                self._window.pop()
-                raise
+                request.outcome = self._run(feed)
+            except Exception as error:
+                request.outcome = error
+            self._window.append((request, 0))
+            return
+        request, size = executor.request(copy, self._wanted), _count_bytes(copy)
+        request.lane = self._lane
+        self._window.append((request, size))
+        self._feed_bytes += size
+        try:
+            self._scheduler.submit(request)
         except Exception as error:
+            self._window.pop()
             self._error, self._has_ended = error, True
 
-    def _note_result(self, outputs: Outputs) -> None:
-        self._result_bytes = (3 * self._result_bytes + count_bytes(outputs)) // 4
+
+def _copy(value: object) -> Any:
+    """Raise `TypeError` for anything but arrays, single values and plain containers of them."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if isinstance(value, Mapping):
+        return {key: _copy(item) for key, item in value.items()}
+    if isinstance(value, list | tuple) and type(value) in (list, tuple):
+        return [_copy(item) for item in value]
+    if value is None or isinstance(value, str | bytes | Number):
+        return value
+    raise TypeError
+
+
+def _count_bytes(value: object) -> int:
+    """Roughly the memory that a feed or a result takes."""
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return sum(map(_count_bytes, value))
+    if isinstance(value, np.ndarray):
+        return sum(map(sys.getsizeof, value.flat)) if value.dtype.hasobject else value.nbytes
+    return sys.getsizeof(value)

@@ -8,11 +8,12 @@ import numpy as np
 
 from ort_cffi.running.outputs import Outputs
 from ort_cffi.serving.feeds import Rows
-from ort_cffi.serving.layout import Array, Layout, Shape, dim_name, is_dynamic
+from ort_cffi.serving.layout import Layout, OutputAxes, dim_name, is_dynamic
+from ort_cffi.types.dtypes import Array, Shape
 
 
 class Mismatch(Exception):
-    """Running rows in other company changed a result. The message says how."""
+    """A merged or split result is not what single runs give. The message says how."""
 
 
 class Length(NamedTuple):
@@ -61,7 +62,7 @@ def fill_up(layout: Layout, arrays: dict[str, Array]) -> dict[str, Array]:
     return filled
 
 
-def pick_rows(layout: Layout, feed: Rows, rows: slice | list[int]) -> dict[str, Array]:
+def pick_rows(layout: Layout, feed: Rows, rows: slice) -> dict[str, Array]:
     """A feed of just these rows."""
     picked = {
         name: _rows(feed.arrays[name], layout.inputs[name].axis, rows) for name in feed.form.names
@@ -69,46 +70,34 @@ def pick_rows(layout: Layout, feed: Rows, rows: slice | list[int]) -> dict[str, 
     return fill_up(layout, feed.arrays | picked)
 
 
-def among_zeros(layout: Layout, feed: Rows, row: int) -> dict[str, Array]:
-    """A fixed batch that ends in this row, and is blank otherwise."""
-    arrays = pick_rows(layout, feed, [row])
-    for name in feed.form.names:
-        blank = "" if arrays[name].dtype.hasobject else 0
-        _rows(arrays[name], layout.inputs[name].axis, slice(-1))[...] = blank
-    return arrays
+def first_results(axes: OutputAxes, outputs: Outputs, count: int) -> Outputs:
+    """The results without those of rows that only filled the batch up. Its arrays may be views."""
+    return type(outputs)(_rows(value, axes[name], slice(count)) for name, value in outputs.items())
 
 
-def pick_results(layout: Layout, outputs: Outputs, rows: slice | list[int]) -> Outputs:
-    """The results for just these rows. Its arrays may be views."""
-    axes = layout.output_axes
-    return type(outputs)(_rows(value, axes[name], rows) for name, value in outputs.items())
-
-
-def check_rows(layout: Layout, outputs: Outputs, rows: int) -> None:
+def check_rows(axes: OutputAxes, outputs: Outputs, rows: int) -> None:
     """Raise `Mismatch` unless each output has a row for each row that was fed."""
     for name, value in outputs.items():
-        axis = layout.output_axes[name]
+        axis = axes[name]
         shape = (len(value),) if isinstance(value, list) else np.shape(value)
-        if value is None or (
-            axis is not None and shape[axis : axis + 1] != (layout.fixed_rows or rows,)
-        ):
+        if value is None or (axis is not None and shape[axis : axis + 1] != (rows,)):
             raise Mismatch(f"output {name!r} does not have a row for each row that was fed")
 
 
 def divide(
-    layout: Layout, outputs: Outputs, feeds: Sequence[Rows]
+    layout: Layout, axes: OutputAxes, outputs: Outputs, feeds: Sequence[Rows]
 ) -> tuple[list[Outputs], Hashable]:
     """Each feed's own copy of its results, without padding, and a description of how it was cut.
 
     That one way of cutting gave the right results says nothing about another.
     """
     spans = _spans(feeds)
-    check_rows(layout, outputs, spans[-1].stop)
+    check_rows(axes, outputs, layout.fixed_rows or spans[-1].stop)
     lengths = _lengths(layout, feeds)
     columns: list[Sequence[object]] = []
     description: list[Hashable] = []
     for name, value in outputs.items():
-        batch_axis = layout.output_axes[name]
+        batch_axis = axes[name]
         if isinstance(value, list):
             columns.append([value[span] for span in spans])
             continue
@@ -128,11 +117,11 @@ def divide(
     return list(map(type(outputs), zip(*columns, strict=True))), tuple(description)
 
 
-def join(layout: Layout, parts: Sequence[Outputs]) -> Outputs:
+def join(axes: OutputAxes, parts: Sequence[Outputs]) -> Outputs:
     """The results of a feed, from those of its pieces."""
     values: list[object] = []
     for name, pieces in zip(parts[0].keys(), zip(*parts, strict=True), strict=True):
-        axis = layout.output_axes[name]
+        axis = axes[name]
         if axis is None:
             values.append(pieces[0])
         elif isinstance(pieces[0], list):
@@ -150,11 +139,11 @@ def _spans(feeds: Sequence[Rows]) -> list[slice]:
     return [slice(*pair) for pair in pairwise(bounds)]
 
 
-def _rows(value: Any, axis: int | None, rows: slice | list[int]) -> Any:
+def _rows(value: Any, axis: int | None, rows: slice) -> Any:
     if axis is None:
         return value
     if isinstance(value, list):
-        return value[rows] if isinstance(rows, slice) else [value[row] for row in rows]
+        return value[rows]
     return value[(*[slice(None)] * axis, rows)]
 
 

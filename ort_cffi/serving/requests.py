@@ -1,42 +1,61 @@
-"""A request, and how its caller learns that it has finished."""
+"""What the scheduler knows of a request of any kind, and of the work that serves it."""
 
-import threading
-from collections.abc import Hashable, Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from functools import partial
+from queue import Empty, SimpleQueue
+from time import perf_counter
+from typing import NamedTuple, Self
 
+from ort_cffi.native.cancellable import CancellableRun
+from ort_cffi.running.control import RunControl
 from ort_cffi.running.outputs import Outputs
-from ort_cffi.serving.feeds import Rows
-from ort_cffi.serving.layout import Feed, Wanted
-
-if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop, Future
 
 type Outcome = Outputs | BaseException
+type Outcomes = list[tuple[Request, Outcome]]
 
 
-class Request:
-    """One feed on its way. It is `done` once it has an outcome, or its caller has gone."""
+class Job(NamedTuple):
+    """One turn of a worker. `run` gives the outcomes of the requests that it has finished."""
 
-    __slots__ = ("done", "feed", "future", "lane", "made", "outcome", "rows", "signal", "wanted")
+    requests: Sequence[Request]
+    run: Callable[[], Outcomes]
+    has_more: bool = False  # If so, the first request is asked for another job, even meanwhile.
 
-    def __init__(self, feed: Feed, wanted: Wanted, rows: Rows | None, made: float) -> None:
-        self.feed = feed if rows is None else rows.arrays
-        self.wanted = wanted
-        self.rows = rows
-        self.made = made  # By `time.perf_counter`.
+
+class Request(ABC):
+    """Work that a caller waits for. It is `done` once it has an outcome, or its caller has gone.
+
+    Requests of one `group` may share a job, and wait in a queue for each `shape`.
+    """
+
+    def __init__(self, group: Hashable, shape: Hashable = None) -> None:
+        self.group = group
+        self.shape = shape
         self.lane: Hashable = None  # Each `map` has a lane of its own, and all else shares one.
+        self.made = perf_counter()
         self.done = False
         self.outcome: Outcome | None = None
-        self.future: Future[None] | None = None
-        # A bare lock, unlike an Event, stays sound whenever a KeyboardInterrupt comes.
-        self.signal = threading.Lock()
-        self.signal.acquire()
+        # Unlike an Event, this stays sound whenever a KeyboardInterrupt comes.
+        self._wake_ups: SimpleQueue[None] = SimpleQueue()
+        self.wake: Callable[[], None] = partial(self._wake_ups.put, None)
+        self.runs: dict[RunControl, Sequence[Request]] = {}  # Under way, with whom each is for.
+
+    @abstractmethod
+    def next_job(self, waiting: Mapping[Hashable, Collection[Self]], most: int) -> Job:
+        """Choose what to run, now that this is the oldest request. No other worker chooses meanwhile.
+
+        Args:
+            waiting: The others of its group, by shape and oldest first. Some may be `done`.
+            most: How many requests to take at most, so as to leave work for idle workers.
+        """
 
     def wait(self, seconds: float) -> bool:
-        """Wait that long at most, and tell whether there is an outcome."""
+        """Wait that long at most, or until woken, and tell whether there is an outcome."""
         if self.outcome is None and seconds > 0:
-            self.signal.acquire(timeout=seconds)
+            with suppress(Empty):
+                self._wake_ups.get(timeout=seconds)
         return self.outcome is not None
 
     def result(self) -> Outputs:
@@ -50,41 +69,23 @@ class Request:
         finally:
             del outcome  # An error's traceback holds this frame.
 
+    def give_up(self) -> None:
+        """Note that its caller has gone, and stop the runs that no one else waits for."""
+        self.done = True
+        for control, requests in self.runs.copy().items():
+            if all(request.done for request in requests):
+                control.cancel()
 
-class Notifier:
-    """Wakes the callers of finished requests, and each event loop once for all of its own."""
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._finished: dict[AbstractEventLoop, list[Future[None]]] = {}
-
-    def notify(self, requests: Iterable[Request]) -> None:
-        futures = []
+def run_for[T](requests: Sequence[Request], action: Callable[[CancellableRun], T]) -> T:
+    """Make a run that is cancelled once the callers of all these requests have gone."""
+    control = RunControl(None, None)
+    for request in requests:
+        request.runs[control] = requests
+    try:
+        if all(request.done for request in requests):
+            control.cancel()
+        return control.run(action)
+    finally:
         for request in requests:
-            request.signal.release()
-            if request.future is not None:
-                futures.append(request.future)
-        if not futures:
-            return
-        with self._lock:
-            # A loop that closed before it could be woken would stay here for ever.
-            finished = {loop: own for loop, own in self._finished.items() if not loop.is_closed()}
-            woken = set(finished)
-            for future in futures:
-                finished.setdefault(future.get_loop(), []).append(future)
-            self._finished = finished
-            to_wake = finished.keys() - woken
-        for loop in to_wake:
-            with suppress(RuntimeError):  # The loop has closed.
-                loop.call_soon_threadsafe(self._resume, loop)
-
-    def _resume(self, loop: AbstractEventLoop) -> None:
-        with self._lock:
-            futures = self._finished.pop(loop, [])
-        for future in futures:
-            resume(future)
-
-
-def resume(future: Future[None]) -> None:
-    if not future.done():
-        future.set_result(None)
+            del request.runs[control]

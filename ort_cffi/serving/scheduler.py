@@ -1,5 +1,7 @@
 """The worker threads, and what passes between them and the callers.
 
+It decides whose turn it is. Each request decides how it is run, and with which others.
+
 A caller may be interrupted at any moment, and may be a finaliser or a signal handler. So callers
 take no lock, and change shared state only in single steps. The lanes belong to the workers.
 """
@@ -8,31 +10,21 @@ import math
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
-from contextlib import suppress
+from collections.abc import Callable, Generator, Hashable
+from contextlib import contextmanager, suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 from threading import get_ident
 from time import perf_counter, sleep
 
 from ort_cffi.errors import RunError, RunTimeout
-from ort_cffi.native.cores import usable_cores
+from ort_cffi.running.control import RunControl
 from ort_cffi.running.outputs import Outputs
-from ort_cffi.serving.execution import Executor, Outcomes, Split
-from ort_cffi.serving.layout import Feed, OutputNames
-from ort_cffi.serving.queues import Lane, Limits
-from ort_cffi.serving.requests import Notifier, Request
+from ort_cffi.serving.requests import Job, Outcomes, Request
+from ort_cffi.serving.stats import Counters
 
-# A run that is quicker than this takes less time than handing it to another thread would.
-QUICK_SECONDS = 50e-6
-# Padding may take this share of the best batch size, which is about what one more run costs.
-_PADDING_SHARE = 1 / 12
-# A split request's pieces run for about this long before other requests get a turn.
-_TURN_SECONDS = 0.005
 # No wait is longer, so that a wake-up that an interrupt has swallowed causes no hang.
 _RECHECK_SECONDS = 0.2
-
-Job = tuple[list[Request], Callable[[], Outcomes]]
 
 
 class Overloaded(RunError):
@@ -46,44 +38,65 @@ class Overloaded(RunError):
     """
 
 
-class Scheduler:
-    """Runs at most `slots` batches at once. It belongs to the process that made it."""
+class _Lane:
+    """Requests in their order of arrival, and again by group and by shape."""
 
-    def __init__(self, executor: Executor, max_pending: int) -> None:
-        self.executor = executor
-        self.slots = max(1, usable_cores() // executor.session.threads)
+    def __init__(self) -> None:
+        self.order: OrderedDict[Request, None] = OrderedDict()
+        self.groups: dict[Hashable, dict[Hashable, OrderedDict[Request, None]]] = {}
+
+    def add(self, request: Request) -> None:
+        self.order[request] = None
+        by_shape = self.groups.setdefault(request.group, {})
+        by_shape.setdefault(request.shape, OrderedDict())[request] = None
+
+    def remove(self, request: Request) -> None:
+        by_shape = self.groups[request.group]
+        del self.order[request], by_shape[request.shape][request]
+        if not by_shape[request.shape]:
+            del by_shape[request.shape]
+        if not by_shape:
+            del self.groups[request.group]
+
+    def take_oldest(self) -> Request | None:
+        """Requests whose callers have gone are dropped on the way."""
+        while self.order:
+            self.remove(request := next(iter(self.order)))
+            if not request.done:
+                return request
+        return None
+
+
+class Scheduler:
+    """Runs at most `slots` jobs at once. It belongs to the process that made it."""
+
+    def __init__(self, slots: int, max_pending: int, counters: Counters) -> None:
+        self.slots = slots
         self.process = os.getpid()
         self.closed = False
         self.busy: set[int] = set()  # The threads that hold a slot.
         self.pending: set[Request] = set()  # Those that wait, other than a map's.
         self._max_pending = max_pending
-        self._counters = executor.counters
-        self._sizer = executor.sizer
+        self._counters = counters
         self._unfinished: dict[Request, None] = {}
         self._arrivals: dict[Request, None] = {}  # Without the GIL, an OrderedDict needs a lock.
         self._wake_ups: SimpleQueue[None] = SimpleQueue()
-        self._notifier = Notifier()
         self._workers: list[threading.Thread] = []
         self._lock = threading.Lock()  # For what follows.
-        self._turns: OrderedDict[Hashable, Lane | Split] = OrderedDict()
+        # The lanes take turns, with each other and with the requests that need several jobs.
+        self._turns: OrderedDict[Hashable, _Lane | Request] = OrderedDict()
 
-    def run_here(
-        self, feed: Feed, outputs: OutputNames, timeout: float | None, size: int = 0
-    ) -> Outputs | None:
+    def run_here(self, run: Callable[[], Outputs], is_quick: bool) -> Outputs | None:
         """Run on the caller's thread, or give None if the request had better join the queue."""
-        thread, busy, sizer, counters = get_ident(), self.busy, self._sizer, self._counters.own()
+        thread, busy = get_ident(), self.busy
         if thread in busy:  # See `is_nested`.
-            return self.executor.session.run(feed, outputs, timeout=timeout)
+            return run()
         try:
             busy.add(thread)
-            is_crowded = self._unfinished or len(busy) > self.slots
-            if self.closed or (is_crowded and sizer.single_seconds > QUICK_SECONDS):
+            if self.closed or (not is_quick and (self._unfinished or len(busy) > self.slots)):
                 return None
-            counters.requests += 1
-            counters.runs += 1
-            start = perf_counter()
-            results = self.executor.session.run(feed, outputs, timeout=timeout)
-            seconds = perf_counter() - start
+            self._counters.own().requests += 1
+            return run()
         except BaseException as error:
             self._count_error(error)
             raise
@@ -91,15 +104,37 @@ class Scheduler:
             busy.discard(thread)
             if self._unfinished:
                 self._wake()
-        counters.run_seconds += seconds
-        sizer.note_single(seconds)
-        if size:
-            sizer.note_run(size, seconds)
-        return results
 
     def is_nested(self) -> bool:
         """Whether the caller is an operator or a signal handler, which must not wait for itself."""
         return get_ident() in self.busy
+
+    def run(self, request: Request, control: RunControl | None) -> Outputs:
+        """Queue a request, and wait for its outcome."""
+        try:
+            with self._deadline(request, control):
+                self.submit(request)
+                self.wait(request, control)
+            return request.result()
+        finally:
+            self.abandon(request)
+
+    async def run_async(self, request: Request, control: RunControl | None) -> Outputs:
+        import asyncio
+
+        from ort_cffi.running.event_loops import settle
+
+        future = asyncio.get_running_loop().create_future()
+        request.wake = partial(settle, future, None, None)
+        try:
+            with self._deadline(request, control):
+                self.submit(request)
+                await future
+                if control and request.outcome is None:
+                    control.raise_if_stopped()
+            return request.result()
+        finally:
+            self.abandon(request)
 
     def submit(self, request: Request) -> None:
         """The caller must `abandon` the request in the end, even if this raises."""
@@ -121,20 +156,14 @@ class Scheduler:
         self._counters.own().requests += 1
         self._wake()
 
-    def wait(self, request: Request, timeout: float | None = None) -> Outputs:
-        deadline = math.inf if timeout is None else request.made + timeout
-        while not request.wait(min(deadline - perf_counter(), _RECHECK_SECONDS)):
-            if timeout is not None and perf_counter() >= deadline:
-                raise self.expire(request, timeout)
+    def wait(self, request: Request, control: RunControl | None = None) -> None:
+        """Return once the request has an outcome."""
+        while not request.wait(_RECHECK_SECONDS):
+            if control:
+                control.raise_if_stopped()
             if self.process != os.getpid():
                 raise RunError("This request belongs to the process that forked this one.")
             self._wake()
-        return request.result()
-
-    def expire(self, request: Request, timeout: float) -> RunTimeout:
-        """Give up on a request, and give the error to raise."""
-        self._counters.own().timed_out += self._withdraw(request)
-        return RunTimeout(f"The request was stopped after {timeout:g} s.")
 
     def abandon(self, request: Request) -> None:
         """The caller has no more use for a request, which may have finished."""
@@ -155,13 +184,28 @@ class Scheduler:
         while self.busy:
             sleep(0.001)
 
+    @contextmanager
+    def _deadline(self, request: Request, control: RunControl | None) -> Generator[None]:
+        """Have the request's caller woken when its time is up."""
+        if control is None:
+            yield
+            return
+        control.on_stop = request.wake
+        try:
+            control.watch()
+            yield
+        except RunTimeout:
+            self._counters.own().timed_out += self._withdraw(request)
+            raise
+        finally:
+            control.unwatch()
+
     def _withdraw(self, request: Request) -> bool:
         was_accepted = request in self._unfinished
         self._unfinished.pop(request, None)
         self.pending.discard(request)
         self._arrivals.pop(request, None)
-        request.done = True  # Last, so that what an interrupt leaves behind just runs as usual.
-        self.executor.stop_unwanted_runs()
+        request.give_up()  # Last, so that what an interrupt leaves behind just runs as usual.
         return was_accepted
 
     def _count_error(self, error: BaseException) -> None:
@@ -184,20 +228,19 @@ class Scheduler:
         self._wake_ups.put(None)  # So that the next worker ends too.
 
     def _do_next_job(self) -> bool:
-        thread, requests = get_ident(), list[Request]()
+        thread = get_ident()
+        with self._lock:
+            self.busy.add(thread)
+            job = self._next_job() if len(self.busy) <= self.slots else None
+            if job is None:
+                self.busy.discard(thread)
+                return False
+        if self._turns and len(self.busy) < self.slots:
+            self._wake()
         try:
-            with self._lock:
-                self.busy.add(thread)
-                job = self._next_job() if len(self.busy) <= self.slots else None
-                if job is None:
-                    self.busy.discard(thread)
-                    return False
-            if self._turns and len(self.busy) < self.slots:
-                self._wake()
-            requests, run = job
-            outcomes = run()
+            outcomes = job.run()
         except BaseException as error:  # Such as a MemoryError while merging.
-            outcomes = [(request, error) for request in requests]
+            outcomes = [(request, error) for request in job.requests]
         self._finish(outcomes, thread)
         return True
 
@@ -210,72 +253,48 @@ class Scheduler:
                         self._count_error(outcome)
                     request.done = True
                     self._unfinished.pop(request, None)
+                    self.pending.discard(request)
                     request.outcome = outcome
                     finished.append(request)
             self.busy.discard(thread)
-        self._notifier.notify(finished)
+        for request in finished:
+            request.wake()
 
     def _next_job(self) -> Job | None:
-        """The lanes and the split requests take turns."""
         for request in self._arrivals.copy():
             self._arrivals.pop(request, None)
             lane = self._turns.get(request.lane)
-            if not isinstance(lane, Lane):
-                lane = self._turns[request.lane] = Lane()
+            if not isinstance(lane, _Lane):
+                lane = self._turns[request.lane] = _Lane()
             lane.add(request)
         while self._turns:
             key, source = self._turns.popitem(last=False)
-            if isinstance(source, Split):
-                job = self._next_pieces(source)
-            else:
-                job = self._next_batch(source)
-                if source:
+            if isinstance(source, Request):
+                if not source.done:
+                    return self._job_of(source, _Lane())
+            elif (first := source.take_oldest()) is not None:
+                job, now = self._job_of(first, source), perf_counter()
+                self._counters.own().wait_seconds += sum(now - each.made for each in job.requests)
+                if source.order:
                     self._turns[key] = source
-            if job is not None:
                 return job
         return None
 
-    def _next_batch(self, lane: Lane) -> Job | None:
-        if (first := lane.take_oldest()) is None:
-            return None
-        executor, requests = self.executor, [first]
-        step = executor.piece_rows(first)
-        # For a model with a fixed batch, a feed with too few rows is filled up with other feeds.
-        has_room = first.rows and (step is None or step > first.rows.form.rows)
-        if lane and first.rows and has_room and executor.checker.allows(first.wanted):
-            requests += lane.take_companions(first.rows, self._limits(first, len(lane) + 1))
-        now = perf_counter()
-        for request in requests:
-            self.pending.discard(request)
-            self._counters.own().wait_seconds += now - request.made
-
-        if len(requests) > 1:
-            return requests, partial(executor.run_batch, requests)
-        if first.rows and step:
-            # It has started, but counts as waiting, or large feeds could pile up without limit.
-            if first.lane is None and step < first.rows.form.rows:
-                self.pending.add(first)
-            return self._next_pieces(Split(first, first.rows, step))
-        return requests, lambda: [(first, executor.run_alone(first))]
-
-    def _limits(self, first: Request, waiting: int) -> Limits:
-        executor = self.executor
-        if executor.layout.fixed_rows:  # Its runs cost the same however few rows are of use.
-            requests = size = math.inf
-        else:
-            idle_slots = max(0, self.slots - len(self.busy))
-            requests, size = math.ceil(waiting / (1 + idle_slots)), self._sizer.limit
-        padding = size * _PADDING_SHARE if executor.checker.allows(first.wanted, True) else 0
-        return Limits(requests, executor.most_rows, size, padding)
-
-    def _next_pieces(self, split: Split) -> Job | None:
-        count = max(1, int(_TURN_SECONDS / self._sizer.single_seconds))
-        starts, split.unclaimed = split.unclaimed[:count], split.unclaimed[count:]
-        is_over = split.request.done or split.last_word.locked()
-        if split.unclaimed and not is_over:
-            self._turns[split] = split
-        else:
-            self.pending.discard(split.request)
-        if is_over:
-            return None
-        return [split.request], partial(self.executor.run_pieces, split, starts)
+    def _job_of(self, first: Request, lane: _Lane) -> Job:
+        """Each job starts from the oldest request of its lane, so that none starves."""
+        idle_slots = max(0, self.slots - len(self.busy))
+        most = math.ceil((1 + len(lane.order)) / (1 + idle_slots))
+        try:
+            job = first.next_job(lane.groups.get(first.group, {}), most)
+        except Exception as error:
+            outcomes: Outcomes = [(first, error)]
+            job = Job([first], lambda: outcomes)
+        for request in job.requests:
+            if request is not first:
+                lane.remove(request)
+            # One that has more to do counts as waiting, or large feeds could pile up without limit.
+            if not job.has_more:
+                self.pending.discard(request)
+        if job.has_more:
+            self._turns[first] = first
+        return job

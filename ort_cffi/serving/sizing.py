@@ -2,6 +2,9 @@
 
 import math
 
+# A run that is quicker than this takes less time than handing it to another thread would.
+QUICK_SECONDS = 50e-6
+
 _SAMPLES = 7
 _TRIAL_SAMPLES = 3
 # A larger batch has to save this much to be worth its latency and memory.

@@ -18,10 +18,11 @@ class BatcherStats:
         failed: The requests that ended in an error, other than a timeout.
         timed_out: The requests that ran out of time.
         cancelled: The requests whose callers left before the result came.
-        checks: The runs made only to check a merged or split result.
+        checks: The runs made only to check a padded result.
         wait_seconds: The time that requests have spent in the queue, added up.
         run_seconds: The time that the model has run, added up.
-        stopped: A sentence for each way of batching that was given up, saying why.
+        stopped: A sentence for each way of batching that is not used. It says why, and names the
+            node if the graph is the reason.
 
     Examples:
         >>> with ort.Batcher(ort.Session("relu.onnx")) as batcher:

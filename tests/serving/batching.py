@@ -57,6 +57,9 @@ class Doubler:
             models.build(graph), operators=[Double], threads=threads or ort.usable_cores()
         )
 
+    def batcher(self, **options):
+        return ort.Batcher(self.session, independent_rows=True, **options)
+
     def saw(self, value):
         return any((batch == value).any() for batch in self.batches)
 

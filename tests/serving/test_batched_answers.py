@@ -1,6 +1,8 @@
 """Each request gets what a run of its own would give."""
 
 import itertools
+import re
+import threading
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ import ort_cffi as ort
 import models
 from serving.batching import (
     RANDOM,
+    Doubler,
     assert_like_single_runs,
     numbers,
     one_at_a_time,
@@ -77,8 +80,6 @@ def test_any_feeds_give_what_single_runs_give(graph, pad, max_rows, shapes, form
 
 def assert_merges(batcher, make_feeds, outputs=None):
     """Enough merges happen for some to go unchecked, and each gives the right results."""
-    # The size is fixed, because on a busy machine the batcher may rightly find merging slower.
-    batcher._sizer.limit, batcher._sizer.note_run = 2**14, lambda size, seconds: None
     with batcher:
         until(
             lambda: batcher.stats.runs < batcher.stats.requests / 2,
@@ -117,7 +118,7 @@ def test_lengths_do_not_merge_without_pad():
 
 @pytest.mark.parametrize("graph", MIXING_ROWS)
 @pytest.mark.parametrize("max_rows", [None, 3])
-def test_a_model_that_mixes_rows_is_found_out(graph, max_rows, caplog):
+def test_a_model_that_mixes_rows_runs_each_feed_alone(graph, max_rows, caplog):
     with ort.Batcher(session_of(graph), max_rows=max_rows) as batcher:
         rows = 10 if max_rows else 2
         until(
@@ -128,7 +129,8 @@ def test_a_model_that_mixes_rows_is_found_out(graph, max_rows, caplog):
         assert_like_single_runs(batcher, [[numbers(rows, 8)] for _ in range(8)])
         assert batcher.stats.runs == runs + 8
     assert caplog.messages == [*batcher.stats.stopped]
-    assert "stopped merging and splitting feeds, because output 'y'" in caplog.text
+    assert re.search("stopped merging and splitting feeds, because the '.*' node '.'", caplog.text)
+    assert batcher.stats.runs == batcher.stats.requests
 
 
 @pytest.mark.parametrize("graph", HEEDING_PADDING)
@@ -149,12 +151,59 @@ def test_a_model_that_heeds_padding_still_merges_equal_lengths(graph):
     assert "stopped padding" in reason
 
 
-def test_copies_of_one_feed_are_no_evidence():
-    with ort.Batcher(session_of(MIXING_ROWS[2])) as batcher:
-        same = [[numbers(1, 8)]] * 30
-        until(lambda: runs_saved(batcher) > 500, lambda: assert_like_single_runs(batcher, same))
-        assert not batcher.stats.stopped
-        assert_like_single_runs(batcher, [[numbers(1, 8)] for _ in range(30)])
+def test_one_odd_feed_changes_no_other_label():
+    graph = on_x(
+        "q, s, z = DynamicQuantizeLinear(x)  y = ArgMax<axis=1, keepdims=0>(q)", "int64[N]"
+    )
+    with ort.Batcher(session_of(graph)) as batcher:
+        for odd in [3] * 10 + [1e9, np.inf, np.nan]:
+            feeds = [[np.float32([[0, 1, 2]])]] * 30 + [[np.float32([[odd, 0, 0]])]]
+            assert [labels.item() for (labels,) in together(batcher, feeds * 2)[:30]] == [2] * 30
+    assert "'DynamicQuantizeLinear' node 'q'" in batcher.stats.stopped[0]
+
+
+def test_outputs_that_do_not_mix_rows_still_merge():
+    graph = "(float[N,2] x) => (float[N,2] y, float[N,2] z) { y = Neg(x)  z = Softmax<axis=0>(x) }"
+    assert_merges(ort.Batcher(session_of(graph)), lambda: [[numbers(1, 2)]] * 30, ["y"])
+
+
+def test_the_graph_tells_each_outputs_batch_axis():
+    graph = """(float[?,2] x) => (float[?,?] y, float[?] same) {
+        y = Transpose(x)  same = Constant<value_floats=[1.0, 2.0]>() }"""
+    assert_merges(ort.Batcher(session_of(graph)), lambda: [[numbers(1, 2)] for _ in range(30)])
+
+
+def test_a_switch_decides_which_branch_counts():
+    graph = """(float[N,2] x, bool[1] mixes) => (float[N,2] y) { y = If(mixes) <
+        then_branch = t () => (a) { a = Softmax<axis=0>(x) }, else_branch = e () => (b) { b = Neg(x) }> }"""
+    batcher = ort.Batcher(session_of(graph))
+    until(
+        lambda: runs_saved(batcher) > 50 and batcher.stats.stopped,
+        lambda: assert_like_single_runs(batcher, [[numbers(1, 2), [n > 15]] for n in range(30)]),
+    )
+
+
+def test_a_model_that_cannot_be_read_merges_only_if_vouched_for(tmp_path):
+    one_at_a_time(models.relus(1), save_optimized=tmp_path / "model.ort")
+    for session in one_at_a_time(tmp_path / "model.ort"), Doubler("N,16").session:
+        feeds = [[abs(numbers(1, 16))] for _ in range(30)]
+        batcher = ort.Batcher(session)
+        until(lambda: batcher.stats.stopped, lambda: together(batcher, feeds))  # noqa: B023
+        assert runs_saved(batcher) == 0
+        assert_merges(ort.Batcher(session, independent_rows=True), lambda: feeds)  # noqa: B023
+
+
+def test_the_graph_is_read_once_and_not_by_a_caller(monkeypatch):
+    from ort_cffi.serving.independence import graphs
+
+    threads, read = [], graphs.row_axes
+    monkeypatch.setattr(
+        graphs, "row_axes", lambda *args: threads.append(threading.get_ident()) or read(*args)
+    )
+    assert_merges(
+        ort.Batcher(session_of(ROW_BY_ROW[0]), max_rows=9), lambda: [[numbers(1, 2)]] * 30
+    )
+    assert len(threads) == 1 and threads != [threading.get_ident()]
 
 
 def test_a_length_that_cannot_be_told_is_checked_for_each_new_shortest_feed():
@@ -173,17 +222,17 @@ def test_a_length_that_cannot_be_told_is_checked_for_each_new_shortest_feed():
     )
 
 
-def test_a_later_change_is_found_by_sampling():
-    """The model mixes its rows only if all their values are positive."""
-    graph = on_x("m = ReduceMin(x)  r = Relu(m)  y = Add(x, r)")
-    batcher = ort.Batcher(session_of(graph))
+def test_a_later_effect_of_padding_is_found_by_sampling():
+    """Padding changes the result only if all of a row's values are positive."""
+    batcher = ort.Batcher(session_of(on_x("y = ReduceMin(x, one)", "float[N,1]")), pad=0)
+    lengths = range(200, 230)
     until(
         lambda: batcher.stats.runs < batcher.stats.requests / 4,
-        lambda: assert_like_single_runs(batcher, [[-abs(numbers(1, 8))] for _ in range(30)]),
+        lambda: assert_like_single_runs(batcher, [[-abs(numbers(1, n))] for n in lengths]),
     )
     until(
         lambda: batcher.stats.stopped,
-        lambda: together(batcher, [[abs(numbers(1, 8)) + 1] for _ in range(30)]),
+        lambda: together(batcher, [[abs(numbers(1, n)) + 1] for n in lengths]),
     )
 
 
@@ -193,19 +242,17 @@ def test_a_random_model_is_not_merged():
 
 
 def test_tolerance_allows_small_differences():
-    graph = on_x(
-        "m = ReduceMean(x)  k = Constant<value_float=0.01>()  d = Mul(m, k)  y = Add(x, d)"
-    )
-    strict, lax = (ort.Batcher(session_of(graph), tolerance=each) for each in (None, 0.1))
-    feeds = [[numbers(1, 8)] for _ in range(30)]
+    session = session_of(HEEDING_PADDING[0])
+    strict, lax = (ort.Batcher(session, pad=0, tolerance=each) for each in (None, 0.2))
+    feeds = [[np.ones((1, length), "f")] for length in range(200, 230)]
     until(lambda: strict.stats.stopped, lambda: together(strict, feeds))
     until(lambda: lax.stats.runs < lax.stats.requests, lambda: together(lax, feeds))
     assert "with a tolerance of 0.0001" in strict.stats.stopped[0] and not lax.stats.stopped
 
 
 def test_nans_and_infinities_are_no_difference():
-    feeds = [[np.float32([[np.nan, np.inf, 0, n]])] for n in range(30)]
-    assert_merges(ort.Batcher(session_of(ROW_BY_ROW[0])), lambda: feeds)
+    feeds = [[np.float32([[np.nan, np.inf, *range(n)]])] for n in range(200, 230)]
+    assert_merges(ort.Batcher(session_of(ROW_BY_ROW[0]), pad=0), lambda: feeds)
 
 
 def test_inputs_without_a_batch_axis_must_be_equal():
@@ -346,14 +393,14 @@ def test_merging_stops_if_it_keeps_failing():
     graph = (
         "(float[N,2] x) => (float[N,2] y) { s = Constant<value_ints=[1, 2]>()  y = Reshape(x, s) }"
     )
-    batcher = ort.Batcher(session_of(graph))
+    batcher = ort.Batcher(session_of(graph), independent_rows=True)
     until(
         lambda: batcher.stats.stopped,
         lambda: assert_like_single_runs(batcher, [[numbers(1, 2)] for _ in range(8)]),
     )
     assert "fails where single runs do not" in batcher.stats.stopped[0]
     x = numbers(5, 2)
-    assert_same(ort.Batcher(batcher.session, max_rows=1).run([x])[0], x)
+    assert_same(ort.Batcher(batcher.session, max_rows=1, independent_rows=True).run([x])[0], x)
 
 
 @pytest.mark.parametrize(
@@ -365,9 +412,10 @@ def test_merging_stops_if_it_keeps_failing():
         ({"axes": {"yy": 0}}, "axes names 'yy'"),
         ({"axes": {"x": 2}}, "has no axis 2"),
         ({"axes": 1}, "must be a dict"),
-        ({"max_rows": 0}, "max_rows is a whole number"),
-        ({"max_pending": 1.5}, "max_pending is a whole number"),
-        ({"tolerance": float("nan")}, "tolerance is a number"),
+        ({"max_rows": 0}, "max_rows= takes a whole number"),
+        ({"max_pending": 1.5}, "max_pending= takes a whole number"),
+        ({"tolerance": float("nan")}, "tolerance= takes a number"),
+        ({"independent_rows": "no"}, "independent_rows="),
     ],
 )
 def test_bad_arguments(options, message):

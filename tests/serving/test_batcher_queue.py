@@ -38,7 +38,7 @@ def doubled(results):
 
 def warmed(model, **options):
     """A batcher that has learnt to make batches of several rows."""
-    batcher = ort.Batcher(model.session, **options)
+    batcher = model.batcher(**options)
     feeds = [row(100 + n) for n in range(40)]
     until(lambda: max(map(len, model.batches)) >= 16, lambda: together(batcher, feeds))
     model.batches.clear()
@@ -50,14 +50,14 @@ def workers():
 
 
 def test_a_lone_caller_runs_on_its_own_thread():
-    before, batcher = set(workers()), ort.Batcher(Doubler().session)
+    before, batcher = set(workers()), Doubler().batcher()
     assert doubled(batcher.run(row(n)) for n in range(3)) == [0, 2, 4]
     assert set(workers()) <= before
     assert (batcher.stats.requests, batcher.stats.runs, batcher.stats.pending) == (3, 3, 0)
 
 
 def test_threads_and_event_loops_share_batches():
-    batcher = ort.Batcher(Doubler(seconds=0.002).session)
+    batcher = Doubler(seconds=0.002).batcher()
 
     def client(number):
         feeds = [row(10 * number + n) for n in range(10)]
@@ -71,7 +71,7 @@ def test_threads_and_event_loops_share_batches():
 @pytest.mark.parametrize("threads", [1, ort.usable_cores()])
 def test_batches_run_on_the_cores_that_the_session_leaves(threads):
     model = Doubler(threads=threads)
-    batcher = ort.Batcher(model.session)
+    batcher = model.batcher()
 
     async def main():
         tasks = [await model.occupy(batcher) for _ in range(ort.usable_cores() // threads)]
@@ -86,7 +86,7 @@ def test_batches_run_on_the_cores_that_the_session_leaves(threads):
 
 def test_overload_and_leaving_the_queue():
     model = Doubler()
-    batcher = ort.Batcher(model.session, max_pending=3)
+    batcher = model.batcher(max_pending=3)
 
     async def main():
         held = await model.occupy(batcher)
@@ -117,7 +117,7 @@ def test_overload_and_leaving_the_queue():
 @pytest.mark.parametrize("timeout", [-1, float("nan"), "1"])
 def test_bad_timeouts(timeout):
     with pytest.raises(ort.InputError, match="timeout"):
-        ort.Batcher(Doubler().session).run(row(1), timeout=timeout)
+        Doubler().batcher().run(row(1), timeout=timeout)
 
 
 def test_a_batch_goes_on_for_those_who_stay():
@@ -161,7 +161,7 @@ def test_a_run_stops_when_all_its_callers_have_gone():
 
 def test_the_oldest_request_goes_first():
     model = Doubler("N,L")
-    batcher = ort.Batcher(model.session)
+    batcher = model.batcher()
 
     async def main():
         held = await model.occupy(batcher)
@@ -176,7 +176,7 @@ def test_the_oldest_request_goes_first():
 
 def test_a_large_feed_takes_turns_with_other_requests():
     model = Doubler(seconds=0.002)
-    batcher = ort.Batcher(model.session, max_rows=1)
+    batcher = model.batcher(max_rows=1)
 
     async def main():
         held = await model.occupy(batcher)
@@ -189,7 +189,7 @@ def test_a_large_feed_takes_turns_with_other_requests():
 
 
 def test_an_event_loop_is_woken_once_for_all_that_have_finished():
-    batcher, wake_ups = ort.Batcher(Doubler("1,1").session), []
+    batcher, wake_ups = Doubler("1,1").batcher(), []
 
     async def main():
         loop = asyncio.get_running_loop()
@@ -205,7 +205,7 @@ def test_an_event_loop_is_woken_once_for_all_that_have_finished():
 
 def test_an_event_loop_may_close_with_requests_under_way():
     model = Doubler()
-    batcher, loop = ort.Batcher(model.session), asyncio.new_event_loop()
+    batcher, loop = model.batcher(), asyncio.new_event_loop()
     request = batcher.run_async(row(HOLD))
 
     async def start():
@@ -219,7 +219,7 @@ def test_an_event_loop_may_close_with_requests_under_way():
 
 def test_close_finishes_what_was_accepted():
     model = Doubler()
-    batcher = ort.Batcher(model.session)
+    batcher = model.batcher()
 
     async def main():
         tasks = [await model.occupy(batcher), *await submitted(batcher, [row(1), row(2)])]
@@ -270,7 +270,7 @@ def test_an_operator_may_use_the_batcher_that_runs_it():
 
 @in_subprocess
 def test_many_threads_with_faults_mixed_in():
-    batcher = ort.Batcher(Doubler("N,L", threads=1).session, pad=0, max_rows=8, max_pending=10)
+    batcher = Doubler("N,L", threads=1).batcher(pad=0, max_rows=8, max_pending=10)
 
     def client(seed):
         choices = random.Random(seed)

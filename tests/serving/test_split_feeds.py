@@ -12,13 +12,13 @@ from support import assert_same
 def test_a_large_feed_is_split():
     model = Doubler()
     feed = row(*range(1000))
-    assert_same(ort.Batcher(model.session, max_rows=64).run(feed)[0], 2 * feed["x"])
+    assert_same(model.batcher(max_rows=64).run(feed)[0], 2 * feed["x"])
     assert max(map(len, model.batches)) == 64
 
 
 def test_a_slow_model_gets_a_large_feed_in_pieces_unasked():
     model = Doubler(seconds=0.03)
-    batcher, feed = ort.Batcher(model.session), row(*range(40))
+    batcher, feed = model.batcher(), row(*range(40))
     for _ in range(3):
         batcher.run(row(*range(10)))
     assert_same(batcher.run(feed)[0], 2 * feed["x"])
@@ -29,7 +29,7 @@ def test_a_slow_model_gets_a_large_feed_in_pieces_unasked():
 def test_a_fixed_batch_takes_any_number_of_rows(fixed):
     model = Doubler(f"{fixed},1")
     feeds = [row(*range(10 * count, 11 * count)) for count in [1, 2, 3, 4, 5, 9] * 3]
-    with ort.Batcher(model.session) as batcher:
+    with model.batcher() as batcher:
         for results in together(batcher, feeds), batcher.map(feeds), map(batcher.run, feeds):
             assert_same([y for (y,) in results], [2 * feed["x"] for feed in feeds])
         with pytest.raises(ValueError, match="a bad row"):
@@ -38,10 +38,20 @@ def test_a_fixed_batch_takes_any_number_of_rows(fixed):
     assert fixed == 1 or any({10, 20} <= set(batch.flat) for batch in model.batches)
 
 
-def test_lone_rows_for_a_fixed_batch_are_soon_trusted():
-    batcher = ort.Batcher(Doubler("4,1").session)
-    assert [batcher.run(row(n))[0].item() for n in range(1, 31)] == list(range(2, 62, 2))
-    assert 0 < batcher.stats.checks < 20
+@pytest.mark.parametrize("fixed", [1, 4])
+def test_a_fixed_batch_that_is_not_known_to_be_sound_runs_each_row_by_itself(fixed):
+    model = Doubler(f"{fixed},1")
+    feeds = [row(*range(10 * count, 11 * count)) for count in [1, 2, 3, 5, 9]]
+    results = together(ort.Batcher(model.session), feeds)
+    assert_same([y for (y,) in results], [2 * feed["x"] for feed in feeds])
+    assert all(len(set(batch.flat)) == 1 for batch in model.batches)
+
+
+def test_a_fixed_batch_may_be_a_constant_in_the_graph():
+    graph = "(float[4,2,3] x) => (float[4,6] y) { s = Constant<value_ints=[4, 6]>()  y = Reshape(x, s) }"
+    batcher, x = ort.Batcher(session_of(graph)), numbers(10, 2, 3)
+    assert_same(batcher.run([x])[0], x.reshape(10, 6))
+    assert batcher.stats.runs == 3
 
 
 @pytest.mark.parametrize("rows", [1, 3, 10])
