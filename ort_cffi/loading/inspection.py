@@ -54,7 +54,7 @@ def _describe(source: ModelFile) -> ModelInfo:
             if quirks.can_only_be_read_as_declared(error.detail) and source.opsets:
                 return declared_info(source)
             draft = Draft(source, Options(), is_written=False)
-            if not source.is_edited:
+            if not source.is_edited and source.encoded_outline.may_use("If", "Loop", "Scan"):
                 copy_subgraph_outputs(draft)
             if (
                 draft.source is not source

@@ -61,7 +61,7 @@ class _Reader:
             operator=text(node.op_type),
             inputs=tuple(map(text, node.input)),
             outputs=tuple(map(text, node.output)),
-            domain=text(walk.operator_of(node)[0]),
+            domain=walk.operator_of(node)[0],
             captured=tuple(map(text, captured)),
             inner_operators=tuple(sorted(inner)),
         )

@@ -287,7 +287,10 @@ class ModelFile:
 
 
 def text(name: bytes | str) -> str:
-    """A name from a model, as text. `encoded` gives the same bytes back, UTF-8 or not."""
+    """A name from a model, as text. `encoded` gives the same bytes back, UTF-8 or not.
+
+    Protobuf gives bytes even for a field of the type `string`, if that is not UTF-8.
+    """
     return name if isinstance(name, str) else name.decode(errors="surrogateescape")
 
 

@@ -5,6 +5,7 @@ What these give are the model's own messages, so changing one edits the model.
 
 from collections.abc import Iterator, Sequence
 
+from ort_cffi.model.model_file import ONNX_DOMAIN, text
 from ort_cffi.model.proto import (
     AttributeProto,
     FunctionProto,
@@ -76,7 +77,7 @@ def tensors(root: Root, *, with_indices: bool = True) -> Iterator[TensorProto]:
 
 def operator_of(node: NodeProto) -> tuple[str, str]:
     """A node's domain and type. ONNX's own domain is "", however the model spells it."""
-    return _domain(node), node.op_type
+    return _domain(node), text(node.op_type)
 
 
 def attributes_of(owner: NodeProto | FunctionProto) -> dict[str, AttributeProto]:
@@ -120,4 +121,4 @@ def _attributes(owner: NodeProto | FunctionProto) -> Sequence[AttributeProto]:
 
 
 def _domain(owner: NodeProto | FunctionProto) -> str:
-    return "" if owner.domain == "ai.onnx" else owner.domain
+    return "" if owner.domain == ONNX_DOMAIN else text(owner.domain)

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import NamedTuple, NoReturn, TypedDict
 
 from ort_cffi.errors import ModelError
-from ort_cffi.types.display import as_html, contents_table, table_html
 from ort_cffi.types.value_types import ValueInfo
 
 
@@ -155,7 +154,10 @@ class ModelInfo:
 
     @property
     def parameters(self) -> int:
-        """How many elements all the initializers and constant tensors have, in subgraphs too."""
+        """How many elements all the initializers and constant tensors have, in subgraphs too.
+
+        Weights that are packed into bytes, as for MatMulNBits, each count as one.
+        """
         return self._contents["parameters"]
 
     @property
@@ -187,7 +189,10 @@ class ModelInfo:
         return state
 
     def _repr_html_(self) -> str:
-        page = as_html(self)
+        from ort_cffi.types import display, text_tables  # A load has no need of these.
+
+        page = display.as_html(self)
         with suppress(ModelError):
-            page += table_html(contents_table(self.parameters, self.weight_bytes, self.operators))
+            table = display.contents_table(self.parameters, self.weight_bytes, self.operators)
+            page += text_tables.as_html(table)
         return page

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 import ort_cffi as ort
 
 import models
-from support import WARM, f32, in_subprocess, need, run_scenario
+from support import WARM, f32, in_subprocess, run_scenario
 
 ONE_NODE = "(float[N] x) => (float[M] y) { y = test.Op(x) }"
 
@@ -156,21 +156,13 @@ def test_at_exit():
     assert (done.stdout, done.stderr) == ("[4.]\n", "")
 
 
-@pytest.fixture
-def extensions():
-    need("onnxruntime_extensions")
-
-
-@pytest.mark.usefixtures("extensions")
 @in_subprocess
-def test_operator_library():
-    import onnxruntime_extensions
-
+def test_operator_library(extensions_library):
     graph = ort.Graph()
     upper = graph.node("StringUpper", graph.input("x", str, [None]), domain="ai.onnx.contrib")
     graph.output(upper, str, [None])
     for _ in range(2):
-        with ort.Session(graph, operators=[onnxruntime_extensions.get_library_path()]) as session:
+        with ort.Session(graph, operators=[extensions_library]) as session:
             assert session(["abc"])[0].tolist() == ["ABC"]
 
 

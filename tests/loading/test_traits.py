@@ -1,45 +1,33 @@
-"""What a model's operators let us assume."""
+"""What a model's operators let us assume. A wrong guess would show in its results."""
 
 import pytest
 
-from ort_cffi.loading.recipe import Recipe
+import ort_cffi as ort
 
 import models
+from support import WARM, assert_same, f32
+
+DRAW = "RandomUniformLike(x)"
+IN_A_BRANCH = f"""If(c) <then_branch = t () => (float[N] a) {{ a = {DRAW} }},
+    else_branch = e () => (float[N] b) {{ b = Neg(x) }}>"""
 
 
-def loaded(graph):
-    return Recipe(models.build(graph), {}).load()
+@pytest.mark.parametrize("draw", [DRAW, IN_A_BRANCH], ids=["plain", "in a branch"])
+def test_a_run_that_draws_numbers_is_never_made_twice(draw):
+    """The last output changes its shape, which makes a run into kept buffers start again."""
+    model = models.build(f"""(float[N] x, bool c) => (float[N] r, int64[1,K] y) {{
+        r = {draw}  kept = Mul(r, x)  y = NonZero(kept) }}""")
+    steady, changing = (ort.Session(model, seed=1) for _ in range(2))
+    for x in [f32(1, 1)] * WARM + [f32(1, 0), f32(1, 1)]:
+        assert_same(changing(x, True)["r"], steady(f32(1, 1), True)["r"])
 
 
-def branch(node):
-    return f"""y = If(c) <then_branch = t () => (float[2] a) {{ {node} }},
-        else_branch = e () => (float[2] b) {{ b = Neg(x) }}>"""
-
-
-LOOP = """{} = Loop(n, , x) <body = body (int64 i, bool go, float[2] old)
-    => (bool again, float[2] new) {{ again = Identity(go)  new = Neg(old) }}>"""
-
-
-@pytest.mark.parametrize(
-    ("nodes", "is_repeatable", "may_empty"),
-    [
-        ("y = Relu(x)", True, False),
-        ("y = com.microsoft.Gelu(x)", True, False),
-        ("y = ai.onnx.ml.Binarizer(x)", True, False),
-        (branch("a = Abs(x)"), True, False),
-        ("y = RandomUniformLike(x)", False, False),
-        (branch("a = RandomUniformLike(x)"), False, False),
-        (LOOP.format("y"), False, True),
-        (branch(LOOP.format("a")), False, True),
-        ("y = com.microsoft.SampleOp(x)", False, True),
-    ],
-)
-def test_only_listed_operators_are_trusted(nodes, is_repeatable, may_empty):
-    inputs = "float[2] x, bool c, int64 n, string[1] s, seq(float[2]) q"
-    model = loaded(f"({inputs}) => (float[2] y) {{ {nodes} }}")
-    assert model.is_repeatable() == is_repeatable
-    assert [model.may_empty(name) for name in "xsq"] == [False, may_empty, may_empty]
-
-
-def test_real_models_are_repeatable(silero, minilm):
-    assert Recipe(silero, {}).load().is_repeatable() and Recipe(minilm, {}).load().is_repeatable()
+def test_a_loop_that_we_cannot_rewrite_does_not_empty_what_it_is_fed(official, tmp_path):
+    model = models.build("""(seq(float[]) x, int64 n) => (seq(float[]) y) {
+        y = Loop(n, , x) <body = b (int64 i, bool go, seq(float[]) p) => (bool go, seq(float[]) p) {}> }""")
+    options = official.SessionOptions()
+    options.optimized_model_filepath = str(tmp_path / "m.ort")
+    official.InferenceSession(model, options)
+    session, value = ort.Session(tmp_path / "m.ort"), ort.Value([f32(1, 2)])
+    for _ in range(2):
+        assert_same(session(value, 2)["y"], [f32(1, 2)])

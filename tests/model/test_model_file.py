@@ -1,6 +1,8 @@
 """Reading a model's file without the runtime."""
 
 import tracemalloc
+from contextlib import suppress
+from itertools import product
 
 import numpy as np
 import onnx
@@ -11,6 +13,7 @@ import ort_cffi as ort
 from ort_cffi.model.model_file import ModelFile
 
 import models
+from support import in_subprocess
 
 
 def with_mark_of_ort_format():
@@ -138,3 +141,19 @@ def test_a_file_that_changes_while_it_is_read_is_refused(load, tmp_path, monkeyp
     monkeypatch.setattr(ModelFile, "__init__", open_and_then_overwrite)
     with pytest.raises(ort.ModelError, match="changed while"):
         load(path)
+
+
+@in_subprocess
+def test_a_flipped_bit_in_subgraphs_or_functions_is_an_error_or_a_model():
+    model = models.build("""(bool c, seq(float[]) s) => (float[1] y, float[1] z) {
+        r = Loop(, c, s) <body = b (int64 i, bool go, seq(float[]) p) => (bool go, q) { q = Identity(p) }>
+        y, z = test.F <way = t () => (float[1] a, float[1] a) { a = RandomNormal<shape = [1]>() }> (c) }
+        <domain: "test", opset_import: ["": 21]>
+        F <way> (c) => (y, z) { y, z = If(c) <then_branch: graph = @way, else_branch: graph = @way> }""")
+    ort.Session(model, seed=1)
+    for at, bits in product(range(len(model)), [0x01, 0x80]):
+        damaged = model[:at] + bytes([model[at] ^ bits]) + model[at + 1 :]
+        with suppress(ort.ModelError):
+            ort.Session(damaged, seed=1, expose="all", log_level="fatal")
+        with suppress(ort.ModelError):
+            _ = ort.inspect_model(damaged).nodes
