@@ -215,16 +215,19 @@ class Session:
     def stream(
         self,
         state: Mapping[str, str] | None = None,
-        initial: Mapping[str, object] | None = None,
+        initial: Mapping[str, object] | Outputs | None = None,
         *,
         dims: Mapping[str, int] | None = None,
     ) -> Stream:
         """Start a series of runs in which some outputs are fed to some inputs of the next.
 
+        A decoder's stream needs only the new tokens, and an encoder's output only once.
+
         Args:
-            state: For each output that is carried, the input that it feeds. By default a decoder's
-                cache is found by its names, such as `present.0.key` and `past_key_values.0.key`.
-            initial: First values, by input name. The rest start as zeros, or empty.
+            state: For each output that is carried, the input that it feeds. By default they are
+                found by their names, such as `present.0.key` and `past_key_values.0.key`.
+            initial: First values, by input name, or the outputs of a decoder that has read the
+                prompt. The rest start as zeros, or empty.
             dims: Sizes for the named dynamic dimensions of those zeros. Without them, a cache
                 starts empty, and the batch size is that of the first feed.
 

@@ -135,11 +135,27 @@ def low_rank_adaptable() -> bytes:
 
 
 def save_adapter(path: Path, **parameters: NDArray[Any]) -> Path:
-    """The C API reads adapters, but only the official package writes them."""
-    import onnxruntime
+    """The C API only reads adapters, so this writes the runtime's FlatBuffers schema for them."""
+    import flatbuffers
 
-    adapter = onnxruntime.AdapterFormat()
-    make_value = onnxruntime.OrtValue.ortvalue_from_numpy
-    adapter.set_parameters({name: make_value(array) for name, array in parameters.items()})
-    adapter.export_adapter(str(path))
+    builder, tables = flatbuffers.Builder(), []
+    for name, array in parameters.items():
+        text = builder.CreateString(name)
+        dims = builder.CreateNumpyVector(np.array(array.shape, np.int64))
+        builder.Prep(8, array.nbytes)
+        data = builder.CreateByteVector(array.tobytes())
+        builder.StartObject(4)
+        for slot, offset in (0, text), (1, dims), (3, data):
+            builder.PrependUOffsetTRelativeSlot(slot, offset, 0)
+        builder.PrependInt32Slot(2, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), 0)
+        tables.append(builder.EndObject())
+    builder.StartVector(4, len(tables), 4)
+    for table in reversed(tables):
+        builder.PrependUOffsetTRelative(table)
+    vector = builder.EndVector()
+    builder.StartObject(4)
+    builder.PrependInt32Slot(0, 1, 0)  # The format's version.
+    builder.PrependUOffsetTRelativeSlot(3, vector, 0)
+    builder.Finish(builder.EndObject(), b"TORT")
+    path.write_bytes(builder.Output())
     return path

@@ -14,7 +14,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from itertools import count
 from weakref import WeakKeyDictionary
 
-from ort_cffi.errors import InputError, RunCancelled, RunError, RunTimeout, listing
+from ort_cffi.errors import InputError, ProviderError, RunCancelled, RunError, RunTimeout, listing
 from ort_cffi.hardware.devices import CPU_PROVIDER
 from ort_cffi.hardware.memory import Memory, host, memory_of
 from ort_cffi.loading.loaded_model import LoadedModel
@@ -101,6 +101,11 @@ class CapturedGraphs:
     """All the graphs of one session. They last as long as its model, and do not refer to it."""
 
     def __init__(self, model: LoadedModel) -> None:
+        if model.capturing_provider == "dml":
+            raise ProviderError(
+                "A replayed graph needs buffers on the device, which DirectML does not give out. "
+                "Leave out ep.dml.enable_graph_capture."
+            )
         self._input_places, self._output_places = (
             {name: memory_of(device) for name, device in devices.items()}
             for devices in (model.devices("Inputs"), model.devices("Outputs"))

@@ -32,7 +32,7 @@ class Plan:
         model: LoadedModel,
         feed: Mapping[str, object],
         wanted: list[str] | None,
-        make_general: MakeGeneralRun = GeneralRun,
+        make_general: MakeGeneralRun,
         convert: Convert = to_python,
         varying: set[tuple[str, ...]] | None = None,
         state: Mapping[str, str] = {},
@@ -50,8 +50,8 @@ class Plan:
             for name, zip_map in model.zip_maps.items()
         }
         fetched, self._arrange = arrangement(names, finishers)
-        self.general = make_general(model, list(feed), fetched, convert, state, in_place)
-        self.take_state = self.general.take_state
+        self._general = make_general(model, list(feed), fetched, convert, state, in_place)
+        self.take_state = self._general.take_state
         self._call = CancellableRun()
         self._shapes = None
         if varying is not None and may_guess(model, list(feed), fetched):
@@ -72,7 +72,7 @@ class Plan:
         try:
             if shapes:
                 return self._run_by_shapes(shapes, feed, call)
-            return self._arrange(self.general.run(feed, call or self._call))
+            return self._arrange(self._general.run(feed, call or self._call))
         except (InputError, RunError) as error:
             raise feeds.explain(self._model, feed, error) from error.__cause__
 
@@ -81,7 +81,7 @@ class Plan:
     ) -> Outputs:
         """Run on a stream's state as well. `take_state` then gives what has become of it."""
         try:
-            return self._arrange(self.general.step(feed, state, call or self._call))
+            return self._arrange(self._general.step(feed, state, call or self._call))
         except (InputError, RunError) as error:
             explained = feeds.explain(self._model, feed, error, self._state.values())
             raise explained from error.__cause__
@@ -95,12 +95,12 @@ class Plan:
             self._usual = fixed if fixed is self._last_fixed else None
             self._last_fixed = fixed
             return outputs
-        arrays = self.general.convert(feed)
+        arrays = self._general.convert(feed)
         fixed = None if arrays is feed else shapes.find(arrays)
         if fixed and (outputs := fixed.run(arrays, call)):
             return outputs
         start = perf_counter()
-        results = self.general.run(arrays, call or self._call)
+        results = self._general.run(arrays, call or self._call)
         if not shapes.learn(arrays, results, perf_counter() - start):
             self._shapes = self._last_fixed = None
         return self._arrange(results)

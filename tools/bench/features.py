@@ -241,14 +241,13 @@ def _operator() -> Workload:
 
 
 def _operator_library() -> Workload:
-    from onnxruntime_extensions import get_library_path
-
+    library = str(pretrained.extensions_library())
     model = models.build("(string[N] x) => (string[N] y) { y = ai.onnx.contrib.StringUpper(x) }")
     options = onnxruntime.SessionOptions()
     feed = {"x": np.array(["some words"] * 100, object)}
-    options.register_custom_ops_library(get_library_path())
+    options.register_custom_ops_library(library)
     theirs = onnxruntime.InferenceSession(model, options)
-    ours = ort.Session(model, operators=[get_library_path()])
+    ours = ort.Session(model, operators=[library])
     return Workload(
         "operator library, 100 strings", lambda: theirs.run(None, feed), lambda: ours.run(feed)
     )
