@@ -236,13 +236,19 @@ def test_a_loop_that_collects_strings_in_an_opset_without_where():
     assert as_lists(list(ort.Session(model)(2, True, ["hi"]))) == [["hi"], [["hi"]] * 2]
 
 
+# This reads the Loop's first input, and cannot run until the Loop has ended.
+READ_AFTERWARDS = "size = SequenceLength(y)  first = Sub(size, size)  after = SequenceAt(x, first)"
+
+
 def passing_loop(outputs, nodes="", opset=21):
     """It carries two sequences, and reads an item of the first in each turn."""
     kind = "seq(float[])"
-    return models.build(f"""(int64 n, {kind} x, {kind} w) => ({kind} y, {kind} z, float[N,M] items) {{
+    return models.build(f"""(int64 n, {kind} x, {kind} w)
+        => ({kind} y, {kind} z, float[N,M] items, float[] after) {{
         y, z, items = Loop(n, , x, w) <body = b (int64 i, bool go, {kind} p, {kind} q)
             => (bool go, {outputs}, float[] item) {{
-            zero = Sub(i, i)  item = SequenceAt(p, zero) {nodes} }}> }}""", opset)  # fmt: skip
+            zero = Sub(i, i)  item = SequenceAt(p, zero) {nodes} }}>
+        {READ_AFTERWARDS} }}""", opset)  # fmt: skip
 
 
 @pytest.mark.parametrize("turns", [1, 2, 3])
@@ -257,10 +263,8 @@ def test_a_loop_that_passes_sequences_on_empties_none(outputs, turns):
     for _ in range(turns):
         values = items | {"p": expected[0], "same": expected[0], "q": expected[1]}
         expected = [values[name] for name in outputs.split(", ")]
-    session = ort.Session(model)
-    feed |= {name: ort.Value(each) for name, each in items.items()}
-    for _ in range(2):
-        assert_same(list(session.run(feed))[:2], expected)
+    y, z, _, after = ort.Session(model).run(feed)
+    assert_same([y, z, after], [*expected, f32(1, 2)])
 
 
 @pytest.mark.parametrize(
@@ -271,7 +275,7 @@ def test_a_sequence_that_is_passed_on_is_not_copied_in_each_turn(outputs, nodes,
     session = ort.Session(passing_loop(outputs, nodes, opset), profile=True)
     assert session(50, [f32(1)], [f32(1)])["items"].tolist() == [[1]] * 50
     calls = {cost.operator: cost.calls for cost in session.end_profiling().summary()}
-    assert calls["SequenceAt"] == 50 and calls.get("If", 0) + calls["Loop"] < 5
+    assert calls["SequenceAt"] >= 50 and calls.get("If", 0) + calls["Loop"] < 5
 
 
 @pytest.mark.parametrize("level", ["none", "all"])
@@ -310,9 +314,21 @@ def test_a_branch_that_is_an_attribute_of_a_function(call, functions):
 
 
 def test_a_loop_whose_body_is_an_attribute_of_a_function_empties_no_sequence():
-    session = ort.Session(models.build(f"""(int64 n, seq(float[]) x) => (seq(float[]) y) {{
-        y = test.F <turn = b (int64 i, bool go, seq(float[]) p) => (bool go, seq(float[]) p) {{}}> (n, x) }}
+    session = ort.Session(models.build(f"""(int64 n, seq(float[]) x) => (seq(float[]) y, float[] after) {{
+        y = test.F <turn = b (int64 i, bool go, seq(float[]) p) => (bool go, seq(float[]) p) {{}}> (n, x)
+        {READ_AFTERWARDS} }}
         {IMPORTS} F <turn> (n, x) => (y) {{ y = Loop(n, , x) <body: graph = @turn> }}"""))  # fmt: skip
-    value = ort.Value([f32(1, 2)])
-    for _ in range(2):
-        assert_same(session(2, value)["y"], [f32(1, 2)])
+    assert_same(list(session(2, [f32(1, 2)])), [[f32(1, 2)], f32(1, 2)])
+
+
+def test_a_loop_passes_on_an_optional_that_is_empty():
+    kind = "optional(seq(float[]))"
+    model = models.build(f"""(int64 n, {kind} x) => ({kind} y) {{ y = Loop(n, , x)
+        <body = b (int64 i, bool go, {kind} p) => (bool go, {kind} q) {{ q = Identity(p) }}> }}""")
+    assert ort.Session(model)(2, None)["y"] is None
+
+
+def test_a_model_that_loads_only_once_it_is_rewritten_can_be_inspected():
+    model = models.build("""(bool c, float[1] x) => (float[1] y) {
+        y = If(c) <then_branch = t () => (x) {}, else_branch = e () => (x) {}> }""")
+    assert ort.inspect_model(model).outputs == ort.Session(model).outputs
