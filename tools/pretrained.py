@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import zipfile
-from importlib.metadata import distribution
+from importlib.metadata import PackageNotFoundError, distribution
 from pathlib import Path
 
 CACHE = Path.home() / ".cache" / "ort-cffi-models"
@@ -29,7 +29,11 @@ def from_wheel(requirement: str, python: str, member: str, name: str) -> Path:
 
 def bundled(name: str) -> Path:
     """One of the small models in the runtime's wheel."""
-    return from_wheel("onnxruntime", "3.14", f"onnxruntime/datasets/{name}", name)
+    path = f"onnxruntime/datasets/{name}"
+    try:
+        return Path(str(distribution("onnxruntime").locate_file(path)))
+    except PackageNotFoundError:
+        return from_wheel("onnxruntime", "3.14", path, name)
 
 
 def extensions_library() -> Path:

@@ -3,4 +3,5 @@ conda_env vulkan mesa-lavapipe libvulkan-loader
 mkdir -p "$work/loader"
 ln -sf "$work/vulkan/lib/libvulkan.so.1" "$work/loader/"
 apt_install libgl1 libglib2.0-0
-python3 -m pip install --upgrade --no-deps --target "$work/too-old" onnxruntime==1.23.2
+uv pip install --python "$python314" --python-version 3.13 --no-deps --target "$work/too-old" \
+  onnxruntime==1.23.2

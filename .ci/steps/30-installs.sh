@@ -1,54 +1,66 @@
-# Each way of installing runs a model with no other runtime, and harms none that is there.
+# Each way of installing on Python 3.15, with pip and with uv. The step `newest` has pip's `-e .`.
 ours=$(wheel)
-mkdir -p "$work/installs"
+sdist=$(compgen -G "$work/dist/*.tar.gz")
+rm -rf "$work/installs"
+mkdir "$work/installs"
 cd "$work/installs"
+export CFLAGS=-O0 # These builds run one small model each.
 
-# uses_own_runtime FOLDER
-uses_own_runtime() {
-  first_run "$1" | tee report.txt
-  grep -q "It comes with ort_cffi" report.txt
-  if compgen -G "$work/$1/lib/*/site-packages/onnxruntime*"; then return 1; fi
+# with_pip NAME ARGUMENT... and with_uv NAME ARGUMENT...: install in a new environment, and run it.
+with_pip() {
+  new_venv "installs/$1" "$python315" pip
+  "$1/bin/pip" install "${@:2}"
+  uses_own_runtime "$1"
 }
-
-# frozen_app FOLDER: freezes a program in that environment, with no flags, and runs it.
-frozen_app() {
-  rm -rf build dist
-  "$work/$1/bin/pip" install pyinstaller
-  "$work/$1/bin/pyinstaller" "$root/tests/scenarios/frozen_app.py" &>pyinstaller.log ||
-    { cat pyinstaller.log >&2 && return 1; }
-  dist/frozen_app/frozen_app
+with_uv() {
+  new_venv "installs/$1" "$python315" "${@:2}"
+  uses_own_runtime "$1"
+}
+uses_own_runtime() {
+  first_run "installs/$1" 3.15 >"$1.txt"
+  grep -q "It comes with ort_cffi" "$1.txt"
+  if compgen -G "$1/lib/*/site-packages/onnxruntime*"; then return 1; fi
+  echo "-- $1 runs"
 }
 
 echo "-- The wheel, built from the sdist, has the runtime and its terms. The sdist has no binary."
-python3 -m zipfile -l "$ours" >wheel.txt
+"$python315" -m zipfile -l "$ours" >wheel.txt
 for file in libonnxruntime.so LICENSE ThirdPartyNotices.txt; do grep "bundled/$file" wheel.txt; done
-tar -tf "$work"/dist/*.tar.gz >sdist.txt
+tar -tf "$sdist" >sdist.txt
 if grep -E 'bundled|\.so' sdist.txt; then exit 1; fi
 
-echo "-- From a git URL, and frozen"
-new_venv installs/git python3 "git+file://$root"
-uses_own_runtime installs/git
-frozen_app installs/git
+# A build uses one core, so uv's go on beside pip's.
+(
+  with_uv uv-wheel "$ours"
+  with_uv uv-sdist "$sdist"
+  with_uv uv-git "ort-cffi @ git+file://$root"
+  git clone --quiet "$root" clone
+  with_uv uv-editable -e clone
+  frozen_app installs/uv-git
 
-echo "-- The README's first command, in a fresh clone"
-rm -rf clone
-git clone --quiet "$root" clone
-command=$(readme_command first_run)
-(cd clone && bash -c "$command")
-uses_own_runtime installs/clone/.venv
-[[ -z $(git -C clone status --porcelain) ]]
+  echo "-- Too old an accelerated runtime is passed over, with a warning"
+  add_to installs/uv-wheel pip
+  add_foreign installs/uv-wheel 3.13 onnxruntime-openvino==1.23.0
+  uses_own=$(first_run installs/uv-wheel 3.15 2>&1)
+  grep "RuntimeWarning.*onnxruntime-openvino 1.23.0" <<<"$uses_own"
+  grep "It comes with ort_cffi" <<<"$uses_own"
+) &
+beside=$!
 
-echo "-- The wheel, beside too old an accelerated runtime"
-new_venv installs/beside python3 onnxruntime-openvino==1.23.0
-beside/bin/pip install "$ours"
-first_run installs/beside &>report.txt
-grep "RuntimeWarning.*onnxruntime-openvino 1.23.0" report.txt
-grep "It comes with ort_cffi" report.txt
-beside/bin/python -c 'import onnxruntime; print(onnxruntime.get_available_providers())' | grep OpenVINO
+with_pip pip-wheel "$ours"
+with_pip pip-git "git+file://$root"
 
-echo "-- Beside one that is new enough, and frozen with it"
-beside/bin/pip install onnxruntime-openvino==1.24.1
-first_run installs/beside >report.txt
-grep "belongs to the installed onnxruntime-openvino" report.txt
-frozen_app installs/beside >report.txt
-grep OpenVINO report.txt
+echo "-- With no index, the build says what to do, and that works"
+mapfile -t needs < <("$python315" -c 'import sys, tomllib
+project = tomllib.load(sys.stdin.buffer)
+print(*project["build-system"]["requires"], *project["project"]["dependencies"], sep="\n")' \
+  <"$root/pyproject.toml")
+pip-wheel/bin/pip download --dest wheels "${needs[@]}"
+pip-wheel/bin/pip download --dest runtime --python-version 3.14 --only-binary :all: --no-deps \
+  onnxruntime==1.24.4
+export PIP_NO_INDEX=1 PIP_FIND_LINKS=$PWD/wheels
+if PIP_QUIET=0 pip-wheel/bin/pip wheel --no-deps "$sdist" &>failure.txt; then exit 1; fi
+grep ORT_CFFI_RUNTIME_WHEEL failure.txt
+ORT_CFFI_RUNTIME_WHEEL=$(compgen -G "$PWD/runtime/*.whl") with_pip pip-sdist "$sdist"
+grep -F libonnxruntime.so.1.24.4 pip-sdist.txt
+wait "$beside"

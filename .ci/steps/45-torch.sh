@@ -1,8 +1,7 @@
 # Real exports of real models, and the packages that are built on PyTorch.
 ours=$(wheel)
 # optimum-onnx 0.1 needs transformers 4, which holds sentence-transformers at 5.
-"$work/torch/bin/uv" pip install --quiet --python "$work/torch" \
-  "${ours}[torch]" hypothesis onnxruntime pytest
+add_to torch "${ours}[torch]" hypothesis onnxruntime pytest
 
 # The clients spend most of their time importing, on one core, so both folders run at once.
 (

@@ -1,1 +1,0 @@
-conda_env newest-python python=3.14
