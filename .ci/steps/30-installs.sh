@@ -36,14 +36,17 @@ if grep -E 'bundled|\.so' sdist.txt; then exit 1; fi
   with_uv uv-git "ort-cffi @ git+file://$root"
   git clone --quiet "$root" clone
   with_uv uv-editable -e clone
-  frozen_app installs/uv-git
+
+  echo "-- Frozen, on 3.14. PyInstaller needs a Python with a shared library, which not all have."
+  new_venv installs/frozen "$python314" "$ours"
+  frozen_app installs/frozen
 
   echo "-- Too old an accelerated runtime is passed over, with a warning"
   add_to installs/uv-wheel pip
   add_foreign installs/uv-wheel 3.13 onnxruntime-openvino==1.23.0
-  uses_own=$(first_run installs/uv-wheel 3.15 2>&1)
-  grep "RuntimeWarning.*onnxruntime-openvino 1.23.0" <<<"$uses_own"
-  grep "It comes with ort_cffi" <<<"$uses_own"
+  report=$(first_run installs/uv-wheel 3.15 2>&1)
+  grep "RuntimeWarning.*onnxruntime-openvino 1.23.0" <<<"$report"
+  grep "It comes with ort_cffi" <<<"$report"
 ) &
 beside=$!
 
