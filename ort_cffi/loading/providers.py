@@ -223,7 +223,7 @@ def ignored_options(provider: Provider) -> dict[str, str]:
 
 
 def capturing_provider(
-    providers: Sequence[Provider], in_use: Sequence[str], config: Mapping[str, str] = FrozenDict()
+    providers: Sequence[Provider], in_use: Sequence[str], config: Mapping[str, str]
 ) -> str | None:
     """The short name of the provider that replays recordings of earlier runs, if one does."""
     settings = {_key(provider.name): provider.options for provider in providers}

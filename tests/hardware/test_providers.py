@@ -309,6 +309,23 @@ def test_cache_compile_and_pickle(provider, tmp_path):
     assert printed == f"{device.provider} [-1.]\n"
 
 
+@pytest.mark.parametrize("provider", ["webgpu"], indirect=True)
+@pytest.mark.parametrize("option", [{}, {"enableGraphCapture": False}])
+@in_subprocess
+def test_capture_is_switched_on_through_config(provider, option):
+    open_device(provider)
+    config = {"ep.webgpuexecutionprovider.enableGraphCapture": 1}
+    session = ort.Session(NEGATE, providers=[(provider, option)], config=config)
+    assert [session([step])[0][0] for step in range(6)] == [0, -1, -2, -3, -4, -5]
+    # Only a session that captures graphs refuses this.
+    shrinking = ort.RunOptions(config={"memory.enable_memory_arena_shrinkage": "cpu:0"})
+    if option:
+        assert session.run([[1]], options=shrinking)[0] == -1
+    else:
+        with pytest.raises(ort.InputError, match="captured graphs"):
+            session.run([[1]], options=shrinking)
+
+
 @pytest.mark.parametrize(("value", "expected"), [("1", "dml"), ("True", "dml"), ("0", None)])
 def test_directml_captures_through_config(value, expected):
     config, providers = {"ep.dml.enable_graph_capture": value}, gather(["directml"])
