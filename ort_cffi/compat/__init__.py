@@ -47,7 +47,6 @@ from ort_cffi.compat.functions import (
     set_default_logger_severity as set_default_logger_severity,
     set_default_logger_verbosity as set_default_logger_verbosity,
     set_global_thread_pool_sizes as set_global_thread_pool_sizes,
-    set_seed as set_seed,
     unregister_execution_provider_library as unregister_execution_provider_library,
 )
 from ort_cffi.compat.installation import install as install
@@ -57,7 +56,7 @@ from ort_cffi.compat.options import (
     RunOptions as RunOptions,
     SessionOptions as SessionOptions,
 )
-from ort_cffi.compat.session import InferenceSession as InferenceSession
+from ort_cffi.compat.session import InferenceSession as InferenceSession, set_seed as set_seed
 from ort_cffi.compat.values import OrtValue as OrtValue, copy_tensors as copy_tensors
 
 # The imports above are the one list of public names. What is not callable here is a module.

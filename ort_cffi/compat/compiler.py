@@ -30,7 +30,7 @@ class ModelCompiler:
         self._weights_file = external_initializers_file_path
         self._require_compiled = bool(flags & OrtCompileApiFlags.ERROR_IF_NO_NODES_COMPILED)
         self._may_overwrite = not flags & OrtCompileApiFlags.ERROR_IF_OUTPUT_FILE_EXISTS
-        self._options = sess_options._keywords()
+        self._options = sess_options.to_keywords()
         self._options["optimization"] = OPTIMIZATION[graph_optimization_level]
 
     def compile_to_file(self, output_model_path: str | os.PathLike[str] | None = None) -> None:

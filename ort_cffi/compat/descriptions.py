@@ -1,7 +1,7 @@
 """The official package's records of models, devices and memory."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 import ort_cffi as ort
 from ort_cffi.compat.enums import (
@@ -10,16 +10,11 @@ from ort_cffi.compat.enums import (
     OrtHardwareDeviceType,
     OrtMemType,
 )
+from ort_cffi.errors import unknown
 from ort_cffi.types.dtypes import ELEMENTS, DType
 from ort_cffi.types.value_types import Type
 
 _ONNX_NAMES = {element.name: element.onnx_name for element in ELEMENTS}
-_POSITIONAL_ARENA_SETTINGS = (
-    "max_mem",
-    "arena_extend_strategy",
-    "initial_chunk_size_bytes",
-    "max_dead_bytes_per_chunk",
-)
 
 
 @dataclass(frozen=True)
@@ -103,10 +98,7 @@ class OrtEpAssignedNode:
 
 @dataclass(frozen=True)
 class OrtEpAssignedSubgraph:
-    """The nodes that were given to one provider.
-
-    The official package may give several of these for a provider. Here each has one.
-    """
+    """Nodes that a provider took as one part. The CPU's takes each node by itself."""
 
     ep_name: str
     _nodes: tuple[ort.PlacedNode, ...]
@@ -137,7 +129,7 @@ class OrtMemoryInfo:
     mem_type: OrtMemType
     device_mem_type: OrtDeviceMemoryType = OrtDeviceMemoryType.DEFAULT
     device_vendor_id: int = 0
-    _device: ort.Device | None = field(default=None, repr=False)
+    native: ort.Device | None = field(default=None, repr=False)
 
 
 def memory_info(device: ort.Device) -> OrtMemoryInfo:
@@ -149,7 +141,7 @@ def memory_info(device: ort.Device) -> OrtMemoryInfo:
         device_id=device.index,
         mem_type=OrtMemType.DEFAULT,
         device_vendor_id=0 if name == "Cpu" else device.vendor_id,
-        _device=device,
+        native=device,
     )
 
 
@@ -160,7 +152,7 @@ class OrtEpDevice:
     """
 
     def __init__(self, device: ort.Device) -> None:
-        self._device = device
+        self.native = device
         self.ep_name = device.provider
         self.ep_vendor = device.provider_vendor
         self.ep_metadata = dict(device.metadata)
@@ -173,25 +165,25 @@ class OrtEpDevice:
     def memory_info(self, memory_type: OrtDeviceMemoryType, /) -> OrtMemoryInfo | None:
         """The device's own memory. For `HOST_ACCESSIBLE`, this always gives None."""
         if memory_type == OrtDeviceMemoryType.DEFAULT:
-            return memory_info(self._device)
+            return memory_info(self.native)
         return None
 
 
+@dataclass(slots=True)
 class OrtArenaCfg:
-    """An arena's settings: a dict of them, or the first four in order.
+    """An arena's settings: a dict of them, or the first four in order. -1 stands for a default."""
 
-    Here they are recorded, and have no effect: the shared arena has the default settings.
-    """
+    max_mem: int | Mapping[str, int] = 0
+    arena_extend_strategy: int = -1
+    initial_chunk_size_bytes: int = -1
+    max_dead_bytes_per_chunk: int = -1
+    initial_growth_chunk_size_bytes: int = -1
+    max_power_of_two_extend_bytes: int = -1
 
-    max_mem = 0
-    arena_extend_strategy = -1
-    initial_chunk_size_bytes = -1
-    max_dead_bytes_per_chunk = -1
-    initial_growth_chunk_size_bytes = -1
-    max_power_of_two_extend_bytes = -1
-
-    def __init__(self, *settings: int | Mapping[str, int]) -> None:
-        if settings and isinstance(settings[0], Mapping):
-            vars(self).update(settings[0])
-        else:
-            vars(self).update(zip(_POSITIONAL_ARENA_SETTINGS, settings, strict=False))
+    def __post_init__(self) -> None:
+        if isinstance(first := self.max_mem, Mapping):
+            self.max_mem = 0
+            for key, value in first.items():
+                if key not in (known := asdict(self)):
+                    raise RuntimeError(unknown("arena setting", key, known))
+                setattr(self, key, value)

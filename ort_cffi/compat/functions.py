@@ -1,18 +1,18 @@
 """The official package's module-level functions."""
 
-import operator
 import os
 import warnings
 from collections.abc import Mapping
+from dataclasses import asdict
 
 import ort_cffi as ort
 from ort_cffi.compat.descriptions import OrtArenaCfg, OrtEpDevice, OrtMemoryInfo
-from ort_cffi.compat.errors import as_official_error
+from ort_cffi.compat.errors import as_official_error, as_runtime_error
 from ort_cffi.compat.options import LOG_LEVELS
-from ort_cffi.compat.session import InferenceSession
 from ort_cffi.hardware.devices import CPU_PROVIDER
 from ort_cffi.hardware.nvidia import preload_nvidia, preload_nvidia_wheels
 from ort_cffi.loading.providers import KNOWN
+from ort_cffi.loading.shared_arena import register_shared_arena
 from ort_cffi.native.environment import build_info
 
 _GPU_PROVIDERS = {"CUDAExecutionProvider", "MIGraphXExecutionProvider", "ROCMExecutionProvider"}
@@ -118,14 +118,6 @@ def _set_telemetry(wanted: bool) -> None:
         warnings.warn(str(error), stacklevel=3)
 
 
-def set_seed(seed: int, /) -> None:
-    """Seed the random operators of the sessions that are made from now on.
-
-    The numbers repeat from one process to the next, but are not those of the official package.
-    """
-    InferenceSession._seed = operator.index(seed)
-
-
 def preload_dlls(
     cuda: bool = True,
     cudnn: bool = True,
@@ -145,16 +137,25 @@ def preload_dlls(
 
 
 def create_and_register_allocator(memory: OrtMemoryInfo, arena: OrtArenaCfg | None, /) -> None:
-    """Do nothing. Here the shared arena is made when it is first needed.
+    """Make the arena of the sessions that set "session.use_env_allocators" from now on.
 
-    That is when a session sets "session.use_env_allocators".
+    Here each session keeps its own arena on a device, so settings for one only warn.
     """
+    given = asdict(arena or OrtArenaCfg())
+    settings = {key: value for key, value in given.items() if value != getattr(OrtArenaCfg(), key)}
+    if memory.name == "Cpu":
+        with as_runtime_error():
+            register_shared_arena(settings)
+    elif settings:
+        warnings.warn(
+            f"The arena's settings have no effect on {memory.name}. Give its provider's own "
+            "options, such as gpu_mem_limit.",
+            stacklevel=2,
+        )
 
 
 def create_and_register_allocator_v2(
     provider: str, memory: OrtMemoryInfo, options: Mapping[str, str], arena: OrtArenaCfg | None, /
 ) -> None:
-    """Do nothing, like `create_and_register_allocator`.
-
-    Here each session keeps its own arena on a device.
-    """
+    """Like `create_and_register_allocator`. Here `provider` and `options` are ignored."""
+    create_and_register_allocator(memory, arena)

@@ -39,6 +39,10 @@ def install() -> None:
     if wheel := wheel_folder():
         modules["onnxruntime"].__path__.append(wheel)
         modules["onnxruntime.capi"].__path__.append(os.path.join(wheel, "capi"))
+        # onnxruntime_genai asks the spec for the package's folder, to find the library there.
+        spec = modules["onnxruntime"].__spec__
+        assert spec is not None
+        spec.submodule_search_locations = [wheel, *modules["onnxruntime"].__path__]
     sys.modules.update(modules)
     _install_in_spawned_children()
 

@@ -7,9 +7,11 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 import ort_cffi as ort
+from ort_cffi.compat.descriptions import NodeArg
 from ort_cffi.compat.errors import as_runtime_error
 from ort_cffi.compat.values import ElementType, OrtValue, as_dtype, device_name, of_tensor
 from ort_cffi.errors import unknown
+from ort_cffi.session import runner_of
 from ort_cffi.types.dtypes import Array
 from ort_cffi.types.value_types import Type
 from ort_cffi.values.arrays import why_not_borrowable
@@ -20,19 +22,24 @@ _UNBOUND = object()
 class _Session(Protocol):
     """What a binding needs of its `InferenceSession`, whose module imports this one."""
 
-    _input_types: Mapping[str, Type]
-    _output_types: Mapping[str, Type]
+    def get_inputs(self) -> list[NodeArg]: ...
+    def get_overridable_initializers(self) -> list[NodeArg]: ...
 
 
 class IOBinding:
     """The inputs and outputs of `InferenceSession.run_with_iobinding`.
 
     Unlike the official one, it gives new outputs for each run where the runtime allocates them,
-    sees a refill of a strided array, and refuses an output that overlaps other bound memory.
+    sees a refill of a strided array, and refuses an output that overlaps other bound memory. A
+    cache that its operator updates in place may be both an input and an output.
     """
 
     def __init__(self, session: _Session) -> None:
-        self._session = session
+        self.session = session
+        self._input_names = dict.fromkeys(
+            each.name for each in (*session.get_inputs(), *session.get_overridable_initializers())
+        )
+        self._output_types: Mapping[str, Type] = {}
         self._inputs: dict[str, object] = {}
         # For each output, a buffer, or the name of the device that is to allocate it.
         self._targets: dict[str, object] = {}
@@ -42,8 +49,8 @@ class IOBinding:
 
     def bind_cpu_input(self, name: str, arr_on_cpu: object) -> None:
         """Bind an array. Each run reads what it holds at that time."""
-        if name not in self._session._input_types:
-            raise RuntimeError(unknown("input", name, self._session._input_types))
+        if name not in self._input_names:
+            raise RuntimeError(unknown("input", name, self._input_names))
         if self._inputs.get(name, _UNBOUND) is not arr_on_cpu:
             self._inputs[name] = arr_on_cpu
             self._changed()
@@ -63,7 +70,7 @@ class IOBinding:
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         """Bind a value, on any device."""
-        self.bind_cpu_input(name, ortvalue._content)
+        self.bind_cpu_input(name, ortvalue.content)
 
     def bind_output(
         self,
@@ -87,13 +94,12 @@ class IOBinding:
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         """Have each run write an output into a value."""
-        self._bind_target(name, ortvalue._content)
+        self._bind_target(name, ortvalue.content)
 
     def get_outputs(self) -> list[OrtValue]:
         """The outputs, where they are, in the order in which they were bound."""
-        types = self._session._output_types
         return [
-            OrtValue(result, types.get(name))
+            OrtValue(result, self._output_types.get(name))
             for name, result in zip(self._targets, self._outputs(), strict=True)
         ]
 
@@ -124,7 +130,7 @@ class IOBinding:
         """A binding of the same arrays and buffers, which is then rebound and run on its own."""
         twin = type(self).__new__(type(self))
         vars(twin).update(vars(self), _inputs=dict(self._inputs), _targets=dict(self._targets))
-        twin._changed()
+        vars(twin).update(_binding=None, _plain_outputs=None)
         return twin
 
     def _bind_target(self, name: str, target: object) -> None:
@@ -142,7 +148,8 @@ class IOBinding:
             return self._results
         return [None if isinstance(target, str) else target for target in self._targets.values()]
 
-    def _run(self, session: ort.Session, options: ort.RunOptions | None) -> None:
+    def run_on(self, session: ort.Session, options: ort.RunOptions | None) -> None:
+        """What `run_with_iobinding` does. The official class has no such method."""
         self._results = None
         if self._binding is None and self._plain_outputs is None:
             self._prepare(session)
@@ -157,6 +164,7 @@ class IOBinding:
 
     def _prepare(self, session: ort.Session) -> None:
         """Choose how to run. If the CPU allocates every output, an ordinary run will do."""
+        self._output_types = runner_of(session).model.output_types
         devices = [target for target in self._targets.values() if isinstance(target, str)]
         if devices.count("cpu") == len(self._targets):
             self._plain_outputs = list(self._targets)

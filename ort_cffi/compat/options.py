@@ -1,9 +1,10 @@
 """`SessionOptions` and `RunOptions`, which record their settings until they are used."""
 
+import json
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Literal, Self, cast
+from collections.abc import Buffer, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self, cast
 from weakref import WeakSet
 
 import ort_cffi as ort
@@ -18,11 +19,8 @@ from ort_cffi.compat.errors import NoSuchFile, as_official_error, as_runtime_err
 from ort_cffi.compat.values import OrtValue
 from ort_cffi.loading.options import Policy
 from ort_cffi.native.log import LogLevel
+from ort_cffi.types.arguments import as_integer
 from ort_cffi.types.dtypes import Array
-
-if TYPE_CHECKING:
-    from _typeshed import ReadableBuffer
-
 
 LOG_LEVELS: dict[int, LogLevel] = {0: "verbose", 1: "info", 2: "warning", 3: "error", 4: "fatal"}
 OPTIMIZATION: dict[int, Literal["none", "basic", "extended", "layout", "all"]] = {
@@ -32,14 +30,21 @@ OPTIMIZATION: dict[int, Literal["none", "basic", "extended", "layout", "all"]] =
     GraphOptimizationLevel.ORT_ENABLE_LAYOUT: "layout",
     GraphOptimizationLevel.ORT_ENABLE_ALL: "all",
 }
+# The attributes that a model's "ort_config" may set, each from an integer.
+_FROM_MODEL: dict[str, Callable[[int], object]] = {
+    "enable_profiling": bool,
+    "execution_mode": ExecutionMode,
+    "graph_optimization_level": GraphOptimizationLevel,
+    "inter_op_num_threads": int,
+    "intra_op_num_threads": int,
+}
 
 
 @dataclass(slots=True, weakref_slot=True, eq=False)
 class SessionOptions:
     """The settings of an `InferenceSession`, which reads them once, as it loads.
 
-    Here a thread count of 0 means the pool that all sessions share, and `enable_mem_reuse` and
-    `execution_order` have no effect.
+    Here `enable_mem_reuse` and `execution_order` have no effect.
     """
 
     enable_cpu_mem_arena: bool = True
@@ -60,14 +65,14 @@ class SessionOptions:
     enable_mem_reuse: bool = True
     execution_order: ExecutionOrder = ExecutionOrder.DEFAULT
 
-    # The native options that the methods have set.
+    # The native options that the methods have set, and the arrays from `add_initializer`, which
+    # become `SharedWeights` at the next load. A copy shares both dicts, so neither is ever changed.
     _native: ort.SessionOptions = field(default_factory=ort.SessionOptions, repr=False)
-    # The arrays from `add_initializer`, which become `SharedWeights` at the next load.
     _shared: dict[str, Array] = field(default_factory=dict, repr=False)
 
     def add_session_config_entry(self, key: str, value: str, /) -> None:
-        """Set one of the runtime's "session.*" and other config entries."""
-        self._native["config"] = merged(self._native.get("config"), {key: value})
+        """Set one of the runtime's "session.*" and other config entries, or "ort_cffi.map_weights"."""
+        self._extend("config", {key: value})
 
     def get_session_config_entry(self, key: str, /) -> str:
         """The value that was set for a key. Raises `RuntimeError` if none was."""
@@ -75,11 +80,11 @@ class SessionOptions:
 
     def add_free_dimension_override_by_name(self, name: str, size: int, /) -> None:
         """Fix the size of the dimensions that have this name."""
-        self._native["dims"] = merged(self._native.get("dims"), {name: size})
+        self._extend("dims", {name: size})
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int, /) -> None:
         """Fix the size of the dimensions that have this denotation, such as "DATA_BATCH"."""
-        self._native["denotations"] = merged(self._native.get("denotations"), {denotation: size})
+        self._extend("denotations", {denotation: size})
 
     def add_initializer(self, name: str, value: OrtValue, /) -> None:
         """Replace a weight, with one that all the sessions of these options share.
@@ -87,64 +92,69 @@ class SessionOptions:
         The official method borrows the value, and ignores a name that the model lacks. Here the
         value is copied once, and such a name is an error.
         """
-        self._shared[name] = value.numpy()
-        self._native.pop("weights", None)
+        self._shared = self._shared | {name: value.numpy()}
+        self._native = self._native | {"weights": None}
 
     def add_external_initializers(
         self, names: Sequence[str], values: Sequence[OrtValue], /
     ) -> None:
         """Supply the weights that have these names."""
         arrays = {name: value.numpy() for name, value in zip(names, values, strict=True)}
-        self._native["initializers"] = merged(self._native.get("initializers"), arrays)
+        self._extend("initializers", arrays)
 
     def add_external_initializers_from_files_in_memory(
-        self, names: Sequence[str], buffers: Sequence[ReadableBuffer], sizes: Sequence[int], /
+        self, names: Sequence[str], buffers: Sequence[Buffer], sizes: Sequence[int], /
     ) -> None:
         """Supply the contents of the model's external files. Here they are copied."""
         files = {
             name: bytes(memoryview(buffer).cast("B")[:size])
             for name, buffer, size in zip(names, buffers, sizes, strict=True)
         }
-        self._native["external_data"] = merged(self._native.get("external_data"), files)
+        self._extend("external_data", files)
 
     def register_custom_ops_library(self, path: str, /) -> None:
         """Use a library of operators. Here it is opened when a session is made, and not now."""
-        self._native["operators"] = [*(self._native.get("operators") or ()), os.fspath(path)]
+        self._extend("operators", [os.fspath(path)])
 
     def add_provider(self, name: str, options: Mapping[str, str], /) -> None:
         """Add a provider, after those added earlier. Here it is checked when a session is made."""
-        earlier = self._native.get("providers") or ()
-        self._native["providers"] = [*earlier, (name, dict(options))]
+        self._extend("providers", [(name, dict(options))])
 
     def add_provider_for_devices(
         self, devices: Sequence[OrtEpDevice], options: Mapping[str, str], /
     ) -> None:
         """Add the provider of these devices, after those added earlier."""
-        earlier = self._native.get("providers") or ()
-        added = [(each._device, dict(options)) for each in devices]
-        self._native["providers"] = [*earlier, *added]
+        self._extend("providers", [(each.native, dict(options)) for each in devices])
 
     def set_provider_selection_policy(self, policy: OrtExecutionProviderDevicePolicy, /) -> None:
         """Have the runtime choose the providers."""
-        self._native["policy"] = cast(Policy, policy.name.lower())
+        self._native = self._native | {"policy": cast(Policy, policy.name.lower())}
 
     def has_providers(self) -> bool:
         """Whether a provider or a policy has been set."""
         return bool(self._native.get("providers") or self._native.get("policy"))
 
-    def __copy__(self) -> Self:
-        """Options that start with these settings, and then change on their own."""
-        twin = type(self).__new__(type(self))
-        for setting in fields(self):
-            setattr(twin, setting.name, getattr(self, setting.name))
-        twin._native, twin._shared = self._native.copy(), self._shared.copy()
-        return twin
+    def as_the_model_says(self, model: str | bytes) -> SessionOptions:
+        """Options whose attributes are those in the model's "ort_config", or else the defaults.
 
-    def _keywords(self) -> ort.SessionOptions:
-        """The keywords of `ort.Session` for the settings as they are now."""
-        if self._shared and "weights" not in self._native:
-            self._native["weights"] = ort.SharedWeights(self._shared)
-        config = self._native.get("config") or {}
+        The official class has no such method.
+        """
+        text = ort.inspect_model(model).metadata.custom.get("ort_config", "{}")
+        options = SessionOptions(_native=self._native, _shared=self._shared)
+        try:
+            for name, value in json.loads(text).get("session_options", {}).items():
+                if name in _FROM_MODEL:
+                    setattr(options, name, _FROM_MODEL[name](as_integer(name, value, least=0)))
+        except (AttributeError, ValueError) as error:
+            raise ort.InputError(f"The model's ort_config is not valid: {error}") from None
+        return options
+
+    def to_keywords(self) -> ort.SessionOptions:
+        """The keywords of `ort.Session` for these settings. The official class has no such method."""
+        if self._shared and not self._native.get("weights"):
+            self._native = self._native | {"weights": ort.SharedWeights(self._shared)}
+        config = dict(self._native.get("config") or {})
+        maps_weights = config.pop("ort_cffi.map_weights", os.environ.get("ORT_CFFI_MAP_WEIGHTS"))
         shares_arena = config.get("session.use_env_allocators") == "1"
         is_parallel = ExecutionMode(self.execution_mode) is ExecutionMode.ORT_PARALLEL
         has_own_pool = self.use_per_session_threads and self.intra_op_num_threads > 0
@@ -152,6 +162,8 @@ class SessionOptions:
         profile_prefix = self.profile_file_prefix or os.curdir + os.sep
         return self._native | {
             "arena": "shared" if shares_arena else bool(self.enable_cpu_mem_arena),
+            "config": config,
+            "map_weights": maps_weights == "1",
             "memory_pattern": self.enable_mem_pattern,
             "profile": profile_prefix if self.enable_profiling else False,
             "execution_mode": "parallel" if is_parallel else "sequential",
@@ -165,6 +177,11 @@ class SessionOptions:
             "deterministic": self.use_deterministic_compute,
         }
 
+    def _extend(self, option: str, added: Mapping[str, object] | list[object]) -> None:
+        earlier: Any = self._native.get(option) or ()
+        both = [*earlier, *added] if isinstance(added, list) else {**dict(earlier), **added}
+        self._native = cast(ort.SessionOptions, {**self._native, option: both})
+
 
 class LoraAdapter:
     """Weights that `RunOptions.add_active_adapter` applies to a run."""
@@ -172,7 +189,7 @@ class LoraAdapter:
     def Load(self, path: str, /) -> None:
         """Read an ".onnx_adapter" file."""
         with as_official_error(NoSuchFile):
-            self._adapter = ort.Adapter(path)
+            self.native = ort.Adapter(path)
 
 
 class RunOptions:
@@ -219,7 +236,7 @@ class RunOptions:
         In a bound run, the official package ignores it. Here it applies if the runtime allocates
         every output on the CPU, and is an error otherwise.
         """
-        self._adapters = [*self._adapters, adapter._adapter]
+        self._adapters = [*self._adapters, adapter.native]
 
     def __copy__(self) -> Self:
         """Options with the same settings, whose `terminate` stops only their own runs."""
@@ -232,8 +249,8 @@ class RunOptions:
         if name != "_current":  # Any change of a setting makes the native options stale.
             self._current = None
 
-    def _native(self) -> ort.RunOptions:
-        """The native options for the settings as they are now."""
+    def to_native(self) -> ort.RunOptions:
+        """The native options for these settings. The official class has no such method."""
         current = self._current
         if current is None:
             with as_runtime_error():
@@ -249,11 +266,6 @@ class RunOptions:
                 current.cancel()
             self._current = current
         return current
-
-
-def merged[T](earlier: Mapping[str, T] | None, added: Mapping[str, T]) -> dict[str, T]:
-    """A new dict of an option's earlier entries, if it had any, and these."""
-    return {**(earlier or {}), **added}
 
 
 def _entry(config: Mapping[str, object], key: str) -> str:

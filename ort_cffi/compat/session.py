@@ -1,11 +1,12 @@
 """`InferenceSession`."""
 
+import operator
 import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import ort_cffi as ort
 from ort_cffi.compat import descriptions, providers as choosing
@@ -15,20 +16,33 @@ from ort_cffi.compat.descriptions import (
     OrtEpAssignedSubgraph,
     OrtEpDevice,
     OrtMemoryInfo,
+    node_arg,
 )
 from ort_cffi.compat.errors import InvalidProtobuf, NoSuchFile, as_runtime_error, official
 from ort_cffi.compat.io_binding import IOBinding
-from ort_cffi.compat.missing_text import only_encodes_strings, with_missing_as_text
-from ort_cffi.compat.options import RunOptions, SessionOptions, merged
+from ort_cffi.compat.options import RunOptions, SessionOptions
+from ort_cffi.compat.text import only_encodes_strings, with_text
 from ort_cffi.compat.values import ElementType, OrtValue, contents
+from ort_cffi.loading import describe
 from ort_cffi.loading.options import SCALARS_TAKE_ANY_SHAPE
 from ort_cffi.loading.rewrites.seeds import CannotSeed
-from ort_cffi.types.value_types import Type
+from ort_cffi.session import runner_of
 
 type Names = Sequence[str] | None
 type Feed = Mapping[str, object]
 type Providers = Sequence[str | tuple[str, Mapping[str, object]]] | None
 type ProviderOptions = Sequence[Mapping[str, object]] | None
+
+_seed: int | None = None
+
+
+def set_seed(seed: int, /) -> None:
+    """Seed the random operators of the sessions that are made from now on.
+
+    The numbers repeat from one process to the next, but are not those of the official package.
+    """
+    global _seed
+    _seed = operator.index(seed)
 
 
 class InferenceSession:
@@ -39,9 +53,8 @@ class InferenceSession:
     keywords that it heeds are `enable_fallback` and `disabled_optimizers`.
     """
 
-    _seed: ClassVar[int | None] = None  # From `set_seed`.
-    # Looking through strings takes time, so a session does that only once a value was missing.
-    _expects_missing_text = False
+    # Looking through strings takes time, so a session does that only once a feed has needed it.
+    _looks_through_text = False
 
     def __init__(
         self,
@@ -61,42 +74,42 @@ class InferenceSession:
         self._load(choosing.requested(providers, provider_options, self._enable_fallback))
 
     def _load(self, chosen: choosing.Options) -> None:
-        keywords = self._keywords(chosen)
         try:
-            self._native = native = self._open_with_seed(keywords)
+            if os.environ.get("ORT_LOAD_CONFIG_FROM_MODEL") == "1":
+                model = self._model_path or self._model_bytes or b""
+                self._sess_options = self._sess_options.as_the_model_says(model)
+            self._native = native = self._open_with_seed(self._keywords(chosen))
         except ort.OrtError as error:
             is_missing = self._model_path is not None and not os.path.exists(self._model_path)
             raise official(error, NoSuchFile if is_missing else InvalidProtobuf) from None
-        self._expects_missing_text = False
+        self._looks_through_text = False
         self._providers = choosing.in_use(chosen, native)
         self._provider_options = {name: chosen.get(name, {}) for name in self._providers}
         # These have the official attributes' names, because some programs read them.
-        self._inputs_meta = _node_args(native.inputs)
-        self._outputs_meta = _node_args(native.outputs)
-        self._overridable_initializers = _node_args(native.overridable_initializers)
+        self._inputs_meta = list(map(node_arg, native.inputs))
+        self._outputs_meta = list(map(node_arg, native.outputs))
+        self._overridable_initializers = list(map(node_arg, native.overridable_initializers))
         self._model_meta = descriptions.model_metadata(native.metadata)
-        self._input_types = _types(native.inputs + native.overridable_initializers)
-        self._output_types = _types(native.outputs)
 
     def _keywords(self, chosen: choosing.Options) -> ort.SessionOptions:
-        keywords = self._sess_options._keywords()
+        keywords = self._sess_options.to_keywords()
         if chosen:
             keywords["providers"] = choosing.native_providers(chosen, self._enable_fallback)
             keywords["policy"] = None
         config = {SCALARS_TAKE_ANY_SHAPE: "1"}
         if self._disabled_optimizers:
             config["optimization.disable_specified_optimizers"] = self._disabled_optimizers
-        keywords["config"] = merged(keywords.get("config"), config)
+        keywords["config"] = {**(keywords["config"] or {}), **config}
         return keywords
 
     def _open_with_seed(self, keywords: ort.SessionOptions) -> ort.Session:
-        if self._seed is None:
+        if _seed is None:
             return self._open(keywords)
         if keywords.get("save_optimized"):  # The seed is this process's, so it must not be saved.
             self._open(keywords | {"profile": False}).close()
             keywords = keywords | {"save_optimized": None}
         try:
-            return self._open(keywords | {"seed": self._seed})
+            return self._open(keywords | {"seed": _seed})
         except CannotSeed as error:
             warnings.warn(f"set_seed has no effect here. {error}", stacklevel=4)
             return self._open(keywords)
@@ -123,19 +136,19 @@ class InferenceSession:
         """
         if OrtValue in map(type, input_feed.values()):
             input_feed = contents(input_feed)
-        if self._expects_missing_text:
-            input_feed = self._with_missing_as_text(input_feed)
+        if self._looks_through_text:
+            input_feed = self._with_text(input_feed)
         try:
             if run_options is None:
                 return [*self._native.run(input_feed, output_names or None)]
-            options = run_options._native()
+            options = run_options.to_native()
             return [*self._native.run(input_feed, output_names or None, options=options)]
         except ort.OrtError as error:
             self._check_complete(input_feed)
-            if self._with_missing_as_text(input_feed) is input_feed:
+            if self._with_text(input_feed) is input_feed:
                 raise official(error) from None
-        # A missing value is refused before the model starts, so this does not run it twice.
-        self._expects_missing_text = True
+        # Such a value is refused before the model starts, so this does not run it twice.
+        self._looks_through_text = True
         return InferenceSession.run(self, output_names, input_feed, run_options)
 
     def run_with_ort_values(
@@ -147,8 +160,8 @@ class InferenceSession:
         """Like `run`, but each output is an `OrtValue`. Here they are always on the CPU."""
         # This must not go through a subclass's own `run`.
         results = InferenceSession.run(self, output_names, input_dict_ort_values, run_options)
-        types = map(self._output_types.get, output_names or self._output_types)
-        return list(map(OrtValue, results, types))
+        types = runner_of(self._native).model.output_types
+        return list(map(OrtValue, results, map(types.get, output_names or types)))
 
     def run_async(
         self,
@@ -171,7 +184,7 @@ class InferenceSession:
             callback(results, user_data, problem)
 
         self._check_complete(input_feed)
-        self._native._runner.jobs.submit(partial(work, dict(input_feed)))
+        runner_of(self._native).jobs.submit(partial(work, dict(input_feed)))
 
     def io_binding(self) -> IOBinding:
         """A new, empty binding for this session."""
@@ -181,10 +194,10 @@ class InferenceSession:
         self, iobinding: IOBinding, run_options: RunOptions | None = None
     ) -> None:
         """Run on a binding's inputs, into its outputs. A failure is a `RuntimeError`."""
-        if iobinding._session is not self:
+        if iobinding.session is not self:
             raise ValueError("This binding belongs to another session.")
         try:
-            iobinding._run(self._native, run_options._native() if run_options else None)
+            iobinding.run_on(self._native, run_options.to_native() if run_options else None)
         except ort.OrtError as error:
             raise RuntimeError(f"Error in execution: {error}") from None
 
@@ -229,8 +242,10 @@ class InferenceSession:
 
     def get_provider_graph_assignment_info(self) -> list[OrtEpAssignedSubgraph]:
         """Which nodes each provider got. Here no config entry is needed to record that."""
-        placement = self._native.placement
-        return [OrtEpAssignedSubgraph(name, nodes) for name, nodes in placement.items() if nodes]
+        model = runner_of(self._native).model
+        model.whole_placement()  # It raises if the runtime's record is incomplete.
+        parts = describe.assigned_parts(model.handle.pointer)
+        return [OrtEpAssignedSubgraph(provider, tuple(nodes)) for provider, nodes in parts]
 
     def get_input_epdevices(self) -> list[OrtEpDevice]:
         """The device on which each input is used."""
@@ -276,12 +291,13 @@ class InferenceSession:
         """The moment that the profile's times count from, in nanoseconds."""
         return self._native.profiling_start_ns
 
-    def _with_missing_as_text(self, feed: Feed) -> Feed:
-        return with_missing_as_text(feed, self._input_types, self._takes_none_as_text)
+    def _with_text(self, feed: Feed) -> Feed:
+        types = runner_of(self._native).model.input_types
+        return with_text(feed, types, self._takes_none_as_text)
 
     @cached_property
     def _takes_none_as_text(self) -> bool:
-        placed = self._native._runner.model.placement.values()
+        placed = runner_of(self._native).model.placement.values()
         return only_encodes_strings(
             {(node.domain, node.operator) for each in placed for node in each}
         )
@@ -297,14 +313,6 @@ class InferenceSession:
             raise ValueError(
                 f"Required inputs ({missing}) are missing from input feed ({list(feed)})."
             ) from None
-
-
-def _node_args(infos: Sequence[ort.ValueInfo]) -> list[NodeArg]:
-    return [descriptions.node_arg(info) for info in infos]
-
-
-def _types(infos: Sequence[ort.ValueInfo]) -> Mapping[str, Type]:
-    return {info.name: info.type for info in infos}
 
 
 def _is_same_file(first: str, second: str | os.PathLike[str] | None) -> bool:

@@ -38,6 +38,11 @@ class OrtValue:
         self._content = content
         self._declared = declared
 
+    @property
+    def content(self) -> object:
+        """What it holds. The official class has no such attribute."""
+        return self._content
+
     @classmethod
     def ortvalue_from_numpy(
         cls, numpy_obj: Array, /, device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
@@ -79,7 +84,7 @@ class OrtValue:
         Here `vendor_id` is ignored.
         """
         if memory_info:
-            device = memory_info._device or device_name(memory_info.name, memory_info.device_id)
+            device = memory_info.native or device_name(memory_info.name, memory_info.device_id)
         else:
             device = device_name(device_type, device_id)
         with as_runtime_error():
@@ -104,7 +109,7 @@ class OrtValue:
     def update_inplace(self, data: Array | OrtValue) -> None:
         """Copy an array or another value into this tensor's memory."""
         with as_runtime_error():
-            self._tensor().fill(data._content if isinstance(data, OrtValue) else data)
+            self._tensor().fill(data.content if isinstance(data, OrtValue) else data)
 
     def shape(self) -> list[int]:
         """The size of each of a tensor's dimensions."""
@@ -150,8 +155,6 @@ class OrtValue:
         return isinstance(self._declared, ort.SparseType)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        if copy is None:  # numpy 1.26 would refuse that.
-            return np.asarray(self.numpy(), dtype)
         return np.array(self.numpy(), dtype, copy=copy)
 
     def __dlpack__(self, **options: Any) -> Any:
@@ -201,7 +204,7 @@ def of_tensor(tensor: ort.Tensor[Any]) -> OrtValue:
 def contents(feed: Mapping[str, object]) -> dict[str, object]:
     """The feed, with each `OrtValue` replaced by what it holds."""
     return {
-        name: value._content if isinstance(value, OrtValue) else value
+        name: value.content if isinstance(value, OrtValue) else value
         for name, value in feed.items()
     }
 

@@ -13,11 +13,12 @@ import ort_cffi as ort
 from ort_cffi import compat
 
 import models
-from support import TESTS, in_subprocess, run_process
+from support import TESTS, in_subprocess, need, run_process
 
 
 @pytest.mark.parametrize("target", [["program.py"], ["-m", "program"]])
 def test_launcher(tmp_path, target):
+    need("onnxruntime")
     shutil.copy(TESTS / "scenarios/official_client.py", tmp_path / "program.py")
     done = run_process([sys.executable, "-m", "ort_cffi.compat", *target, "-x"], cwd=tmp_path)
     assert done.stdout == "ort_cffi.compat ort_cffi.compat ['-x']\n"
@@ -25,6 +26,7 @@ def test_launcher(tmp_path, target):
 
 @in_subprocess
 def test_quantization_works_without_the_official_extension(tmp_path):
+    need("onnxruntime")
     compat.install()
     compat.install()
     os.chdir(tmp_path)
@@ -52,3 +54,14 @@ def test_install_after_the_official_package():
     importlib.import_module("onnxruntime")
     with pytest.raises(ort.LibraryError, match="already imported"):
         compat.install()
+
+
+@in_subprocess
+def test_onnxruntime_genai_finds_the_runtime():
+    need("onnxruntime_genai")
+    compat.install()
+    import onnxruntime_genai
+
+    assert os.path.exists(os.environ["ORT_LIB_PATH"]) and onnxruntime_genai.Model
+    session = sys.modules["onnxruntime"].InferenceSession(models.identity("float[N]"))
+    assert session.run(None, {"x": [1]})[0] == 1

@@ -1,6 +1,7 @@
-"""NaN and None among strings, which are how pandas and scikit-learn mark a missing category.
+"""What the official package takes as strings, and the native interface does not.
 
-Converted encoders know them as the categories "nan" and "None".
+NaN and None are how pandas and scikit-learn mark a missing category, which converted encoders know
+as "nan" and "None". An `np.void` holds the bytes of a string.
 """
 
 from collections.abc import Mapping
@@ -30,10 +31,10 @@ def only_encodes_strings(operators: set[tuple[str, str]]) -> bool:
     return operators <= REPEATABLE and bool(names & _ENCODERS) and not names & _READ_TEXT
 
 
-def with_missing_as_text(
+def with_text(
     feed: Mapping[str, object], types: Mapping[str, Type], takes_none: bool
 ) -> Mapping[str, object]:
-    """The feed with text for the marks in its string inputs. It is `feed` if they have none."""
+    """The feed with text in place of these in its string inputs, or `feed` if they have none."""
     changed = {}
     for name, source in feed.items():
         declared = present(types[name]) if name in types else None
@@ -45,6 +46,8 @@ def with_missing_as_text(
 
 
 def _replace_marks(source: object, takes_none: bool) -> object:
+    if type(source) is np.ndarray and source.dtype.type is np.void and not source.dtype.names:
+        return source.astype(STRING)  # Each item becomes bytes.
     is_object_array = type(source) is np.ndarray and source.dtype == STRING
     if not (is_object_array or isinstance(source, list | tuple)):
         return source
