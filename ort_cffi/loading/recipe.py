@@ -107,7 +107,7 @@ class Recipe:
                 del old["options"]["providers"]
             model, options = old["builder"] or old["model"], old["options"]
             state = State(
-                model=model, options=options, plugins=state._plugins, digests=state._digests
+                model=model, options=options, plugins=old["_plugins"], digests=old["_digests"]
             )
         stored = cast(State, state)
         recipe = Recipe(stored["model"], stored["options"])

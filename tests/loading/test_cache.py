@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import onnx
 import pytest
 
 import ort_cffi as ort
-from ort_cffi.loading import cache, load
+from ort_cffi.loading import cache
 
 import models
 from support import TESTS, assert_same, f32, linux_only, run_process, run_scenario
@@ -41,26 +42,17 @@ def folder(tmp_path):
     return tmp_path / "cache"
 
 
-@pytest.fixture
-def opened(monkeypatch):
-    """The path of each model that the runtime is given, or None for one in memory."""
-    paths, open_session = [], load.open_session
-
-    def record(source, *arguments):
-        paths.append(Path(source.path) if source.loads_by_path else None)
-        return open_session(source, *arguments)
-
-    monkeypatch.setattr(load, "open_session", record)
-    return paths
-
-
 @pytest.mark.parametrize("form", [Path, Path.read_bytes, ort.Graph])
-def test_a_hit_loads_the_entry_and_nothing_else(model, folder, opened, form):
-    answer(form(model), folder)
-    [entry] = entries(folder)
-    opened.clear()
-    assert answer(form(model), folder) == 1
-    assert opened == [entry / "model.onnx"]
+def test_a_hit_loads_the_entry_and_nothing_else(model, folder, caplog, form):
+    onnx.save(models.proto(GRAPH, w=np.ones(1000, "f"), unused=f32(0)), model)
+    source = form(model)
+    answer(source, folder)
+    before = entries(folder)
+    caplog.clear()
+    assert answer(source, folder) == 1
+    assert entries(folder) == before and not caplog.records
+    ort.Session(source)
+    assert "unused" in caplog.text  # Whenever the model itself is loaded, the runtime warns.
 
 
 def test_key_covers_the_rewrites(model, folder, monkeypatch):
@@ -83,7 +75,7 @@ def test_second_load_keeps_the_entry(model, folder, caplog):
 @pytest.mark.parametrize(
     "form", ["path", "bytes", "external", "bytes and external", "in memory", "config"]
 )
-def test_changes_are_noticed_and_old_entries_go(tmp_path, folder, opened, form):
+def test_changes_are_noticed_and_old_entries_go(tmp_path, folder, caplog, form):
     path, data = tmp_path / "m.onnx", tmp_path / "weights.bin"
     models.save_with_external_data(weighted(0), path)
     sessions = []
@@ -103,9 +95,9 @@ def test_changes_are_noticed_and_old_entries_go(tmp_path, folder, opened, form):
         }.get(form, {})
         source = path if form in ("path", "external") else path.read_bytes()
         assert answer(source, folder, **options) == value
-        opened.clear()
+        before = entries(folder)
         sessions.append(ort.Session(source, cache_dir=folder, **options))
-        assert opened == [entries(folder)[-1] / "model.onnx"]
+        assert entries(folder) == before and not caplog.records
     assert [-session([0])[0][-1] for session in sessions] == list(range(8))
     if sys.platform == "win32":  # It keeps a file that is mapped, so the next load deletes those.
         sessions.clear()
@@ -128,19 +120,17 @@ def test_key_covers_options_runtime_and_processor(model, folder, monkeypatch):
         assert answer(model, folder, initializers={"w": [value] * 1000}) == value
     assert ort.Session(model, cache_dir=folder, dims={"N": 1000}).inputs[0].shape == (1000,)
     assert ort.Session(model, cache_dir=folder).inputs[0].shape == (None,)
-    changes = [
-        {"optimization": "none"},
-        {"config": {"a": 1}},
-        {"providers": ["azure"]},
-        "_processor",
-        "_runtime_build",
-    ]
-    for change in changes:
+
+    def makes_an_entry(**options):
         before = set(entries(folder))
-        if isinstance(change, str):
-            monkeypatch.setattr(cache, change, lambda: "another")
-        assert answer(model, folder, **({} if isinstance(change, str) else change)) == 1
-        assert len(set(entries(folder)) - before) == 1
+        return answer(model, folder, **options) == 1 and len(set(entries(folder)) - before) == 1
+
+    for options in {"optimization": "none"}, {"config": {"a": 1}}, {"providers": ["azure"]}:
+        assert makes_an_entry(**options)
+    monkeypatch.setattr(sysconfig, "get_platform", lambda: "another")
+    assert makes_an_entry()
+    monkeypatch.setenv("ORT_SOME_SWITCH", "1")
+    assert makes_an_entry()
 
 
 @pytest.mark.parametrize("name", ["model.onnx", "weights.bin", "manifest.json"])

@@ -3,10 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-import onnx
-
 import models
+import pretrained
 from bench.processes import in_new_processes
 from bench.runs import floats, pair
 from bench.timing import Workload
@@ -23,19 +21,11 @@ def ten_times_the_size(folder: Path) -> Iterator[Workload]:
         jobs[f"{count:,} strings"] = models.identity("string[N]"), ("strings", count)
     for size in 450_000_000, 4_500_000_000:
         jobs[f"a tensor of {size / 1e9} GB"] = models.identity("uint8[N]"), ("bytes", size)
-    for size in 220_000_000, 2_200_000_000:
-        jobs[f"a model of {size / 1e9} GB"] = _with_large_weights(folder, size), ("indices", 7)
     for name, (model, feed) in jobs.items():
         (folder / "model.onnx").write_bytes(model)
         yield from in_new_processes(name, folder / "model.onnx", feed, rounds=3)
-
-
-def _with_large_weights(folder: Path, size: int) -> bytes:
-    np.arange(size // 8).tofile(folder / f"{size}.bin")
-    model = models.proto("(int64[N] x) => (int64[N] y) { y = Gather(w, x) }")
-    weights = model.graph.initializer.add(
-        name="w", data_type=onnx.TensorProto.INT64, dims=[size // 8]
-    )
-    weights.data_location = onnx.TensorProto.EXTERNAL
-    weights.external_data.add(key="location", value=f"{size}.bin")
-    return bytes(model.SerializeToString())
+    for name, find in (
+        ("SmolLM2 in int4 (86 MB)", pretrained.smollm2_int4_folder),
+        ("SmolLM2 in float32 (540 MB)", pretrained.smollm2_float32_folder),
+    ):
+        yield from in_new_processes(name, find() / "model.onnx", ("prompt", 8), rounds=9)

@@ -18,7 +18,7 @@ from ort_cffi.loading.options import PARALLEL_PREPACK, Options
 from ort_cffi.loading.rewrites.draft import Draft, keep_only
 from ort_cffi.model import walk
 from ort_cffi.model.external_data import may_be_mapped, path_of, read_extents, why_missing
-from ort_cffi.model.model_file import text
+from ort_cffi.model.model_file import ModelFile, text
 from ort_cffi.model.outline import MAX_BYTES
 from ort_cffi.model.proto import GraphProto, ModelProto, TensorProto
 from ort_cffi.model.tensor_data import (
@@ -63,9 +63,12 @@ def own_external_data(draft: Draft) -> None:
         raise source.error(cause)
     if not locations:
         return
-    model = source.copy_outline()
     try:
         paths = {name: path_of(source, name) for name in locations if name not in source.supplied}
+        if draft.options.map_weights and _needs_no_help(source, paths):
+            _prepack_in_parallel(draft)
+            return
+        model = source.copy_outline()
         found = _in_files(model)
         staying = _to_map(draft, model, found, paths)
         if _hoist_if_large(model.graph, [each for each in found if each.extent not in staying]):
@@ -77,7 +80,18 @@ def own_external_data(draft: Draft) -> None:
     draft.source = source.with_outline(model)
     if folder:
         draft.source.folder = folder
-        draft.options = replace(draft.options, config={**PARALLEL_PREPACK, **draft.options.config})
+        _prepack_in_parallel(draft)
+
+
+def _needs_no_help(source: ModelFile, paths: Mapping[str, str]) -> bool:
+    """Whether the runtime can be given the model as it is, with any prepacked weights that it has."""
+    folder = os.path.realpath(source.folder or "")
+    is_direct = all(path == os.path.normpath(f"{folder}/{name}") for name, path in paths.items())
+    return source.loads_by_path and not source.supplied and is_direct
+
+
+def _prepack_in_parallel(draft: Draft) -> None:
+    draft.options = replace(draft.options, config={**PARALLEL_PREPACK, **draft.options.config})
 
 
 def _in_files(model: ModelProto) -> list[_External]:

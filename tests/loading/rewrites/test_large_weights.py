@@ -97,6 +97,17 @@ def test_threads_that_load_one_file_at_once_and_a_forked_child(tmp_path):
     assert os.waitpid(child, 0)[1] == 0
 
 
+@linux_only
+def test_map_weights_maps_those_that_were_saved_prepacked(tmp_path):
+    config = {"session.save_external_prepacked_constant_initializers": "1"}
+    saved = tmp_path / "saved.onnx"
+    ort.Session(export(tmp_path, "repacked"), save_optimized=saved, config=config).close()
+    for map_weights in False, True:
+        session = ort.Session(saved, map_weights=map_weights)
+        assert answers(session) == {2}
+        assert (f"{saved}.data" in Path("/proc/self/maps").read_text()) == map_weights
+
+
 def megabytes(field):
     return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) / 1024
 
