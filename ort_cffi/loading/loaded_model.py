@@ -19,6 +19,7 @@ from ort_cffi.types.metadata import FrozenDict, PlacedNode
 from ort_cffi.types.value_types import OptionalType, Type, ValueInfo, scalars_as_any_shape
 
 if TYPE_CHECKING:
+    from ort_cffi.loading.saving import TemporaryProfile
     from ort_cffi.model.proto import ModelProto
 
 
@@ -40,6 +41,7 @@ class LoadedModel:
         # The runtime's side of a Python operator does not keep its function alive.
         self.operators = options.operators
         self.profiling = bool(options.profile)
+        self.temporary_profile: TemporaryProfile | None = None
         log_level = options.log_level or settings["log_level"]
         self._logs_runs = self.profiling or log_level in ("verbose", "info")
 

@@ -77,7 +77,8 @@ class Recipe:
 
         profile = TemporaryProfile()
         model = _load_or_explain(source, replace(self.options, profile=profile.prefix))
-        model.profile_folder = profile
+        profile.unlink()
+        model.temporary_profile = profile
         return model
 
     def to_state(self) -> State:

@@ -14,13 +14,14 @@ def end_profiling(model: LoadedModel) -> Profile:
         raise OrtError("This session is not profiling. Make it with profile=True.")
     model.profiling = False
     path = Path(fetch_text(lib.SessionEndProfiling, model.handle.pointer))
+    temporary = model.temporary_profile
     try:
-        trace = path.read_bytes().decode(errors="replace")
+        trace = (temporary.read(path) if temporary else path.read_bytes()).decode(errors="replace")
     except OSError as error:
         raise OrtError(f"The profile could not be written to {str(path)!r}.") from error
-    if (mended := _with_names_escaped(trace, model)) != trace:
+    if (mended := _with_names_escaped(trace, model)) != trace and not temporary:
         path.write_text(mended, encoding="utf-8")
-    return Profile(mended, None if model.profile_folder else path)
+    return Profile(mended, None if temporary else path)
 
 
 def _with_names_escaped(trace: str, model: LoadedModel) -> str:

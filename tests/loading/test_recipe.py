@@ -8,7 +8,7 @@ import pytest
 import ort_cffi as ort
 
 import models
-from support import WARM, f32, linux_only, run_scenario
+from support import WARM, f32, linux_only, run_printed, run_scenario
 
 
 def test_close():
@@ -32,6 +32,15 @@ def test_close():
 @linux_only
 def test_a_forked_child_leaves_the_profile_folder_to_its_parent(tmp_path):
     assert run_scenario("profile_over_fork", env={"TMPDIR": str(tmp_path)}).stdout == "['Relu']\n"
+    assert not list(tmp_path.glob("ort-cffi-*"))
+
+
+@linux_only
+def test_a_process_that_is_killed_leaves_no_profile(tmp_path):
+    program = """import os, signal, models, ort_cffi
+session = ort_cffi.Session(models.relus(1), profile=True)
+os.kill(os.getpid(), signal.SIGKILL)"""
+    assert run_printed(program, env={"TMPDIR": str(tmp_path)}, check=False).returncode == -9
     assert not list(tmp_path.glob("ort-cffi-*"))
 
 

@@ -28,8 +28,11 @@ def make_feed(kind: str, size: int) -> Feed:
             return {"x": np.array([f"word {index}" for index in range(size)], object)}
         case "bytes":
             return {"x": np.ones(size, np.uint8)}
-        case "indices":
-            return {"x": np.array([size, -1])}
+        case "prompt":  # For SmolLM2-135M, from onnxruntime-genai's builder.
+            names = (f"past_key_values.{n}.{part}" for n in range(30) for part in ("key", "value"))
+            cache = dict.fromkeys(names, np.zeros((1, 3, 0, 64), np.float32))
+            ones = np.ones((1, size), np.int64)
+            return {"input_ids": ones, "attention_mask": ones, **cache}
     raise ValueError(f"There is no feed {kind!r}.")
 
 

@@ -1,4 +1,7 @@
-"""Workloads at a usual size and at ten times that, to show that time and memory stay linear."""
+"""Workloads at a usual size and at ten times that, to show that time and memory stay linear.
+
+The large models are real ones.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
