@@ -76,4 +76,5 @@ def _drop_idle_functions(model: ModelProto) -> None:
     while callers:
         calls = map(walk.call_of, walk.nodes(callers.pop()))
         callers += [idle.pop(call) for call in calls if call in idle]
-    keep_only(model.functions, lambda function: function not in idle.values())
+    unwanted = set(map(id, idle.values()))
+    keep_only(model.functions, lambda function: id(function) not in unwanted)
