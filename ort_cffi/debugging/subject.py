@@ -1,24 +1,30 @@
 """A model under examination, and the ways to get its values."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, cast
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, NamedTuple, Unpack, cast
 from uuid import uuid4
 
 import numpy as np
 
 from ort_cffi.errors import ModelError
 from ort_cffi.loading.inspection import inspect_model
-from ort_cffi.loading.options import SessionOptions
+from ort_cffi.loading.options import Options, SessionOptions
 from ort_cffi.loading.recipe import Builder, Recipe
+from ort_cffi.loading.rewrites.draft import Draft
+from ort_cffi.loading.rewrites.outputs import keep_outputs
 from ort_cffi.model.building import make_node, make_value
 from ort_cffi.model.contents import read_contents
 from ort_cffi.model.declarations import declared_info
 from ort_cffi.model.model_file import ONNX_DOMAIN, ModelFile, ModelSource
 from ort_cffi.model.tensor_data import make_tensor
+from ort_cffi.running.workers import JobQueue
 from ort_cffi.session import Session
+from ort_cffi.types.dtypes import Shape
 from ort_cffi.types.metadata import Node
-from ort_cffi.types.value_types import TensorType, ValueInfo
+from ort_cffi.types.value_types import TensorType, Type, ValueInfo
 
 type Model = ModelSource | Builder
 
@@ -63,36 +69,43 @@ class Subject:
         self.feed = feed
         self.is_ort_format = source.is_ort_format
         with source.reading():
-            # Where the file has no graph to read, the runtime describes it or says what is wrong.
-            has_graph = source.outline.HasField("graph")
-            self.info = declared_info(source) if has_graph else inspect_model(self.model)
-            contents = read_contents(source)
-        self.producers, self.weights = _in_graph_order(contents["nodes"]), contents["weights"]
+            if source.outline.HasField("graph"):
+                source = _pruned(source, recipe.options)
+                self.info, contents = declared_info(source), read_contents(source)
+                self.producers, self.weights = (
+                    _in_graph_order(contents["nodes"]),
+                    contents["weights"],
+                )
+            else:  # The runtime describes it, or says what is wrong with it.
+                self.info, self.producers, self.weights = inspect_model(self.model), {}, ()
         given = {key: value for key, value in options.items() if value is not None}
         # Every run must draw the same random numbers, but a model in ORT format cannot be seeded.
         seed = {} if self.is_ort_format else {"seed": 0}
         unwanted = dict.fromkeys(["save_optimized", "profile", "expose"])
         self._options = cast(SessionOptions, seed | given | unwanted)
+        self._real_session: Callable[[], Session] = partial(
+            Session, _Opened(self._source), **self._options
+        )
 
     def names(self) -> list[str]:
         """The values to trace, with the inputs first, in graph order."""
         inputs = [value.name for value in self.info.inputs if value.type.kind != "optional"]
         if not self._chosen or self._chosen == "all":
             return inputs + list(self.producers)
-        self._open(self._source, self._chosen).close()  # This refuses a name that the model lacks.
+        self._open(self._source, expose=self._chosen).close()  # It refuses an unknown name.
         chosen = {*self._chosen, *(value.name for value in self.info.outputs)}
         return inputs + [name for name in self.producers if name in chosen]
 
     def outputs(self) -> dict[str, object]:
         """The outputs of the real session, which is optimised as the options say."""
-        with Session(_Opened(self._source), **self._options) as session:
+        with self._real_session() as session:
             return dict(session.run(self.feed).items())
 
     def values(self, names: Sequence[str]) -> dict[str, object]:
         """Load the model with these values exposed, and run it."""
         if not names:
             return {}
-        with self._open(self._source, names) as session:
+        with self._open(self._source, expose=names) as session:
             return dict(session.run(self.feed, names).items())
 
     def read(self, groups: Sequence[Sequence[str]], max_bytes: int) -> Iterator[list[object]]:
@@ -101,21 +114,45 @@ class Subject:
         The caller must drop each group before it asks for the next, as one array can keep all the
         memory of its run alive.
         """
+        max_bytes -= self._load_ahead(max_bytes)
         names = _each_once(groups)
         values: dict[str, object] = {}
-        with self._open(self._source, names) as session:
+        with self._open(self._source, expose=names) as session:
             types = {value.name: value.type for value in session.outputs}
             dims = self._dims(session.inputs)
-            sizes = {name: _size(types[name], dims) for name in names}
-            if None not in sizes.values() and sum(filter(None, sizes.values())) <= max_bytes:
+            sizes = {name: size for name in names if (size := _size(types[name], dims)) is not None}
+            # Where the runtime infers every shape, and all the values fit, this one load will do.
+            if len(sizes) == len(names) and sum(sizes.values()) <= max_bytes:
                 values = dict(session.run(self.feed, names).items())
-        for portion in (
-            [groups] if values else _portions(groups, self._filled(sizes, types), max_bytes)
-        ):
+        if not values:
+            sizes = self._with_sizes_of({name: types[name] for name in names}, sizes)
+        for portion in _portions(groups, sizes, max_bytes):
             values = values or self.values(_each_once(portion))
             for group in portion:
                 yield [values[name] for name in group]
             values = {}
+
+    def _load_ahead(self, max_bytes: int) -> int:
+        """Start loading a small model's real session on another core, and give the bytes it takes.
+
+        The runtime loads on one core, and loads are most of a trace. Not every provider allows two
+        at once.
+        """
+        weights = sum(_size(weight.type, {}) or 0 for weight in self.weights)
+        size = 2 * max(weights, self._source.size)
+        if 2 * size > max_bytes or self._options.get("providers") or self._options.get("policy"):
+            return 0
+        load, future = self._real_session, Future[Session]()
+
+        def job() -> None:
+            try:
+                future.set_result(load())
+            except BaseException as error:
+                future.set_exception(error)
+
+        JobQueue().submit(job)
+        self._real_session = future.result
+        return size
 
     def _dims(self, inputs: Sequence[ValueInfo]) -> dict[str, int]:
         """The sizes of the named dimensions, as far as the arrays of the feed show them."""
@@ -130,18 +167,18 @@ class Subject:
                     dims[name] = max(size, dims.get(name, 0))
         return dims
 
-    def _filled(self, sizes: Mapping[str, int | None], types: Mapping[str, Any]) -> dict[str, int]:
-        """How many bytes each value has, where the runtime could infer only some."""
-        known = {weight.name: _size(weight.type, {}) or 0 for weight in self.weights}
-        known |= {name: size for name, size in sizes.items() if size is not None}
-        unknown = [name for name in sizes if name not in known]
-        for name, count in self._counts([n for n in unknown if _can_give_size(types[n])]).items():
-            known[name] = count * _item_size(types[name])
+    def _with_sizes_of(self, types: Mapping[str, Type], sizes: dict[str, int]) -> dict[str, int]:
+        """The bytes of all these values, of which the runtime could infer only some."""
+        sizes = {weight.name: _size(weight.type, {}) or 0 for weight in self.weights} | sizes
+        unknown = [name for name in types if name not in sizes]
+        counts = self._counts([name for name in unknown if _can_give_shape(types[name])])
         for name in unknown:
-            # A container or a narrow tensor is seldom larger than what it was made of.
-            parts = sources(self.producers[name]) if name in self.producers else []
-            known.setdefault(name, sum(known.get(part, 0) for part in parts))
-        return known
+            if name in counts:
+                sizes[name] = counts[name] * _item_size(types[name])
+            else:  # A container or a narrow tensor is seldom larger than what it was made of.
+                parts = sources(self.producers[name]) if name in self.producers else []
+                sizes[name] = sum(sizes.get(part, 0) for part in parts)
+        return sizes
 
     def _counts(self, tensors: Sequence[str]) -> dict[str, int]:
         """Run the model for the shapes alone, which lets the runtime free each value as usual."""
@@ -160,13 +197,16 @@ class Subject:
         parts = [part for shape in shapes.values() for part in (shape, end)]
         model.graph.node.extend([*nodes, make_node("Concat", parts, [joined], axis=0)])
         model.graph.output.append(make_value(joined))
-        with self._open(self._source.with_outline(model), None) as session:
+        kept = self._options.get("outputs") and [*(each.name for each in self.info.outputs), joined]
+        source = self._source.with_outline(model)
+        # The further readers of the logits would keep them from being cut to the last position.
+        with self._open(source, outputs=kept, last_position=False) as session:
             [sizes] = session.run(self.feed, [joined])
         starts = np.flatnonzero(np.append(-1, sizes[:-1]) < 0)
         return dict(zip(shapes, np.multiply.reduceat(abs(sizes), starts).tolist(), strict=True))
 
-    def _open(self, source: ModelFile, expose: Iterable[str] | None) -> Session:
-        options = _INNER_DEFAULTS | self._options | {"expose": expose, "cache_dir": None}
+    def _open(self, source: ModelFile, **changes: Unpack[SessionOptions]) -> Session:
+        options = _INNER_DEFAULTS | self._options | {"cache_dir": None} | changes
         return Session(_Opened(source), **options)
 
 
@@ -194,22 +234,30 @@ def _portions[G: Collection[str]](
     yield portion
 
 
-def _can_give_size(declared: Any) -> bool:
+def _pruned(source: ModelFile, options: Options) -> ModelFile:
+    draft = Draft(source, options, is_written=False)
+    if options.outputs:
+        keep_outputs(draft)
+    return draft.source
+
+
+def _can_give_shape(declared: Type) -> bool:
     """The runtime's Shape operator lacks kernels for some of the types that numpy lacks."""
-    if declared.kind != "tensor" or declared.dtype is None:
+    if type(declared) is not TensorType or declared.dtype is None:
         return False
-    return bool(declared.dtype.type.__module__ == "numpy" or declared.dtype.name == "bfloat16")
+    return declared.dtype.type.__module__ == "numpy" or declared.dtype.name == "bfloat16"
 
 
-def _size(declared: object, dims: Mapping[str, int]) -> int | None:
+def _size(declared: Type, dims: Mapping[str, int]) -> int | None:
     """A tensor's bytes, if its shape is known."""
-    if not isinstance(declared, TensorType) or (shape := declared.resolve(dims)) is None:
+    shape = declared.resolve(dims) if isinstance(declared, TensorType) else None
+    if shape is None or None in shape:
         return None
-    return None if None in shape else math.prod(cast(Any, shape)) * _item_size(declared)
+    return math.prod(cast(Shape, shape)) * _item_size(declared)
 
 
-def _item_size(tensor: TensorType) -> int:
-    dtype = tensor.dtype
+def _item_size(declared: Type) -> int:
+    dtype = declared.dtype if isinstance(declared, TensorType) else None
     return _BYTES_OF_A_STRING if dtype is None or dtype.hasobject else dtype.itemsize
 
 

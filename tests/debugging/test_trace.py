@@ -191,6 +191,16 @@ def test_a_model_of_machine_learning_operators_alone():
     assert [row.maximum for row in ort.trace(model, [[[5, 0]]])] == [5, 1, 1]
 
 
+def test_only_what_the_chosen_outputs_need_is_traced():
+    model = models.build(
+        """(float[N] x, float[N] other) => (float[N] y, float[N] z) {
+            a = Neg(x)  places = NonZero(a)  y = Gather(a, places)  z = Sqrt(other)
+        }"""
+    )
+    found = ort.trace(model, {"x": [1, 2]}, outputs=["y"], against={})
+    assert [row.name for row in found] == ["x", "a", "places", "y"] and len(found.outputs) == 1
+
+
 def test_the_first_opset():
     model = models.build("(bool[1] x) => (bool[1] y) { a = Not(x)  y = Not(a) }", opset=1)
     assert [row.maximum for row in ort.trace(model, [[True]])] == [1, 0, 1]
