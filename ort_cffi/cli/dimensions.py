@@ -9,6 +9,9 @@ import re
 from collections.abc import Mapping, Sequence
 
 import ort_cffi as ort
+from ort_cffi.model.model_file import ModelFile
+from ort_cffi.streams.attention import read_attention
+from ort_cffi.streams.names import is_cache
 
 _WORD = re.compile(r"[A-Za-z_]\w*|[0-9]{1,18}")
 # Some exporters give the sum a plain name.
@@ -27,7 +30,11 @@ def names_in(inputs: Sequence[ort.ValueInfo]) -> list[str]:
 
 def usual_sizes(model: str | bytes, info: ort.ModelInfo) -> dict[str, dict[int, int]]:
     """Sizes, by input and axis, for the dynamic dimensions for which 1 will not do."""
-    return {value.name: _image_sizes(info, value) for value in info.inputs}
+    usual = {value.name: _image_sizes(info, value) for value in info.inputs}
+    if any(is_cache(value.name) for value in info.inputs):
+        head_sizes = read_attention(ModelFile(model).outline).head_sizes
+        usual |= {name: {3: size} for name, size in head_sizes.items()}
+    return usual
 
 
 def _image_sizes(info: ort.ModelInfo, value: ort.ValueInfo) -> dict[int, int]:

@@ -12,8 +12,12 @@ from ort_cffi.cli import dimensions
 from ort_cffi.cli.arguments import Arguments
 from ort_cffi.cli.saved_inputs import read_inputs
 from ort_cffi.errors import listing, unknown
+from ort_cffi.streams.names import cache_pairs, is_cache, is_encoders
 from ort_cffi.types.dtypes import DType
 from ort_cffi.types.value_types import Type
+
+TOKENS = "input_ids"
+RANKS = {"attention_mask": 2, "position_ids": 2, "cache_position": 1, "use_cache_branch": 1}
 
 
 class Sample(NamedTuple):
@@ -27,6 +31,10 @@ class Sampler:
     """Makes up a model's inputs, as ones, with the choices of --dim, --shape and --value.
 
     The arrays of --inputs are fed as they are, and size the dimensions that they share with the rest.
+
+    Attributes:
+        streamed: The inputs that a stream supplies, if the model is a decoder and the user has
+            chosen none of them.
     """
 
     def __init__(self, model: str | bytes, info: ort.ModelInfo, arguments: Arguments) -> None:
@@ -43,6 +51,10 @@ class Sampler:
             for value in info.inputs
             if value.name not in self._given
         }
+        self.streamed = _streamed_inputs(info)
+        sets_length = any("past" in name or "total" in name for name in dims)
+        if sets_length or not self.streamed.isdisjoint([*shapes, *self._values]):
+            self.streamed = set()
 
     @property
     def made_up(self) -> list[str]:
@@ -79,8 +91,13 @@ class Sampler:
             "import ort_cffi as ort",
             f"session = ort.Session({path!r})",
         ]
-        lines.append("outputs = session.run({")
-        lines += [f"    {name!r}: {sample.code}," for name, sample in self._samples.items()]
+        if self.streamed:
+            lines.append(
+                "stream = session.stream()  # It keeps the cache, so feed only new tokens."
+            )
+        lines.append(f"outputs = {'stream' if self.streamed else 'session'}.run({{")
+        fed = [name for name in self._samples if name not in self.streamed]
+        lines += [f"    {name!r}: {self._samples[name].code}," for name in fed]
         return "\n".join([*lines, "})"])
 
     def _sample(self, name: str, declared: Type) -> Sample:
@@ -117,6 +134,17 @@ class Sampler:
                 f"Input {name!r} holds {dtype}, and cannot be filled with {text!r}."
             )
         return number
+
+
+def _streamed_inputs(info: ort.ModelInfo) -> set[str]:
+    """What a stream supplies to a decoder that then needs only tokens. Other models get none."""
+    shapes = {value.name: value.shape or () for value in info.inputs}
+    caches = cache_pairs((value.name for value in info.outputs), shapes).values()
+    supplied = {name for name, shape in shapes.items() if len(shape) == RANKS.get(name)}
+    rest = shapes.keys() - {*caches, *supplied}
+    fed_each_step = {name for name in rest if is_cache(name) or not is_encoders(name)}
+    grows = caches and all(None in shapes[name][1:] for name in caches)
+    return {*caches, *supplied} if grows and fed_each_step == {TOKENS} else set()
 
 
 def _check_names(kind: str, given: Iterable[str], valid: Collection[str]) -> None:

@@ -70,9 +70,6 @@ def as_html(model: Described) -> str:
     return "".join(map(text_tables.as_html, tables(model)))
 
 
-table_html = text_tables.as_html
-
-
 def folded(kinds: Mapping[str, Hashable]) -> list[tuple[str, list[str]]]:
     """Labels for names, each with those that it stands for.
 

@@ -169,6 +169,36 @@ def test_an_image_of_dynamic_size(inspect, declared, channels, flags, shape):
     assert report["run"]["outputs"]["y"]["shape"] == shape
 
 
+@pytest.fixture
+def cached(inspect):
+    """A decoder whose logits are the sum of its cache, and that fails unless its mask covers that."""
+    graph = """(int64[batch,sequence_length] input_ids, float[batch,past_sequence_length] past,
+        int64[batch,total_sequence_length] attention_mask)
+        => (float[batch,1] logits, float[batch,total_sequence_length] present) {
+        new = Cast<to=1>(input_ids)  present = Concat<axis=1>(past, new)
+        mask = Cast<to=1>(attention_mask)  both = Concat<axis=0>(present, mask)
+        logits = ReduceSum(present, axes)
+    }"""
+    Path("m.onnx").write_bytes(models.build(graph, axes=np.array([1])))
+
+
+def test_a_decoder_is_given_a_stream_to_paste(inspect, cached):
+    program = inspect("m.onnx")[1].partition("# To run it:")[2]
+    exec(program, scope := {})
+    assert "mask" not in program and scope["stream"].length == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_streamed", "total"),
+    [("", True, 5), ("--dim past_sequence_length=2", False, 7), ("--value past=3", False, 8)],
+)
+def test_a_decoder_is_run_as_a_stream(inspect, cached, flags, is_streamed, total):
+    line = f"m.onnx --run --runs 3 --json --dim sequence_length=5 {flags}"
+    trial = strict_json(inspect(line)[1])["run"]
+    assert (trial["streamed"], trial["runs"]) == (is_streamed, 3)
+    assert trial["ranges"]["logits"]["maximum"] == total
+
+
 def save_decoder(mask_length):
     """Its mask must be as long as its past and its new tokens together."""
     model = models.proto(

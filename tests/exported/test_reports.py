@@ -1,0 +1,60 @@
+"""`ort-inspect` and `trace` on real exports."""
+
+import json
+
+import numpy as np
+import pytest
+
+import ort_cffi as ort
+from ort_cffi.cli import main
+
+
+def report(capsys, path, flags):
+    assert main([str(path), "--json", *flags.split()]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+def test_a_decoder_fits_on_a_screen(smollm2, capsys):
+    assert main([str(smollm2 / "model.onnx")]) == 0
+    text = capsys.readouterr().out
+    assert len(text.splitlines()) < 50 and "session.stream()" in text
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_streamed"), [("", True), ("--dim past_sequence_length=9", False)]
+)
+def test_a_decoder_runs_though_its_head_size_is_not_declared(
+    smollm2_int4, capsys, flags, is_streamed
+):
+    trial = report(capsys, smollm2_int4 / "model.onnx", f"--run --runs 1 {flags}")["run"]
+    assert trial["outputs"]["logits"]["shape"] == [1, 1, 49152] and trial["streamed"] is is_streamed
+
+
+@pytest.mark.parametrize("name", ["decoder_model_merged", "decoder_with_past_model"])
+def test_a_decoder_of_an_encoders_output_runs(whisper_tiny, capsys, name):
+    trial = report(capsys, whisper_tiny / f"{name}.onnx", "--run --runs 1")["run"]
+    assert trial["outputs"]["logits"]["shape"] == [1, 1, 51865]
+
+
+def test_an_image_model_of_dynamic_size_runs(resnet50, capsys):
+    trial = report(capsys, resnet50 / "model.onnx", "--run --runs 1")["run"]
+    assert trial["outputs"]["logits"]["shape"] == [1, 1000]
+
+
+def test_a_decoder_is_traced_with_its_last_position_alone(smollm2_int4):
+    feed = {"input_ids": np.array([[1, 2, 3]]), "attention_mask": np.ones((1, 3), np.int64)}
+    names = [f"past_key_values.{layer}.{part}" for layer in range(30) for part in ("key", "value")]
+    feed |= dict.fromkeys(names, np.zeros((1, 3, 0, 64), np.float32))
+    found = ort.trace(smollm2_int4 / "model.onnx", feed, last_position=True)
+    assert found["logits"].shape == (1, 1, 49152) and found.first_nan is None
+
+
+def test_the_norms_of_t5_overflow_in_float16(t5_small, official):
+    import onnx
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    path, tokens = t5_small / "encoder_model.onnx", np.array([[37, 629, 19, 1627, 5, 1]])
+    half = convert_float_to_float16(onnx.load(path), keep_io_types=True)
+    found = ort.trace(path, [tokens, np.sign(tokens)], against=half)
+    assert found.first_overflow.node == "/block.0/layer.0/layer_norm/Pow"
+    assert "/block.0/layer.0/layer_norm/ReduceMean" in found.keep_in_float32
