@@ -1,7 +1,6 @@
 import contextlib
 import ctypes
 import functools
-import importlib.util
 import inspect
 import logging.handlers
 import os
@@ -11,6 +10,7 @@ import sys
 import sysconfig
 import time
 import traceback
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +28,6 @@ SKIPPED = "The test skipped itself: "
 # An `env` for tests that measure memory, because poison touches pages that nothing uses.
 UNPOISONED = {"MALLOC_PERTURB_": None, "GLIBC_TUNABLES": None}
 
-HAS_NUMPY_2 = True
 # The official package, and those that run on it. The extras leave them out from Python 3.15.
 BEFORE_3_15 = {"onnxruntime", "onnxruntime_genai", "fastembed", "magika", "rapidocr"}
 IS_FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
@@ -44,7 +43,7 @@ def unavailable(reason):
 
 def need(*packages):
     for package in packages:
-        if importlib.util.find_spec(package) is None:
+        if PathFinder.find_spec(package) is None:  # `sys.modules` may hold a stand-in for it.
             if package in BEFORE_3_15 and sys.version_info >= (3, 15):
                 pytest.skip(f"needs {package}; the official package has no wheel for this Python")
             unavailable(f"needs {package}, from one of the extras")
@@ -52,14 +51,17 @@ def need(*packages):
 
 @contextlib.contextmanager
 def needing_the_official_package():
-    """A test or a tool that imports it is saying `need`. If ort_cffi does, that is a fault."""
+    """A test or a tool that imports it is saying `need`.
+
+    If ort_cffi does, that is a fault, except that `compat` passes on the import of a subpackage.
+    """
     try:
         yield
     except ModuleNotFoundError as error:  # `PackageNotFoundError` is one too.
-        package = (error.name or "").partition(".")[0]
+        package, _, subpackage = (error.name or "").partition(".")
         files = [Path(frame.filename) for frame in traceback.extract_tb(error.__traceback__)]
         is_ours = any(file.is_relative_to(Path(ort.__file__).parent) for file in files)
-        if package in BEFORE_3_15 and not is_ours:
+        if package in BEFORE_3_15 and (subpackage or not is_ours):
             need(package)
         raise
 
