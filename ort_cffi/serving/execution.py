@@ -23,8 +23,6 @@ from ort_cffi.serving.verdicts import Verdicts
 from ort_cffi.session import Session, runner_of
 from ort_cffi.values.value import to_python
 
-# Padding may take this share of the best batch size, which is about what one more run costs.
-_PADDING_SHARE = 1 / 12
 # A split request's pieces run for about this long before other requests get a turn.
 _TURN_SECONDS = 0.005
 _MOST_SHAPES_TRIED = 32
@@ -132,11 +130,11 @@ class Executor:
             return []
         if not self.verdicts.verdict(first.purpose).may_merge:
             return []
-        most_size: float = self.sizer.limit
+        most_size, most_padding = float(self.sizer.limit), self.sizer.most_padding
         if self.layout.fixed_rows:  # Its runs cost the same however few rows are of use.
-            most = most_size = math.inf
-        may_pad = not self.verdicts.has_stopped(first.purpose, padding=True)
-        most_padding = most_size * _PADDING_SHARE if may_pad else 0
+            most = most_size = most_padding = math.inf
+        if self.verdicts.has_stopped(first.purpose, padding=True):
+            most_padding = 0
 
         def distance(alike: Collection[Divisible]) -> int:
             return abs(next(iter(alike)).rows.form.row_size - first.form.row_size)
@@ -146,6 +144,8 @@ class Executor:
         for alike in heapq.nsmallest(_MOST_SHAPES_TRIED, waiting.values(), key=distance):
             padded = merging.common_shapes(shapes, next(iter(alike)).rows.form.row_shapes)
             row_size = sum(map(math.prod, padded))
+            if next(iter(alike)).shape != first.form.row_shapes:
+                most = min(most, self._padding.most_feeds)
             for request in (each for each in alike if not each.done):
                 new_rows, new_useful = rows + request.rows.form.rows, useful + request.size
                 size = new_rows * row_size
@@ -258,6 +258,8 @@ class Executor:
             self._padding.compare(results, singles)
             if not errors:
                 evidence.add(feeds, [feeds[index] for index in singles])
+                if evidence.is_enough:
+                    self._padding.most_feeds = math.inf
         return errors
 
     def _each_alone(self, requests: Sequence[Divisible]) -> Outcomes:

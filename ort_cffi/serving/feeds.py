@@ -67,7 +67,7 @@ class FeedReader:
                 continue
             if each.axis is not None:
                 shapes.append((name, array.shape))
-            elif array.nbytes <= _MOST_SHARED_BYTES:
+            elif array.nbytes <= _MOST_SHARED_BYTES and (each.info.shape != () or not array.ndim):
                 shared.append((name, _fingerprint(array)))
                 if array.dtype == bool and array.size == 1:
                     switches.append((name, array.item(), array.shape))

@@ -35,11 +35,15 @@ class Evidence:
     most_padding: int = 0
     least_row_size: float = math.inf
 
+    @property
+    def is_enough(self) -> bool:
+        return self.batches >= _FIRST_BATCHES and self.feeds >= _FIRST_FEEDS
+
     def choose(self, feeds: Sequence[Rows]) -> Sequence[int]:
         """Count a batch, and tell which of its padded feeds to run alone as well."""
         shapes = reduce(common_shapes, (feed.form.row_shapes for feed in feeds))
         padded = [index for index, feed in enumerate(feeds) if feed.form.row_shapes != shapes]
-        if self.batches < _FIRST_BATCHES or self.feeds < _FIRST_FEEDS:
+        if not self.is_enough:
             return padded
         self.unchecked_batches += 1
         sizes = [feed.form.row_size for feed in feeds]
@@ -61,6 +65,8 @@ class PaddingChecker:
     def __init__(self, tolerance: float | None) -> None:
         self._tolerance = tolerance
         self.evidence = lru_cache(_MOST_KINDS)(_new_evidence)
+        # In a padded batch. They stay small at first, when each padded feed runs twice.
+        self.most_feeds: float = _FIRST_FEEDS // _FIRST_BATCHES + 2
 
     def compare(self, merged: Sequence[Outputs], singles: Mapping[int, Outputs]) -> None:
         """Raise `Mismatch` unless the merged results agree with those of the same index."""

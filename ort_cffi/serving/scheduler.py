@@ -235,7 +235,7 @@ class Scheduler:
             if job is None:
                 self.busy.discard(thread)
                 return False
-        if self._turns and len(self.busy) < self.slots:
+        if (self._turns or self._arrivals) and len(self.busy) < self.slots:
             self._wake()
         try:
             outcomes = job.run()
@@ -261,13 +261,10 @@ class Scheduler:
             request.wake()
 
     def _next_job(self) -> Job | None:
-        for request in self._arrivals.copy():
-            self._arrivals.pop(request, None)
-            lane = self._turns.get(request.lane)
-            if not isinstance(lane, _Lane):
-                lane = self._turns[request.lane] = _Lane()
-            lane.add(request)
-        while self._turns:
+        while self._arrivals or self._turns:
+            self._admit_arrivals()
+            if not self._turns:  # The arrivals' callers have just gone.
+                break
             key, source = self._turns.popitem(last=False)
             if isinstance(source, Request):
                 if not source.done:
@@ -279,6 +276,17 @@ class Scheduler:
                     self._turns[key] = source
                 return job
         return None
+
+    def _admit_arrivals(self) -> None:
+        """The shared lane is served in rounds, or a request would often be passed by later ones."""
+        is_mid_round = None in self._turns
+        for request in self._arrivals.copy():
+            if request.lane is not None or not is_mid_round:
+                self._arrivals.pop(request, None)
+                lane = self._turns.get(request.lane)
+                if not isinstance(lane, _Lane):
+                    lane = self._turns[request.lane] = _Lane()
+                lane.add(request)
 
     def _job_of(self, first: Request, lane: _Lane) -> Job:
         """Each job starts from the oldest request of its lane, so that none starves."""

@@ -11,6 +11,8 @@ _TRIAL_SAMPLES = 3
 _WORTHWHILE = 1.03
 # Once in this many runs the next size up is tried again, since one slow moment proves little.
 _RETRY_INTERVAL = 16
+# This share of the smallest size may always be padding, or no larger batch might ever be tried.
+_LEAST_PADDING_SHARE = 1 / 12
 _MEMORY = 512  # Runs, after which a size's timings are forgotten.
 # A feed is split only into pieces that take about this long or more, and only if the model is so
 # slow that copying the results together costs next to nothing.
@@ -27,6 +29,7 @@ class BatchSizer:
 
     def __init__(self) -> None:
         self.limit = 0  # The size not to merge beyond.
+        self.most_padding = 0.0  # As much as one more run would cost.
         self.piece_size = math.inf  # The size of the pieces of a large feed.
         # How long one feed takes. It falls at once and rises slowly, so as to ignore pauses.
         self.single_seconds = math.inf
@@ -55,9 +58,13 @@ class BatchSizer:
         best = min(key for key, (cost, _) in costs.items() if cost <= least * _WORTHWHILE)
         is_untried = best + 1 not in costs or len(self._samples[best + 1]) < _TRIAL_SAMPLES
         self.limit = 2 << best if is_untried or now % _RETRY_INTERVAL == 0 else 1 << best
+        # What the smallest runs cost beyond their elements. Their mean size is 3/4 of their level's.
+        smallest = min(costs)
+        overhead = (costs[smallest][0] / least - 1) * 3 / 4 if least else 0
+        self.most_padding = max(overhead, _LEAST_PADDING_SHARE) * (1 << smallest)
         if least < _SLOW_SECONDS_PER_ELEMENT:
             self.piece_size = math.inf
-        elif best == min(costs):  # Nothing smaller has been tried.
+        elif best == smallest:  # Nothing smaller has been tried.
             self.piece_size = _PIECE_SECONDS / least
         else:
             self.piece_size = max(1 << best, _PIECE_SECONDS / least)

@@ -47,10 +47,11 @@ def test_a_fixed_batch_that_is_not_known_to_be_sound_runs_each_row_by_itself(fix
     assert all(len(set(batch.flat)) == 1 for batch in model.batches)
 
 
-def test_a_fixed_batch_may_be_a_constant_in_the_graph():
-    graph = "(float[4,2,3] x) => (float[4,6] y) { s = Constant<value_ints=[4, 6]>()  y = Reshape(x, s) }"
-    batcher, x = ort.Batcher(session_of(graph)), numbers(10, 2, 3)
-    assert_same(batcher.run([x])[0], x.reshape(10, 6))
+@pytest.mark.parametrize("sizes", ["4, 8", "4, -1", "-1, 8"])
+def test_a_fixed_batch_may_be_a_constant_in_the_graph(sizes):
+    graph = f"(float[4,2,4] x) => (y) {{ s = Constant<value_ints=[{sizes}]>()  y = Reshape(x, s) }}"
+    batcher, x = ort.Batcher(session_of(graph)), numbers(10, 2, 4)
+    assert_same(batcher.run([x])[0], x.reshape(10, 8))
     assert batcher.stats.runs == 3
 
 

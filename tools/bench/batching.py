@@ -1,8 +1,10 @@
 """Workloads of the batcher, and of many asynchronous clients."""
 
 import re
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import batched
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -11,6 +13,8 @@ import onnx
 import onnxruntime
 
 import ort_cffi as ort
+from ort_cffi.serving.independence.graphs import row_axes
+from ort_cffi.session import runner_of
 
 import models
 import pretrained
@@ -99,6 +103,51 @@ def many_inputs(_: Path) -> Iterator[Workload]:
     yield _compared("`map`, against sorted batches of 256 tokens on each core", tuned, with_map())
     yield _compared(f"peak memory, {name} sorted by length", in_sorted, with_map())
 
+    int8 = pretrained.minilm_int8()
+    mapped = partial(jobs.embed_with_map, Setup(int8, True, 1), sentences, False)
+    plain = partial(jobs.embed_in_batches, Setup(int8, False), sentences)
+    singly = partial(plain, [[index] for index in in_order])
+    yield _compared("`map`, int8 MiniLM, against one sentence at a time", singly, mapped)
+    # Its scales are taken from the whole batch, so plain batches give other values than single runs.
+    yield _compared(
+        "`map`, int8 MiniLM, against batches of 32 in order",
+        partial(_without_values, partial(plain, [*map(list, batched(in_order, 32, strict=False))])),
+        partial(_without_values, mapped),
+        rounds=2,
+    )
+
+
+def _without_values(job: Job) -> Figures:
+    figures = job()
+    return figures._replace(results=[vector.shape for vector in figures.results])
+
+
+def _finding_out() -> Iterator[Workload]:
+    for label, model in (
+        ("MiniLM", pretrained.minilm()),
+        ("PaddleOCR's image classifier", pretrained.text_direction_classifier()),
+    ):
+        yield Workload(
+            f"finding out whether rows are independent, against one load: {label}",
+            partial(_load_once, model),
+            partial(_read_graph, model),
+            unit="s",
+            rounds=5,
+        )
+
+
+def _load_once(model: Path) -> Reading:
+    start = time.perf_counter()
+    session = onnxruntime.InferenceSession(model)
+    return Reading(time.perf_counter() - start, [0] * len(session.get_outputs()))
+
+
+def _read_graph(model: Path) -> Reading:
+    """Its result is each output's batch axis."""
+    session, start = ort.Session(model), time.perf_counter()
+    axes = row_axes(runner_of(session).model, {info.name: 0 for info in session.inputs})
+    return Reading(time.perf_counter() - start, list(axes.values()))
+
 
 def many_clients(_: Path) -> Iterator[Workload]:
     """Many clients: short MiniLM queries from asyncio, for each query"""
@@ -151,6 +200,7 @@ def other_models(_: Path) -> Iterator[Workload]:
     model = to_onnx(forest.fit(rows, rows[:, :3].argmax(axis=1)), rows[:1]).SerializeToString()
     feeds = [{"X": row[None]} for row in rows]
     yield from _against_plain_runs("scikit-learn forest of 50 trees", model, feeds)
+    yield from _finding_out()
 
 
 def _against_plain_runs(label: str, model: bytes, feeds: list[Feed]) -> Iterator[Workload]:

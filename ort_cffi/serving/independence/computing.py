@@ -251,6 +251,9 @@ def _recurrent(node: Node) -> list[Value]:
 
 def _sequences(positions: Sequence[int], ranks: Sequence[int], node: Node) -> list[Value]:
     """A fused part of a transformer. The operands at these positions start with the batch axis."""
+    if 9 in node.operands:
+        # Those are a beam search's choice of rows, or positions that the first row may set for all.
+        raise Mixes("may let one row's input steer the others")
     samples = _samples(node, dict.fromkeys(positions, 0))
     return [
         samples.with_shape([*samples.shape, *(unknown() for _ in range(rank - 1))])
@@ -262,16 +265,10 @@ def _sequences(positions: Sequence[int], ranks: Sequence[int], node: Node) -> li
 for _name, _positions, _ranks in [
     ("Attention", [0, 3, 4, 5], [3]),
     ("EmbedLayerNormalization", [0, 1, 7, 8], [3, 1, 3]),
+    ("GroupQueryAttention", [0, 1, 2, 3, 4, 5, 10], [3, 4, 4]),
     ("MultiHeadAttention", [0, 1, 2, 4, 5, 6, 7], [3, 4, 4]),
 ]:
     rule(_name, _MICROSOFT, data=_positions)(partial(_sequences, _positions, _ranks))
-
-
-@rule("GroupQueryAttention", _MICROSOFT, data=[0, 1, 2, 3, 4, 5, 10])
-def _group_query_attention(node: Node) -> list[Value]:
-    if 9 in node.operands:
-        raise Mixes("may take the first row's positions for every row")
-    return _sequences([0, 1, 2, 3, 4, 5, 10], [3, 4, 4], node)
 
 
 @rule("RotaryEmbedding", _MICROSOFT, data=[0, 1])

@@ -52,8 +52,8 @@ def row_axes(
         return dict.fromkeys(model.output_types, replaced)
 
     inputs = {
-        encoded(info.name): _input(info, axes.get(info.name), (values or {}).get(info.name))
-        for info in (*model.inputs, *model.overridable_initializers)
+        encoded(name): _input(ValueInfo(name, declared), axes.get(name), (values or {}).get(name))
+        for name, declared in model.input_types.items()
     }
     opsets = [each.version for each in proto.opset_import if each.domain in ("", "ai.onnx")]
     follower = _Follower(walk.functions_of(proto), min(opsets, default=0), fixed_rows, {})

@@ -53,15 +53,16 @@ def _reshape(node: Node) -> Value:
     x, shape = node[0], node.sizes(1)
     if not node.get("allowzero"):
         shape = [x.shape[axis] if size == 0 else size for axis, size in enumerate(shape)]
-    if -1 in shape:
-        whole, rest = product(x.shape), product(size for size in shape if size != -1)
-        shape[shape.index(-1)] = quotient(whole, rest) or unknown()
     if node.fixed_rows and x.axis is not None and not any(map(times_rows, shape)):
         # The graph has the number of rows as a constant, so the place of the rows tells the axis.
         ahead = product([*x.shape[: x.axis], x.outer])
-        axis = max(i for i in range(len(shape)) if quotient(ahead, product(shape[:i])))
+        fitting = (i for i in range(len(shape)) if quotient(ahead, product(shape[:i])))
+        axis = max(i for i in fitting if -1 not in shape[:i])
         if each := quotient(shape[axis], node.fixed_rows):
             shape[axis] = product([ROWS, each])
+    if -1 in shape:
+        whole, rest = product(x.shape), product(size for size in shape if size != -1)
+        shape[shape.index(-1)] = quotient(whole, rest) or unknown()
     return x.reshaped(shape)
 
 
