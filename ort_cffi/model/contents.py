@@ -45,6 +45,11 @@ def read_contents(source: ModelFile) -> Contents:
     )
 
 
+def read_nodes(model: ModelProto) -> tuple[Node, ...]:
+    """The main graph's nodes alone, which is quicker than counting everything as well."""
+    return tuple(map(_Reader(model).read, model.graph.node))
+
+
 class _Reader:
     """Describes nodes. Each of the model's own functions is read on its first call only."""
 
