@@ -42,6 +42,20 @@ def test_a_reranker_merges_without_checks(reranker):
     assert batcher.stats.runs < 60 and batcher.stats.checks == 0 and not batcher.stats.stopped
 
 
+def test_steps_of_a_decoder_merge(smollm2_float32):
+    session = ort.Session(smollm2_float32 / "model.onnx", threads=ort.usable_cores())
+    pasts = [info.name for info in session.inputs if info.name.startswith("past")]
+    feeds = [
+        {"input_ids": [[token]], "attention_mask": [[1] * 4]}
+        | {name: RANDOM.random((1, 3, 3, 64), np.float32) for name in pasts}
+        for token in range(100, 116)
+    ]
+    with ort.Batcher(session) as batcher:
+        for feed, outputs in zip(feeds, batcher.map(feeds), strict=True):
+            np.testing.assert_allclose(outputs[0], session.run(feed)[0], atol=1e-2)
+    assert batcher.stats.runs < 16 and not batcher.stats.stopped
+
+
 def test_int8_minilm_runs_each_feed_alone(minilm_int8):
     session, feeds = ort.Session(minilm_int8, threads=1), text_feeds(30)
     with ort.Batcher(session, pad=0) as batcher:

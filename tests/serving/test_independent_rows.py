@@ -258,6 +258,13 @@ IF = "y = If(flag) <then_branch = t () => (a) { a = Neg(x) }, else_branch = e ()
         ("t = Transpose(x)  s = Shape(x)  y = Reshape(t, s)", "from one row to another"),
         ("t = Transpose(x)  y = MatMul(x, t)", "pairs rows with other rows"),
         ("m = ReduceMax<keepdims=0>(x, second)  y = Add(x, m)", "'Add' node 'y'"),
+        (
+            "t = Transpose(x)  a = Flatten<axis=0>(x)  b = Flatten<axis=0>(t)  y = Add(a, b)",
+            "'Add' node 'y' pairs rows with other rows",
+        ),
+        ("k = Constant<value_ints=[2, 1]>()  y = Tile(x, k)", "'Tile' node 'y'"),
+        ("i = ArgMax<axis=1>(x)  y = GatherElements<axis=1>(x, i)", 0),
+        ("i = Unsqueeze(first, first)  y = GatherElements<axis=1>(x, i)", "picks by position"),
         ("y = Squeeze(x)", "'Squeeze' node 'y'"),
         ("y = RandomUniformLike(x)", "not known to keep rows apart"),
         ("r = RandomUniform<shape=[1]>()  y = Add(x, r)", "'RandomUniform' node 'r'"),
@@ -267,6 +274,14 @@ IF = "y = If(flag) <then_branch = t () => (a) { a = Neg(x) }, else_branch = e ()
 )
 def test_the_verdict_names_the_axis_or_the_node(body, expected):
     found = verdict(on_x(body))
+    assert expected in found if isinstance(expected, str) else found == expected
+
+
+@pytest.mark.parametrize(("order", "expected"), [("1,0,2", 1), ("0,1,2", "'LSTM' node 'all'")])
+def test_a_recurrent_layer_takes_its_samples_on_the_second_axis(order, expected):
+    body = f"t = Transpose<perm=[{order}]>(x)  all, y = LSTM<hidden_size=1>(t, w, r)"
+    weights = {"w": noise((1, 4, 2), 0), "r": noise((1, 4, 1), 1)}
+    found = verdict(f"(float[N,L,2] x) => (y) {{ {body} }}", **weights)
     assert expected in found if isinstance(expected, str) else found == expected
 
 
