@@ -188,6 +188,11 @@ class RunControl:
         # It is called, in whichever thread stops the run, for the sake of one that has not started.
         self.on_stop: Callable[[], None] | None = None
 
+    @property
+    def has_settings(self) -> bool:
+        """Whether the options do more to a run than let it be cancelled."""
+        return self._options is not None and self._options._settings != _DEFAULT_SETTINGS
+
     def refuse_adapters(self) -> None:
         """The runtime would make a bound run without them, and say nothing."""
         if self._options and self._options._settings.adapters:

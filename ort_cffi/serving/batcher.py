@@ -2,10 +2,10 @@
 
 import os
 import weakref
-from collections.abc import Generator, Iterable, Mapping, Sized
+from collections.abc import Generator, Hashable, Iterable, Mapping, Sized
 from contextlib import closing
 from functools import partial
-from typing import Literal, Self, overload
+from typing import TYPE_CHECKING, Literal, Self, overload
 
 from numpy import ndarray
 
@@ -20,8 +20,12 @@ from ort_cffi.serving.mapping import OrderedMap
 from ort_cffi.serving.scheduler import Scheduler
 from ort_cffi.serving.sizing import QUICK_SECONDS
 from ort_cffi.serving.stats import BatcherStats
-from ort_cffi.session import Session
+from ort_cffi.session import Session, runner_of
 from ort_cffi.types.arguments import as_amount, as_flag, as_integer
+
+if TYPE_CHECKING:
+    from ort_cffi.serving.steps import Company
+    from ort_cffi.streams.stream import Stream
 
 # From this long a run up, it costs next to nothing to look at a lone feed before running it.
 _LONG_SECONDS = 1e-3
@@ -78,13 +82,16 @@ class Batcher:
             max_rows = as_integer("max_rows=", max_rows, least=1)
         if tolerance is not None:
             tolerance = as_amount("tolerance=", tolerance)
-        self._layout = layout = Layout(session, pad, {} if axes is None else axes)
+        axes = {} if axes is None else axes
+        self._layout = layout = Layout(session, pad, axes)
         if max_rows and layout.fixed_rows and max_rows < layout.fixed_rows:
             raise InputError(
                 f"max_rows is {max_rows}, but the model's batch is fixed at {layout.fixed_rows}."
             )
         independent_rows = as_flag("independent_rows=", independent_rows)
         self._executor = Executor(session, layout, max_rows, tolerance, independent_rows)
+        self._settings = dict(axes), max_rows, independent_rows
+        self._companies: dict[Hashable, Company] = {}
         self._limits_rows = bool(layout.fixed_rows or max_rows)
         self._max_pending = as_integer("max_pending=", max_pending, least=1)
         self._scheduler = self._new_scheduler()
@@ -195,6 +202,41 @@ class Batcher:
             return results
         return _with_progress(results, len(feeds) if isinstance(feeds, Sized) else None)
 
+    def stream(
+        self,
+        state: Mapping[str, str] | None = None,
+        initial: Mapping[str, object] | Outputs | None = None,
+        *,
+        dims: Mapping[str, int] | None = None,
+    ) -> Stream:
+        """Start a stream whose steps share runs with those of this batcher's other streams.
+
+        Each stream gets what it would get alone, up to rounding, and needs no `pad=`. A decoder's
+        streams may differ in length, and a long prompt takes turns with the others' steps. Each
+        step counts as a request, and so may raise `Overloaded`.
+
+        Args:
+            state: For each output that is carried, the input that it feeds, as for `Session.stream`.
+            initial: First values, as for `Session.stream`.
+            dims: Sizes for the named dynamic dimensions of the other first values.
+
+        Raises:
+            InputError: As for `Session.stream`.
+            RunError: If the batcher or its session is closed.
+
+        Examples:
+            >>> with ort.Batcher(ort.Session("relu.onnx")) as batcher:
+            ...     stream = batcher.stream({"y0": "x0"}, {"x0": [[-1, 2] * 8]})
+            ...     stream.run()["y0"][0, :2]
+            array([0., 2.], dtype=float32)
+        """
+        from ort_cffi.serving.streams import BatchedStream
+
+        if self.closed:
+            raise RunError("The batcher is closed.")
+        runner = runner_of(self.session)
+        return BatchedStream(runner, state, initial, dims, self._company, self._own_scheduler)
+
     @property
     def session(self) -> Session:
         """The session that runs the batches."""
@@ -204,10 +246,13 @@ class Batcher:
     def stats(self) -> BatcherStats:
         """The counters, as they are now."""
         scheduler = self._own_scheduler()
+        executors = [self._executor, *(each.executor for each in self._companies.copy().values())]
         return BatcherStats(
             pending=len(scheduler.pending),
             running=len(scheduler.busy),
-            stopped=tuple(self._executor.verdicts.stopped.copy().values()),
+            stopped=tuple(
+                why for each in executors for why in each.verdicts.stopped.copy().values()
+            ),
             **self._executor.counters.totals(),
         )
 
@@ -261,6 +306,18 @@ class Batcher:
         if type(array) is not ndarray or array.ndim <= axis:
             return False
         return bool((self._layout.fixed_rows or 0) <= array.shape[axis] <= self._executor.most_rows)
+
+    def _company(self, pairs: Mapping[str, str], state_axes: Mapping[str, int | None]) -> Company:
+        """The streams that carry this state. Their feeds are never padded, since it would be too."""
+        from ort_cffi.serving.steps import Company
+
+        if (key := tuple(pairs.items())) not in self._companies:
+            axes, max_rows, independent_rows = self._settings
+            layout = Layout(self.session, None, {**state_axes, **axes})
+            executor = Executor(self.session, layout, max_rows, None, independent_rows)
+            executor.counters = self._executor.counters
+            self._companies.setdefault(key, Company(executor))
+        return self._companies[key]
 
     def _own_scheduler(self) -> Scheduler:
         """A forked child has none of its parent's workers, and must not run its requests."""

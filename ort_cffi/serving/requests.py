@@ -13,7 +13,8 @@ from ort_cffi.running.control import RunControl
 from ort_cffi.running.outputs import Outputs
 
 type Outcome = Outputs | BaseException
-type Outcomes = list[tuple[Request, Outcome]]
+# A request that gets None has more to do, and goes to the back of its lane.
+type Outcomes = list[tuple[Request, Outcome | None]]
 
 
 class Job(NamedTuple):

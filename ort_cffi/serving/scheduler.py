@@ -248,7 +248,9 @@ class Scheduler:
         finished = []
         with self._lock:
             for request, outcome in outcomes:
-                if not request.done:
+                if outcome is None:
+                    self._requeue(request)
+                elif not request.done:
                     if isinstance(outcome, BaseException):
                         self._count_error(outcome)
                     request.done = True
@@ -259,6 +261,14 @@ class Scheduler:
             self.busy.discard(thread)
         for request in finished:
             request.wake()
+
+    def _requeue(self, request: Request) -> None:
+        request.made = perf_counter()
+        self.pending.add(request)
+        self._arrivals[request] = None
+        # Its caller may go at any moment, so this look comes last.
+        if request not in self._unfinished:
+            self.pending.discard(request)
 
     def _next_job(self) -> Job | None:
         while self._arrivals or self._turns:

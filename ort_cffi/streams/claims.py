@@ -22,6 +22,9 @@ class Claim:
     def shortened(self, length: int) -> Claim:
         return Claim(length, self._peers)
 
+    def longest(self) -> int:
+        return max(peer.length for peer in self._peers)
+
     def extended(self, length: int) -> Claim | None:
         """The right to write up to this length, unless another holds any of those positions."""
         # It is made before the look at the others, so of two that race, one at least gives way.

@@ -70,7 +70,7 @@ class Decoder(Stepper):
                 and cache.node.op_type == "GroupQueryAttention"
             }
         if self.is_in_place:
-            self.layout = StateLayout(model, pairs, self.caches)
+            self.layout = StateLayout(model, pairs, staying=self.caches)
 
     def make(self, values: Mapping[str, object], previous: State | None = None) -> State:
         mask = [MASK] if MASK in self.supplied.dtypes else []
@@ -109,7 +109,7 @@ class Decoder(Stepper):
     def reordered(self, state: State, rows: Array, axis: int | None) -> State:
         picked = super().reordered(state, rows, axis)
         picked.context = state.context.reordered(rows)
-        count = self.rows(state, axis)
+        count = self._rows(state, axis)
         picked.encoded = self.encoder.reordered(state.encoded, rows, axis, count)
         picked.claim = state.claim and Claim(state.context.length)
         return picked
@@ -117,7 +117,10 @@ class Decoder(Stepper):
     def length(self, state: State) -> int:
         return state.context.length
 
-    def rows(self, state: State, axis: int | None = None) -> int:
+    def has_one_row(self, state: State) -> bool:
+        return (self.layout.shape(state, next(iter(self.caches))) or ())[:1] == (1,)
+
+    def _rows(self, state: State, axis: int | None = None) -> int:
         name = next(iter(self.caches))
         return (self.layout.shape(state, name) or ())[self._batch_axes(axis)[name]]
 
@@ -168,7 +171,7 @@ class Decoder(Stepper):
 
     def _assigned_mask(self, source: object, state: State, length: int) -> Array:
         mask: Array = Tensor(source, self.supplied.dtypes[MASK]).to("cpu").numpy() != 0
-        rows = self.rows(state)
+        rows = self._rows(state)
         if mask.size != rows * length:
             raise InputError(
                 f"State {MASK!r} has shape {list(mask.shape)}, but the cache has {rows} rows of "

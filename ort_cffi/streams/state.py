@@ -10,6 +10,7 @@ from ort_cffi.errors import InputError, unknown
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.native import Handle, c, ffi
 from ort_cffi.running import feeds
+from ort_cffi.running.outputs import Outputs
 from ort_cffi.streams.claims import Claim
 from ort_cffi.streams.context import Context
 from ort_cffi.streams.encoder import Encoded
@@ -46,11 +47,11 @@ class State:
 class StateLayout:
     """Which outputs feed which inputs, and which of those pairs stay with the runtime.
 
-    If any inputs are written `in_place`, only those stay.
+    By default all that can do, and otherwise the inputs that are named as `staying`.
     """
 
     def __init__(
-        self, model: LoadedModel, pairs: Mapping[str, str], in_place: Collection[str] = ()
+        self, model: LoadedModel, pairs: Mapping[str, str], staying: Collection[str] | None = None
     ) -> None:
         self._model = model
         self.tensors: dict[str, str] = {}
@@ -59,7 +60,7 @@ class StateLayout:
             is_dense = type(present(model.input_types[name])) is TensorType
             # An output that is also an input would go on pointing into the caller's array.
             is_own = output not in model.input_types and not model.may_empty(name)
-            stays = name in in_place if in_place else is_dense and is_own
+            stays = is_dense and is_own if staying is None else name in staying
             (self.tensors if stays else self.others)[output] = name
         self._positions = {name: index for index, name in enumerate(self.tensors.values())}
         # A device's value crashes if it is released after its session.
@@ -83,6 +84,11 @@ class StateLayout:
             if given := self._checked(name, sources.get(name)):
                 others[name] = to_python(given, self._model.input_types[name], shared=True)
         return State(self.array_of(tensors), others)
+
+    def others_in(self, results: Outputs) -> dict[str, object]:
+        """The next state's `others`, from the outputs of a step."""
+        values = {name: results[output] for output, name in self.others.items()}
+        return {name: value for name, value in values.items() if value is not None}
 
     def changed(self, state: State, change: Callable[[str, c.OrtValue], ValueHandle]) -> ValueArray:
         """What a function makes of each of a state's tensors, given its input's name."""

@@ -112,13 +112,12 @@ class Stepper:
         except IndexError:
             planned = None
         if planned != wanted or plan.input_names != feed.keys():
-            plan = self._plan(feed, wanted)
+            in_place = len(layout.tensors) if self.is_in_place else 0
+            plan = self.runner.plan_steps(feed, self.fetched(wanted), layout.tensors, in_place)
         results = plan.step(feed, state.tensors, call)
         if state.is_shared or layout.others:
-            others = {name: results[output] for output, name in layout.others.items()}
             tensors = state.tensors if self.is_in_place else layout.new_array()
-            present = {name: value for name, value in others.items() if value is not None}
-            state = State(tensors, present, is_shared=False)
+            state = State(tensors, layout.others_in(results), is_shared=False)
         plan.take_state(state.tensors)
         self._idle.append((wanted, plan))
         if plan.wanted == wanted and not layout.others:
@@ -152,12 +151,9 @@ class Stepper:
                 values.append(next(fetched))
         return make_outputs(tuple(wanted), values)
 
-    def _plan(self, feed: Mapping[str, object], wanted: list[str]) -> Plan:
-        # State is fetched once, last, and copied from there if it is asked for.
-        layout = self.layout
-        fetched = [*(name for name in wanted if name not in self.pairs), *layout.others]
-        in_place = len(layout.tensors) if self.is_in_place else 0
-        return self.runner.plan_steps(feed, fetched, layout.tensors, in_place)
+    def fetched(self, wanted: list[str]) -> list[str]:
+        """What a run is asked for. State is fetched once, last, and copied if it is wanted."""
+        return [*(name for name in wanted if name not in self.pairs), *self.layout.others]
 
     def _shortened(self, state: State, length: int) -> State:
         return self.layout.picked(state, np.arange(length, dtype=np.int32), self.caches)

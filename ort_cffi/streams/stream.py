@@ -128,7 +128,7 @@ class Stream(Exclusive):
         """
         self._acquire()
         try:
-            return self._stepper.read(self._state)
+            return self._stepper.read(self._own(self._state))
         finally:
             self._is_free = True
 
@@ -160,7 +160,7 @@ class Stream(Exclusive):
             InputError: The cache holds fewer, or some state is not a cache that grows.
         """
         count = as_integer("rewind()", count)
-        self._change_state(lambda state: self._stepper.rewound(state, count))
+        self._change_state(lambda state: self._stepper.rewound(self._own(state), count))
 
     def reorder(self, rows: Sequence[int] | Array, axis: int | None = None) -> None:
         """Keep these rows of the state, in this order, as beam search does. The state stays in place.
@@ -174,7 +174,7 @@ class Stream(Exclusive):
         """
         indices = as_rows(rows)
         axis = None if axis is None else as_integer("axis=", axis)
-        self._change_state(lambda state: self._stepper.reordered(state, indices, axis))
+        self._change_state(lambda state: self._stepper.reordered(self._own(state), indices, axis))
 
     def reset(self) -> None:
         """Go back to the initial state. A batch size that came from a feed comes from the next."""
@@ -205,6 +205,10 @@ class Stream(Exclusive):
 
     def __repr__(self) -> str:
         return f"<Stream carrying {list(self._state_inputs)}>"
+
+    def _own(self, state: State) -> State:
+        """The state in tensors that hold no other stream's. Only a batcher's streams share any."""
+        return state
 
     def _change_state(self, change: Callable[[State], State]) -> None:
         self._acquire()

@@ -29,6 +29,9 @@ class SuppliedInputs:
         # Where the decoder's own mask has a longer name, this one is the encoder's.
         if f"decoder_{MASK}" in fed:
             self.dtypes.pop(MASK, None)
+        self.without_rows = [name for name in self.dtypes if _RANKS[name] == 1]
+        # The inputs that choose a branch, with their values and shapes once there is a cache.
+        self.switches = ((_USE_CACHE, True, (1,)),) if _USE_CACHE in self.dtypes else ()
 
     def values(self, mask: Array, positions: Array) -> dict[str, Array]:
         """The inputs for new tokens with these positions. The mask covers the cache and them."""

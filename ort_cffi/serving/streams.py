@@ -1,0 +1,121 @@
+"""Streams whose steps are requests to a batcher."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Self
+
+from ort_cffi.errors import InputError
+from ort_cffi.running.control import RunControl
+from ort_cffi.running.outputs import Outputs
+from ort_cffi.running.runner import Runner
+from ort_cffi.serving.execution import Alone, Divisible
+from ort_cffi.serving.scheduler import Scheduler
+from ort_cffi.serving.sizing import QUICK_SECONDS
+from ort_cffi.serving.steps import Company, Configured, Pace, Step, TokenStep
+from ort_cffi.streams import names, together
+from ort_cffi.streams.decoder import Decoder
+from ort_cffi.streams.pieces import DecoderStep
+from ort_cffi.streams.state import State, StateLayout
+from ort_cffi.streams.stepper import Stepper
+from ort_cffi.streams.stream import Stream
+
+
+class BatchedStream(Stream):
+    """A stream that `Batcher.stream` has made."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        pairs: Mapping[str, str] | None,
+        initial: Mapping[str, object] | Outputs | None,
+        dims: Mapping[str, int] | None,
+        company: Callable[[Mapping[str, str], Mapping[str, int | None]], Company],
+        scheduler: Callable[[], Scheduler],
+    ) -> None:
+        super().__init__(runner, pairs, initial, dims)
+        stepper = self._stepper
+        self._company = company(stepper.pairs, _batch_axes(stepper))
+        self._scheduler, self._pace = scheduler, Pace()
+        if not isinstance(stepper, Decoder):
+            # As arrays, the state is merged and divided like any other input and output.
+            values = stepper.read(self._start)
+            stepper.layout = StateLayout(stepper.model, stepper.pairs, staying=())
+            self._start = self._state = stepper.make(values)
+
+    def __copy__(self) -> Self:
+        twin = super().__copy__()
+        vars(twin).update(_pace=Pace())
+        return twin
+
+    def _step(
+        self, feed: dict[str, object], wanted: list[str], control: RunControl | None
+    ) -> tuple[Outputs, State]:
+        scheduler, executor = self._scheduler(), self._company.executor
+        request = self._request(feed, wanted, control, scheduler)
+        results = None
+        if isinstance(request, Step):
+            if request.may_run_here() or scheduler.is_nested():
+                results = scheduler.run_here(partial(request.run_here, control), False)
+        elif not (isinstance(request, Divisible) and executor.piece_rows(request.rows)):
+            run = partial(executor.run_here, request.feed, request.wanted, control, request.size)
+            results = scheduler.run_here(run, executor.sizer.single_seconds <= QUICK_SECONDS)
+        if results is None:
+            results = scheduler.run(request, control)
+        return self._outcome(request, wanted, results)
+
+    async def _step_async(
+        self, feed: dict[str, object], wanted: list[str], control: RunControl
+    ) -> tuple[Outputs, State]:
+        scheduler = self._scheduler()
+        request = self._request(feed, wanted, control, scheduler)
+        return self._outcome(request, wanted, await scheduler.run_async(request, control))
+
+    def _own(self, state: State) -> State:
+        stepper = self._stepper
+        return together.by_itself(stepper, state) if isinstance(stepper, Decoder) else state
+
+    def _request(
+        self,
+        feed: dict[str, object],
+        wanted: list[str],
+        control: RunControl | None,
+        scheduler: Scheduler,
+    ) -> Step | Alone:
+        stepper, state, company = self._stepper, self._state, self._company
+        try:
+            if control and control.has_settings:
+                step = partial(self._make_step, self._own(state), feed, wanted)
+                return Configured(company, control, step)
+            if isinstance(stepper, Decoder):
+                checked = DecoderStep(stepper, state, feed, wanted)
+                return TokenStep(company, checked, self._pace, scheduler.pending)
+            if state.lacks_rows:
+                state = stepper.with_rows(state, feed)
+        except InputError:
+            counts = company.executor.counters.own()
+            counts.requests += 1
+            counts.failed += 1
+            raise
+        return company.executor.request({**feed, **state.others}, tuple(stepper.fetched(wanted)))
+
+    def _outcome(
+        self, request: Step | Alone, wanted: list[str], results: Outputs
+    ) -> tuple[Outputs, State]:
+        if isinstance(request, Step):
+            return results, request.state
+        stepper = self._stepper
+        state = State(self._state.tensors, stepper.layout.others_in(results))
+        return stepper.with_state_outputs(wanted, results, state), state
+
+
+def _batch_axes(stepper: Stepper) -> dict[str, int | None]:
+    """What a stream knows of the rows, which a model's names may not tell."""
+    axes: dict[str, int | None] = {}
+    for output, name in stepper.pairs.items():
+        try:
+            axes[name] = axes[output] = names.batch_axis(stepper.model, name, stepper.fed)
+        except InputError:
+            continue
+    if isinstance(stepper, Decoder):
+        axes |= dict.fromkeys(stepper.supplied.without_rows)
+    return axes
