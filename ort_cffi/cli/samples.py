@@ -13,11 +13,11 @@ from ort_cffi.cli.arguments import Arguments
 from ort_cffi.cli.saved_inputs import read_inputs
 from ort_cffi.errors import listing, unknown
 from ort_cffi.streams.names import cache_pairs, is_cache, is_encoders
+from ort_cffi.streams.supplied import RANKS
 from ort_cffi.types.dtypes import DType
 from ort_cffi.types.value_types import Type
 
 TOKENS = "input_ids"
-RANKS = {"attention_mask": 2, "position_ids": 2, "cache_position": 1, "use_cache_branch": 1}
 
 
 class Sample(NamedTuple):

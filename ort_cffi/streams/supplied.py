@@ -14,7 +14,7 @@ from ort_cffi.types.value_types import TensorType
 MASK, POSITIONS = "attention_mask", "position_ids"
 _CACHE_POSITION, _USE_CACHE = "cache_position", "use_cache_branch"
 # An input of another rank, such as a mask for each pair of positions, is left to the feed.
-_RANKS = {MASK: 2, POSITIONS: 2, _CACHE_POSITION: 1, _USE_CACHE: 1}
+RANKS = {MASK: 2, POSITIONS: 2, _CACHE_POSITION: 1, _USE_CACHE: 1}
 
 
 class SuppliedInputs:
@@ -24,12 +24,12 @@ class SuppliedInputs:
             name: declared.dtype
             for name in fed
             if type(declared := model.input_types[name]) is TensorType
-            and len(declared.shape or ()) == _RANKS.get(name)
+            and len(declared.shape or ()) == RANKS.get(name)
         }
         # Where the decoder's own mask has a longer name, this one is the encoder's.
         if f"decoder_{MASK}" in fed:
             self.dtypes.pop(MASK, None)
-        self.without_rows = [name for name in self.dtypes if _RANKS[name] == 1]
+        self.without_rows = [name for name in self.dtypes if RANKS[name] == 1]
         # The inputs that choose a branch, with their values and shapes once there is a cache.
         self.switches = ((_USE_CACHE, True, (1,)),) if _USE_CACHE in self.dtypes else ()
 
