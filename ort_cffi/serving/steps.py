@@ -1,6 +1,7 @@
 """A decoder's steps as requests: which of them share a run, and how a long prompt takes turns."""
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence, Sized
 from functools import partial
 from time import perf_counter, sleep
@@ -43,7 +44,7 @@ class Company:
 
     def __init__(self, executor: Executor) -> None:
         self.executor = executor
-        self._due: dict[Pace, float] = {}
+        self._due: dict[Pace, tuple[float, int]] = {}  # By when, and at what length.
 
     def run[T](
         self, action: Callable[[CancellableRun | None], T], call: CancellableRun | None
@@ -61,17 +62,17 @@ class Company:
         for step in steps:
             step.pace.answered = now
             if step.pause < patience:
-                self._due[step.pace] = now + patience
+                self._due[step.pace] = now + patience, step.step.after.length + 1
 
-    def expects_more(self, steps: Sequence[TokenStep]) -> bool:
-        """Whether any stream but those of these steps is about to come back."""
-        for step in steps:
+    def returning(self, present: Sequence[TokenStep]) -> list[int]:
+        """The lengths of the streams that are about to come back, besides those of these steps."""
+        for step in present:
             self._due.pop(step.pace, None)
         now = perf_counter()
-        for pace, deadline in self._due.copy().items():
+        for pace, (deadline, _) in self._due.copy().items():
             if deadline < now:
                 self._due.pop(pace, None)
-        return bool(self._due)
+        return [length for _, length in self._due.copy().values()]
 
 
 class Step(Request):
@@ -82,8 +83,9 @@ class Step(Request):
     def may_run_here(self) -> bool:
         return False
 
+    @abstractmethod
     def run_here(self, control: RunControl | None) -> Outputs:
-        raise NotImplementedError
+        """Make the whole step on this thread."""
 
 
 class Configured(Step):
@@ -113,7 +115,7 @@ class TokenStep(Step):
         self.pause = self.made - pace.answered
 
     def may_run_here(self) -> bool:
-        return self.step.count <= _TURN_TOKENS and not self.company.expects_more([self])
+        return self.step.count <= _TURN_TOKENS and not self._expects_company([])
 
     def run_here(self, control: RunControl | None) -> Outputs:
         start = perf_counter()
@@ -124,14 +126,22 @@ class TokenStep(Step):
         return results
 
     def next_job(self, waiting: Mapping[Hashable, Collection[TokenStep]], most: int) -> Job:
-        if self.group is None:
-            return Job([self], self._take_turn)
-        others = [step for alike in waiting.values() for step in alike if not step.done]
-        if self.company.expects_more([self, *others]):
-            return Job([self], self._pass_turn)
-        if (steps := self._companions(others)) and self._may_merge():
-            return Job(steps, partial(self._run_together, steps))
+        if self.group is not None:
+            others = [step for alike in waiting.values() for step in alike if not step.done]
+            if self._expects_company(others):
+                return Job([self, *others], partial(_pass_turn, [self, *others]))
+            if (steps := self._companions(others)) and self._may_merge():
+                return Job(steps, partial(self._run_together, steps))
         return Job([self], self._take_turn)
+
+    def _expects_company(self, others: list[TokenStep]) -> bool:
+        """Whether a stream that could join this step's run is about to come back."""
+        executor, decoder, own = self.company.executor, self.step.decoder, self.step.after.length
+        lengths = self.company.returning([self, *others])
+        if not (lengths and self.group) or len(others) + 1 >= executor.most_rows:
+            return False
+        fits = any(together.may_share(decoder, *sorted([own, length])) for length in lengths)
+        return fits and not executor.verdicts.has_stopped(self._purpose)
 
     def _companions(self, others: list[TokenStep]) -> list[TokenStep]:
         """This step and those that can run with it, if there are any."""
@@ -166,10 +176,6 @@ class TokenStep(Step):
         executor.verdicts.stop(purpose, False, reason or "an output does not have its rows first")
         return False
 
-    def _pass_turn(self) -> Outcomes:
-        sleep(_POLL_SECONDS)
-        return [(self, None)]
-
     def _take_turn(self) -> Outcomes:
         start = perf_counter()
         try:
@@ -184,7 +190,7 @@ class TokenStep(Step):
         if self.group and step.decoder.is_in_place and isinstance(step.state, SlottedState):
             return company.run(partial(together.run_together, [step]), call)[0]
         step.state = together.by_itself(step.decoder, step.state, step.count)
-        is_awaited = step.count > _TURN_TOKENS and (self._others or company.expects_more([self]))
+        is_awaited = step.count > _TURN_TOKENS and (self._others or company.returning([self]))
         return company.run(
             partial(step.advance, most=_TURN_TOKENS if is_awaited else step.piece), call
         )
@@ -212,3 +218,8 @@ class TokenStep(Step):
             step.state = state
             outcomes.append((step, results))
         return outcomes
+
+
+def _pass_turn(steps: list[TokenStep]) -> Outcomes:
+    sleep(_POLL_SECONDS)
+    return [(step, None) for step in steps]

@@ -87,6 +87,8 @@ class BatchedStream(Stream):
                 step = partial(self._make_step, self._own(state), feed, wanted)
                 return Configured(company, control, step)
             if isinstance(stepper, Decoder):
+                # The call that this one interrupts may hold the lock of a block.
+                state = self._own(state) if scheduler.is_nested() else state
                 checked = DecoderStep(stepper, state, feed, wanted)
                 return TokenStep(company, checked, self._pace, scheduler.pending)
             if state.lacks_rows:

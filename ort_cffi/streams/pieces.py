@@ -46,8 +46,8 @@ class DecoderStep:
         model, encoder, length = decoder.model, decoder.encoder, state.context.length
         self.tokens = _tokens(decoder, feed)
         self.count: int = self.tokens.shape[1]
-        self.after, self._mask, self.positions = decoder.supplied.resolve(
-            state.context, feed, self.tokens.shape[:2], decoder.is_counted
+        self.after, self.positions = decoder.supplied.resolve(
+            state.context, feed, len(self.tokens), self.count, decoder.is_counted
         )
         self.piece = _FUSED_PIECE if decoder.is_counted else _PLAIN_PIECE
 
@@ -101,8 +101,7 @@ class DecoderStep:
                 f"{self.state.context.length} and the feed adds {self.count}. "
                 "Make room with rewind() or reset()."
             )
-        new = self._mask[:, -self.count :]
-        if self.after.mask is None or new.all():
+        if self.after.mask is None or (new := self.after.mask[:, -self.count :]).all():
             return
         if decoder.model.last_position and (new.any(axis=1) & ~new[:, -1]).any():
             raise InputError(
@@ -134,7 +133,7 @@ class DecoderStep:
             if len(self.tokens) > 1:
                 most = 1 if past else None
             # Padding is moved to the right of a piece, so the last tokens need one of their own.
-            is_padded = not self._mask[:, past:].all()
+            is_padded = self.after.mask is not None and not self.after.mask[:, past:].all()
             if self.decoder.model.last_position and is_padded and start < count - 1:
                 count -= 1
         return min(count, start + (most or count))
@@ -142,17 +141,18 @@ class DecoderStep:
     def _piece(self, start: int, stop: int) -> tuple[dict[str, object], Array | None]:
         """The feed for these tokens, and the order that they were put in, if it is another."""
         decoder, past = self.decoder, self.after.length - self.count + start
-        tokens, positions = self.tokens[:, start:stop], self.positions[:, start:stop]
-        mask, order = self._mask[:, : past + stop - start], None
-        if decoder.is_counted and self.after.mask is not None:
+        tokens, total, order = self.tokens[:, start:stop], past + stop - start, None
+        mask = None if self.after.mask is None else self.after.mask[:, :total]
+        positions = None if self.positions is None else self.positions[:, start:stop]
+        if decoder.is_counted and mask is not None and positions is not None:
             # The operator puts a row's new tokens after its old ones, and finds that place from
             # the sum. So padding comes last, is counted for now, and is written over later.
             if (mask[:, past + 1 :] > mask[:, past:-1]).any():
                 order = (~mask[:, past:]).argsort(axis=1, stable=True)
                 tokens, positions = _in_order(tokens, order), _in_order(positions, order)
             ends = mask[:, :past].sum(axis=1, keepdims=True) + stop - start
-            mask = np.arange(mask.shape[1]) < ends
-        supplied = decoder.supplied.values(mask, positions)
+            mask = np.arange(total) < ends
+        supplied = decoder.supplied.values(len(tokens), past, total, mask, positions)
         return {**self._encoded.tensors, **self.rest, decoder.tokens: tokens, **supplied}, order
 
     def _prepare_state(self, feed: Mapping[str, object]) -> None:

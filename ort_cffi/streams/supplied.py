@@ -33,32 +33,43 @@ class SuppliedInputs:
         # The inputs that choose a branch, with their values and shapes once there is a cache.
         self.switches = ((_USE_CACHE, True, (1,)),) if _USE_CACHE in self.dtypes else ()
 
-    def values(self, mask: Array, positions: Array) -> dict[str, Array]:
-        """The inputs for new tokens with these positions. The mask covers the cache and them."""
-        total = mask.shape[1]
-        past = total - positions.shape[1]
-        values = {
-            MASK: mask,
-            POSITIONS: positions,
-            _CACHE_POSITION: np.arange(past, total),
-            _USE_CACHE: [past > 0],
-        }
-        return {name: np.asarray(values[name], dtype) for name, dtype in self.dtypes.items()}
+    def values(
+        self, rows: int, past: int, total: int, mask: Array | None, positions: Array | None
+    ) -> dict[str, Array]:
+        """The inputs for the tokens from `past` to `total`. By default none of them is padding."""
+        values: dict[str, Array] = {}
+        for name, dtype in self.dtypes.items():
+            if name == MASK and mask is None:
+                values[name] = np.ones((rows, total), dtype)
+            elif name == POSITIONS and positions is None:
+                values[name] = np.arange(past, total, dtype=dtype)[None].repeat(rows, axis=0)
+            elif name in (MASK, POSITIONS):
+                values[name] = np.asarray(mask if name == MASK else positions, dtype)
+            else:
+                value = [past > 0] if name == _USE_CACHE else range(past, total)
+                values[name] = np.array(value, dtype)
+        return values
 
     def resolve(
-        self, context: Context, feed: Mapping[str, object], shape: Sequence[int], is_counted: bool
-    ) -> tuple[Context, Array, Array]:
-        """The context after tokens of this shape, the mask of all of it, and their positions."""
+        self, context: Context, feed: Mapping[str, object], rows: int, count: int, is_counted: bool
+    ) -> tuple[Context, Array | None]:
+        """The context after so many more tokens, and their positions unless those just count on."""
+        if (
+            context.mask is None
+            and not context.has_own_positions
+            and self.dtypes.keys().isdisjoint(feed)
+        ):
+            return Context(context.length + count), None
         given = {
             name: host_array(self._model, name, feed[name]) for name in self.dtypes if name in feed
         }
-        length, mask = context.length, context.next_mask(*shape)
+        length, mask = context.length, context.next_mask(rows, count)
         if MASK in given:
             mask = context.checked_mask(MASK, given.pop(MASK), mask, is_counted)
         positions, after = counted_positions(mask, length), context.with_mask(mask)
         if POSITIONS in given:
             fed = given.pop(POSITIONS)
-            if fed.shape not in (positions.shape, (1, shape[1])):
+            if fed.shape not in (positions.shape, (1, count)):
                 raise contradiction(POSITIONS, fed, positions, length)
             differs = bool(((fed != positions) & mask[:, length:]).any())
             if differs and not context.is_free_to_number(mask):
@@ -70,6 +81,7 @@ class SuppliedInputs:
                 f"Earlier feeds numbered the tokens in their own way, so this needs {POSITIONS!r}."
             )
         for name, fed in given.items():
-            if not np.array_equal(fed, expected := self.values(mask, positions)[name]):
+            expected = self.values(rows, length, after.length, None, None)[name]
+            if not np.array_equal(fed, expected):
                 raise contradiction(name, fed, expected, length)
-        return after, mask, positions
+        return after, positions if after.mask is not None or after.has_own_positions else None

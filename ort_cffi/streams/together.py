@@ -60,7 +60,7 @@ def may_join(step: DecoderStep) -> bool:
     return (
         step.tokens.shape[:2] == (1, 1)
         and state.context.length > 0
-        and step.after.mask is None
+        and step.positions is None
         and not step.rest
         and step.decoder.pairs.keys().isdisjoint(step.wanted)
         and (isinstance(state, SlottedState) or step.decoder.has_one_row(state))
@@ -175,7 +175,7 @@ def _run(
     width = int(totals.max())
     block.note_run(width)
     mask = np.arange(width) < totals if decoder.is_in_place else np.arange(width) >= width - totals
-    feed = decoder.supplied.values(mask, np.concatenate([step.positions for step in ordered]))
+    feed = decoder.supplied.values(len(steps), width - 1, width, mask, totals - 1)
     feed[decoder.tokens] = np.concatenate([step.tokens for step in ordered])
     caches = _over(decoder, [array[first : first + len(steps)] for array in block.arrays])
     results, made = decoder.step(caches, feed, steps[0].wanted, call)

@@ -1,5 +1,7 @@
 """Streams on real decoders give the tokens of a plain loop on the official package."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -61,7 +63,8 @@ def check_decoder(official, folder):
     expected = [plain_loop(theirs, prompt) for prompt in (long, short)]
     assert len(set(expected[1])) > 3
 
-    stream = ort.Session(path, last_position=True).stream()
+    session = ort.Session(path, last_position=True)
+    stream = session.stream()
     (logits,) = stream([long])
     assert logits.shape[:2] == (1, 1) and greedy(stream, logits) == expected[:1]
     stream.rewind(STEPS + 1)
@@ -74,6 +77,15 @@ def check_decoder(official, folder):
     padded = {"input_ids": [[0, 0, 0, *short], [*short[:3], *short]]}
     padded["attention_mask"] = [[0] * 3 + [1] * len(short), [1] * (3 + len(short))]
     assert greedy(stream, stream.run(padded)["logits"])[0] == expected[1]
+
+    def converse(prompt):
+        stream = batcher.stream()
+        return greedy(stream, stream([prompt])["logits"])[0]
+
+    with ort.Batcher(session) as batcher, ThreadPoolExecutor(4) as threads:
+        said = list(threads.map(converse, [long, short, short[:-2], short]))
+    assert [said[0], said[1], said[3]] == [*expected, expected[1]]
+    assert batcher.stats.runs < batcher.stats.requests and batcher.stats.stopped == ()
 
 
 def test_smollm2(official, smollm2):

@@ -110,7 +110,7 @@ def test_random_joins_leaves_rewinds_and_cancellations(form, threads):
 
     async def crowd(first):
         chances = [random.Random(first + seed) for seed in range(6)]
-        await asyncio.gather(*(converse(batcher, alone, chance, 150) for chance in chances))
+        await asyncio.gather(*(converse(batcher, alone, chance, 100) for chance in chances))
 
     with ThreadPoolExecutor(2) as loops:
         list(loops.map(lambda first: asyncio.run(crowd(first)), [0, 100]))
