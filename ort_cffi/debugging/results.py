@@ -4,12 +4,15 @@ import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
+from itertools import takewhile
 
 from ort_cffi.debugging.display import Report
 from ort_cffi.debugging.rows import RANDOM, TraceRow
 from ort_cffi.errors import listing
 
 _MOST_NODES = 4
+# A fault makes the error at least this many times any before it.
+_LEAST_STEP = 10
 # Below this cosine similarity, two values are far enough apart for the worst to be worth naming.
 _NEARLY_PARALLEL = 0.99
 
@@ -127,6 +130,8 @@ class Trace:
             findings = [f"The models first differ in {self._describe(first)}{_how(first)}."]
         else:
             findings = ["No value differs beyond the tolerance."]
+        if first and _is_gradual(first, compared) and not any(row.differs for row in outputs):
+            findings.append("The error grew gradually, as rounding does, and no output differs.")
         if collapse := self.first_collapse:
             findings.append(f"{self._describe(collapse)} has collapsed: {collapse.note}.")
         angled = [row for row in compared if row.differs and row.cosine is not None]
@@ -151,6 +156,12 @@ class Trace:
             return f"output {row.name!r} of the optimised session"
         origin = f"{row.operator} node {row.node!r}" if row.node else row.operator
         return f"{row.name!r} ({origin})"
+
+
+def _is_gradual(first: TraceRow, rows: list[TraceRow]) -> bool:
+    earlier = takewhile(lambda row: row is not first, rows)
+    before = max((row.relative_error or 0 for row in earlier), default=0)
+    return not first.collapsed and (first.relative_error or math.inf) < _LEAST_STEP * before
 
 
 def _how(row: TraceRow) -> str:

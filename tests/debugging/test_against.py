@@ -121,6 +121,15 @@ def test_the_worst_value_is_named_as_well_as_the_first():
     assert "first differ in 'a'" in text and "least alike in 'b'" in text
 
 
+@pytest.mark.parametrize(("factor", "is_gradual"), [(1 + 1e-5, True), (1 + 1e-2, False)])
+def test_rounding_that_builds_up_is_told_from_a_step(factor, is_gradual):
+    squares = " ".join(f"v{at + 1} = Mul(v{at}, v{at})" for at in range(8))
+    graph = f"(float x) => (float y) {{ v0 = Mul(x, w)  {squares}  y = Sign(v8) }}"
+    ours, theirs = (models.build(graph, w=np.float32(w)) for w in (1, factor))
+    found = ort.trace(ours, [1], against=theirs)
+    assert found.first_difference and ("grew gradually" in str(found)) is is_gradual
+
+
 def test_models_with_nothing_in_common():
     with pytest.raises(ort.InputError, match="nothing was compared"):
         other = models.build(
