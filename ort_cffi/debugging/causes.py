@@ -31,9 +31,9 @@ def with_faulty_weights(subject: Subject, rows: list[TraceRow]) -> list[TraceRow
         return rows
     read = sources(subject.producers[rows[index].name])
     names = [
-        weight.name
-        for weight in subject.weights
-        if weight.name in read and weight.type.kind == "tensor" and is_float(weight.dtype)
+        name
+        for name, weight in subject.weights.items()
+        if name in read and weight.kind == "tensor" and is_float(weight.dtype)
     ]
     values = subject.values(names)
     weights = [measure(name, WEIGHT, "", flatten(values[name])) for name in names]

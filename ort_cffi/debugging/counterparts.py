@@ -39,7 +39,7 @@ def _dequantised(quantised: Subject, plain: Subject) -> dict[str, list[str]]:
     """Where to read those of the plain model's values that the other only has in quantised form."""
     readers, plain_readers = _readers(quantised), _readers(plain)
     outputs = {value.name for value in quantised.info.outputs}
-    scalars = {weight.name for weight in quantised.weights if weight.shape in ((), (1,))}
+    scalars = {name for name, weight in quantised.weights.items() if weight.shape in ((), (1,))}
 
     found = {}
     for name in plain.producers:

@@ -16,8 +16,8 @@ from ort_cffi.loading.recipe import Builder, Recipe
 from ort_cffi.loading.rewrites.draft import Draft
 from ort_cffi.loading.rewrites.outputs import keep_outputs
 from ort_cffi.model.building import make_node, make_value
-from ort_cffi.model.contents import read_contents
-from ort_cffi.model.declarations import declared_info
+from ort_cffi.model.contents import read_nodes
+from ort_cffi.model.declarations import declared_info, weight_types
 from ort_cffi.model.model_file import ONNX_DOMAIN, ModelFile, ModelSource
 from ort_cffi.model.tensor_data import make_tensor
 from ort_cffi.running.workers import JobQueue
@@ -58,7 +58,7 @@ class Subject:
         info: The inputs and outputs that it declares.
         feed: Its inputs, in any form that a session takes.
         producers: The node that gives each value, with every value after those that it is made of.
-        weights: Its initializers. In ORT format, it shows neither these nor any nodes.
+        weights: The type of each initializer. ORT format shows neither these nor any nodes.
     """
 
     def __init__(self, model: Model, options: SessionOptions, feed: Any) -> None:
@@ -69,15 +69,13 @@ class Subject:
         self.feed = feed
         self.is_ort_format = source.is_ort_format
         with source.reading():
-            if source.outline.HasField("graph"):
-                source = _pruned(source, recipe.options)
-                self.info, contents = declared_info(source), read_contents(source)
-                self.producers, self.weights = (
-                    _in_graph_order(contents["nodes"]),
-                    contents["weights"],
-                )
-            else:  # The runtime describes it, or says what is wrong with it.
-                self.info, self.producers, self.weights = inspect_model(self.model), {}, ()
+            source = _pruned(source, recipe.options)
+            outline = source.outline
+            # Where the file has no graph to read, the runtime describes it or says what is wrong.
+            has_graph = outline.HasField("graph")
+            self.info = declared_info(source) if has_graph else inspect_model(self.model)
+            self.producers = _in_graph_order(read_nodes(outline))
+            self.weights = weight_types(outline.graph)
         given = {key: value for key, value in options.items() if value is not None}
         # Every run must draw the same random numbers, but a model in ORT format cannot be seeded.
         seed = {} if self.is_ort_format else {"seed": 0}
@@ -138,7 +136,7 @@ class Subject:
         The runtime loads on one core, and loads are most of a trace. Not every provider allows two
         at once.
         """
-        weights = sum(_size(weight.type, {}) or 0 for weight in self.weights)
+        weights = sum(_size(weight, {}) or 0 for weight in self.weights.values())
         size = 2 * max(weights, self._source.size)
         if 2 * size > max_bytes or self._options.get("providers") or self._options.get("policy"):
             return 0
@@ -169,7 +167,7 @@ class Subject:
 
     def _with_sizes_of(self, types: Mapping[str, Type], sizes: dict[str, int]) -> dict[str, int]:
         """The bytes of all these values, of which the runtime could infer only some."""
-        sizes = {weight.name: _size(weight.type, {}) or 0 for weight in self.weights} | sizes
+        sizes = {name: _size(weight, {}) or 0 for name, weight in self.weights.items()} | sizes
         unknown = [name for name in types if name not in sizes]
         counts = self._counts([name for name in unknown if _can_give_shape(types[name])])
         for name in unknown:

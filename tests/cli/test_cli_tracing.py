@@ -171,15 +171,16 @@ def test_an_image_of_dynamic_size(inspect, declared, channels, flags, shape):
 
 @pytest.fixture
 def cached(inspect):
-    """A decoder whose logits are the sum of its cache, and that fails unless its mask covers that."""
+    """A decoder whose logits are the sum of its cache, which must fit its mask and 7 places."""
     graph = """(int64[batch,sequence_length] input_ids, float[batch,past_sequence_length] past,
         int64[batch,total_sequence_length] attention_mask)
         => (float[batch,1] logits, float[batch,total_sequence_length] present) {
         new = Cast<to=1>(input_ids)  present = Concat<axis=1>(past, new)
         mask = Cast<to=1>(attention_mask)  both = Concat<axis=0>(present, mask)
-        logits = ReduceSum(present, axes)
+        length = Shape<start=1>(present)  zero = Gather(table, length)
+        sums = ReduceSum(present, axes)  logits = Add(sums, zero)
     }"""
-    Path("m.onnx").write_bytes(models.build(graph, axes=np.array([1])))
+    Path("m.onnx").write_bytes(models.build(graph, axes=np.array([1]), table=np.zeros(8, "f")))
 
 
 def test_a_decoder_is_given_a_stream_to_paste(inspect, cached):

@@ -18,6 +18,8 @@ import models
 from support import UNPOISONED, f32, in_subprocess, linux_only
 
 INF = np.inf
+# glibc would otherwise keep a varying amount of what has been freed.
+RETURNS_FREED_MEMORY = {**UNPOISONED, "MALLOC_MMAP_THRESHOLD_": "131072"}
 
 
 def traced(body, *x, **weights):
@@ -273,7 +275,7 @@ def peak_bytes():
 
 
 @linux_only
-@in_subprocess(env=UNPOISONED)
+@in_subprocess(env=RETURNS_FREED_MEMORY)
 def test_memory_stays_within_the_bound_where_the_feed_shows_the_shapes():
     nodes = " ".join(f"v{index + 1} = Neg(v{index})" for index in range(100))
     model = models.build(f"(float[N] v0) => (float[N] v100) {{ {nodes} }}")
@@ -284,7 +286,7 @@ def test_memory_stays_within_the_bound_where_the_feed_shows_the_shapes():
 
 
 @linux_only
-@in_subprocess(env=UNPOISONED)
+@in_subprocess(env=RETURNS_FREED_MEMORY)
 def test_memory_stays_within_the_bound():
     """The values of the two models have 800 MB, and nothing declares their shapes."""
     nodes = " ".join(f"v{index + 1} = Neg(v{index})" for index in range(100))
