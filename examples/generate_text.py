@@ -1,57 +1,38 @@
-"""Continue a text: python examples/generate_text.py MODEL_FOLDER PROMPT [--beams 3] [--tokens 20]
+"""Continue a text by beam search: python examples/generate_text.py MODEL_FOLDER PROMPT [--beams 3]
 
-The folder holds a decoder and its tokenizer. With the `torch` extra installed, this makes one:
+The folder holds a decoder and its tokenizer. This exports one, and prints the folder:
 
-    optimum-cli export onnx --model distilbert/distilgpt2 --task text-generation-with-past FOLDER
+    python tools/exports.py distilgpt2
+
+That needs `uv`, and the search needs `tokenizers`.
 """
 
 import argparse
+import json
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+from tokenizers import Tokenizer
 
 import ort_cffi as ort
 
-Tokens = NDArray[np.int64]  # There is a row for each text.
-Scores = NDArray[np.float32]
-
-
-def greedy(session: ort.Session, prompt: list[int], count: int, end: int) -> list[int]:
-    """Add the likeliest token, `count` times or until it is `end`."""
-    stream, tokens, cached = session.stream(), np.array([prompt]), 0
-    for _ in range(count):
-        (logits,) = stream.run(feed(tokens, cached))
-        cached = tokens.shape[1]
-        tokens = np.column_stack([tokens, logits[:, -1].argmax(axis=1)])
-        if tokens[0, -1] == end:
-            break
-    return list(map(int, tokens[0]))
+type Tokens = NDArray[np.int64]  # There is a row for each text.
+type Scores = NDArray[np.float32]
 
 
 def beam_search(
     session: ort.Session, prompt: list[int], count: int, end: int, beams: int
 ) -> list[int]:
-    """Keep the likeliest few texts at each step, and give the best."""
-    stream, tokens, cached = session.stream(), np.array([prompt]), 0
-    scores = np.zeros(1, np.float32)
+    """Keep the likeliest few texts at each step, and give the best. One beam is a greedy search."""
+    stream, tokens, scores = session.stream(), np.array([prompt]), np.zeros(1, np.float32)
     for _ in range(count):
-        (logits,) = stream.run(feed(tokens, cached))
-        cached = tokens.shape[1]
+        (logits,) = stream.run({"input_ids": tokens[:, stream.length :]})
         rows, tokens, scores = extend(tokens, scores, logits[:, -1], end, beams)
         if tokens[0, -1] == end:  # Scores only fall, so no other text can overtake this one.
             break
         stream.reorder(rows)
     return prompt + until_end(tokens[0, len(prompt) :].tolist(), end)
-
-
-def feed(tokens: Tokens, cached: int) -> dict[str, Tokens]:
-    """The inputs for the tokens that the cache does not hold yet."""
-    return {
-        "input_ids": tokens[:, cached:],
-        "attention_mask": np.ones_like(tokens),
-        "position_ids": np.tile(np.arange(cached, tokens.shape[1]), (len(tokens), 1)),
-    }
 
 
 def extend(
@@ -75,8 +56,6 @@ def until_end(added: list[int], end: int) -> list[int]:
 
 
 def main() -> None:
-    from transformers import AutoTokenizer
-
     parser = argparse.ArgumentParser(description="Continue a text.")
     parser.add_argument("model_folder", type=Path)
     parser.add_argument("prompt")
@@ -84,12 +63,13 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=20, help="the most tokens to add")
     arguments = parser.parse_args()
 
-    session = ort.Session(arguments.model_folder / "model.onnx")
-    tokenizer = AutoTokenizer.from_pretrained(arguments.model_folder)
-    prompt = tokenizer.encode(arguments.prompt) or [tokenizer.bos_token_id]
-    job = session, prompt, arguments.tokens, tokenizer.eos_token_id
-    tokens = beam_search(*job, arguments.beams) if arguments.beams > 1 else greedy(*job)
-    print(tokenizer.decode(tokens, skip_special_tokens=True))
+    folder = arguments.model_folder
+    session = ort.Session(folder / "model.onnx", last_position=True)
+    tokenizer = Tokenizer.from_file(folder / "tokenizer.json").compile()
+    special = json.loads((folder / "tokenizer_config.json").read_bytes())
+    [end] = tokenizer.encode(special["eos_token"], add_special_tokens=False).ids
+    prompt = list(tokenizer.encode(arguments.prompt or special["bos_token"]).ids)
+    print(tokenizer.decode(beam_search(session, prompt, arguments.tokens, end, arguments.beams)))
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import onnxruntime
 
 from bench import (
     batching,
+    conversations,
     features,
     generation,
     idle_workers,
@@ -32,6 +33,7 @@ GROUPS = {
     "tables": tables.tables,
     "real": runs.real_models,
     "generation": generation.generation,
+    "conversations": conversations.conversations,
     "loading": processes.loading,
     "processes": processes.new_processes,
     "threads": runs.threads,

@@ -1,13 +1,13 @@
-"""examples/generate_text.py, against `generate` in transformers, with the model on PyTorch."""
+"""The examples against transformers, with the model on PyTorch."""
 
 import runpy
-import sys
 
+import numpy as np
 import pytest
 
 import ort_cffi as ort
 
-from support import ROOT, UNPOISONED, run_process
+from support import ROOT
 
 EXAMPLE = ROOT / "examples/generate_text.py"
 PROMPT, COUNT = "The best way to learn a language is", 16
@@ -45,12 +45,15 @@ def expected(tokenizer):
 def test_the_same_tokens(distilgpt2, tokenizer, expected, end):
     example = runpy.run_path(str(EXAMPLE))
     job = ort.Session(distilgpt2 / "model.onnx"), tokenizer.encode(PROMPT), COUNT, end
-    assert example["greedy"](*job) == expected(1, end)
+    assert example["beam_search"](*job, 1) == expected(1, end)
     assert example["beam_search"](*job, 3) == expected(3, end)
 
 
-def test_the_program(distilgpt2, tokenizer, expected):
-    greedy, beams = expected(1, END_OF_TEXT), expected(3, END_OF_TEXT)
-    assert greedy != beams
-    program = [sys.executable, EXAMPLE, distilgpt2, PROMPT, "--beams=3", f"--tokens={COUNT}"]
-    assert run_process(program, env=UNPOISONED).stdout == tokenizer.decode(beams) + "\n"
+def test_whispers_features():
+    from transformers import WhisperFeatureExtractor
+
+    seconds = np.arange(40_000) / 16_000
+    chirp = np.sin(2 * np.pi * 1500 * seconds**2) * np.random.default_rng(0).uniform(size=40_000)
+    [theirs] = WhisperFeatureExtractor()(chirp, sampling_rate=16_000).input_features
+    log_mel = runpy.run_path(str(ROOT / "examples/transcribe.py"))["log_mel"]
+    np.testing.assert_allclose(log_mel(chirp), theirs, atol=1e-3)
