@@ -1,4 +1,4 @@
-"""The part of docs/generation.md that needs a real model."""
+"""The live audio of docs/generation.md, on Silero VAD."""
 
 import re
 import runpy
@@ -12,7 +12,7 @@ from support import ROOT
 
 def test_live_audio(silero, official, tmp_path):
     page = (ROOT / "docs/generation.md").read_text(encoding="utf-8")
-    [code] = re.findall(r"(?s)```python\n(.*?)```", page)
+    [code] = re.findall(r"(?s)```python\n(def speech_probabilities.*?)```", page)
     (tmp_path / "page.py").write_text(code, encoding="utf-8")
     speech_probabilities = runpy.run_path(tmp_path / "page.py", {"np": np})["speech_probabilities"]
 
