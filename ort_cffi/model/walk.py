@@ -105,15 +105,26 @@ def computed_names(body: Body) -> list[bytes]:
     return [name for node in body.node for name in node.output if name]
 
 
+def read_names(node: NodeProto) -> list[bytes]:
+    """The values that a node reads: its inputs, and those that its subgraphs take from outside."""
+    return [*filter(None, node.input), *captured_names(node)]
+
+
 def captured_names(node: NodeProto) -> list[bytes]:
     """The values from outside that a node's subgraphs read, besides the node's own inputs."""
     captured = []
     for graph in subgraphs(node):
         own = {b"", *given_names(graph), *computed_names(graph)}
-        used = [name for inner in graph.node for name in (*inner.input, *captured_names(inner))]
+        used = [name for inner in graph.node for name in read_names(inner)]
         used += [value.name for value in graph.output]
         captured += [name for name in used if name not in own]
     return list(dict.fromkeys(captured))
+
+
+def used_names(graph: GraphProto) -> set[bytes]:
+    """The values that a graph's nodes read, or that it gives."""
+    read = {name for node in graph.node for name in read_names(node)}
+    return read | {value.name for value in graph.output}
 
 
 def _attributes(owner: NodeProto | FunctionProto) -> Sequence[AttributeProto]:

@@ -4,12 +4,12 @@ The runtime's If, Loop and Scan assume that it is. They leave an output unwritte
 same value, and Loop moves the contents out of strings and sequences that others still hold. So any
 output that is repeated, passed through or taken from outside is replaced with a copy.
 
-A sequence that a Loop's body only passes on is copied once, before the Loop, and not in each turn.
+A sequence that a Loop's body passes on is copied once, before the Loop, and not in each turn.
 """
 
 from collections import ChainMap
 from collections.abc import Iterator
-from itertools import count
+from itertools import count, product
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +24,9 @@ from ort_cffi.native import quirks, runtime
 from ort_cffi.types.dtypes import BOOL, STRING, element
 
 _OWNERS = ("If", "Loop", "Scan", "SequenceMap")
+# In a loop's body, Identity may give the very value that it takes. An If, or a function (which is
+# not one of ONNX's operators, and so is ""), can be reduced to an Identity.
+_MAY_PASS_ON = ("Identity", "If", "")
 # Subgraphs can give sequences from this opset, but Identity takes them only from the next.
 _FIRST_OPSET_WITH_SEQUENCES = 13
 # The codes of a tensor's element type, where 0 stands for any.
@@ -104,18 +107,24 @@ class _Copier:
         producers = {name: node for node in graph.node for name in node.output}
         unused = dict(producers)
         carried = {value.name: index for index, value in enumerate(graph.input)}
+        carried = {name: index for name, index in carried.items() if index >= _FIRST_CARRIED}
+        outputs = {value.name for value in graph.output}
+        # The values that a Loop may empty, but that no output so far may be.
+        free = carried.keys() | {
+            name
+            for name, node in producers.items()
+            if name not in outputs or _operator(node) in _MAY_PASS_ON
+        }
         for index, output in enumerate(graph.output):
             name = output.name
             producer = unused.pop(name, None)  # A repeated output finds none.
-            # In a loop's body, Identity gives the very value that it takes. An If or a function
-            # can be reduced to an Identity.
-            may_be_shared = producer is None or _operator(producer) in ("Identity", "If", "")
+            may_be_shared = producer is None or _operator(producer) in _MAY_PASS_ON
             if loops and self._is_emptied(loops[0].node, graph, index, scope) and may_be_shared:
-                is_carried = index < len(graph.input) - 1 and (producer or name not in producers)
-                start = carried.pop(_origin(name, producers), 0) if is_carried else 0
-                if start >= _FIRST_CARRIED:
-                    for loop in loops:
-                        self._copy_start(loop, start, scope.opset)
+                is_carried = index < len(graph.input) - 1
+                if is_carried and (aliases := _aliases(name, producers, scope)) <= free:
+                    free -= aliases
+                    for loop, start in product(loops, sorted(aliases & carried.keys())):
+                        self._copy_start(loop, carried[start], scope.opset)
                     continue
                 output.name = self._new_name(name)
                 graph.node.append(_deep_copy(name, output.name, graph.input[1].name, scope))
@@ -165,13 +174,16 @@ def _operator(node: NodeProto) -> str:
     return "" if domain else operator
 
 
-def _origin(name: bytes, producers: dict[bytes, NodeProto]) -> bytes:
-    """The value that a chain of Identity nodes starts from. In a damaged model, it has no start."""
-    for _ in producers:
-        if name not in producers or _operator(producers[name]) != "Identity":
-            break
-        name = b"".join(producers[name].input)
-    return name
+def _aliases(name: bytes, producers: dict[bytes, NodeProto], scope: _Scope) -> set[bytes]:
+    """The names that may stand for the same sequence as this one, from which it is passed on."""
+    found, waiting = set(), [name]
+    while waiting:
+        name = waiting.pop()
+        if name and name not in found and not scope.is_tensor(name):
+            found.add(name)
+            if name in producers and _operator(node := producers[name]) in _MAY_PASS_ON:
+                waiting += [*walk.read_names(node), *node.output]
+    return found
 
 
 def _outermost(owner: ModelProto | FunctionProto) -> _Scope:

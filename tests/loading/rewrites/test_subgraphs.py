@@ -240,6 +240,16 @@ def test_a_loop_that_collects_strings_in_an_opset_without_where():
 READ_AFTERWARDS = "size = SequenceLength(y)  first = Sub(size, size)  after = SequenceAt(x, first)"
 
 
+IMPORTS = '<domain: "test", opset_import: ["": 21, "test": 1]>'
+PASSING_FUNCTIONS = f"""{IMPORTS} Second (u, v) => (t) {{ t = Identity(v) }}
+    {IMPORTS} Twice (u) => (v, t) {{ v = SequenceConstruct(u)  t = Identity(v) }}"""
+
+
+def choice_of(name, condition="go"):
+    return f"""If({condition}) <then_branch = t () => (c) {{ c = Identity({name}) }},
+        else_branch = e () => (d) {{ d = Identity({name}) }}>"""
+
+
 def passing_loop(outputs, nodes="", opset=21):
     """It carries two sequences, and reads an item of the first in each turn."""
     kind = "seq(float[])"
@@ -248,20 +258,28 @@ def passing_loop(outputs, nodes="", opset=21):
         y, z, items = Loop(n, , x, w) <body = b (int64 i, bool go, {kind} p, {kind} q)
             => (bool go, {outputs}, float[] item) {{
             zero = Sub(i, i)  item = SequenceAt(p, zero) {nodes} }}>
-        {READ_AFTERWARDS} }}""", opset)  # fmt: skip
+        {READ_AFTERWARDS} }} {PASSING_FUNCTIONS * ("test." in nodes)}""", opset)  # fmt: skip
 
 
 @pytest.mark.parametrize("turns", [1, 2, 3])
 @pytest.mark.parametrize(
-    "outputs", ["p, q", "q, p", "p, p", "same, p", "same, same", "x, p", "q, w"]
+    "outputs",
+    ["p, q", "q, p", "p, p", "same, p", "p, same", "same, same", "x, p", "q, w", "outer, q"],
 )
-def test_a_loop_that_passes_sequences_on_empties_none(outputs, turns):
-    model = passing_loop(outputs, "same = Identity(p)")
+@pytest.mark.parametrize(
+    "passing", ["Identity(VALUE)", "test.Second(item, VALUE)", choice_of("VALUE", "yes")],
+    ids=["Identity", "function", "If"],
+)  # fmt: skip
+def test_a_loop_that_passes_sequences_on_empties_none(outputs, turns, passing):
+    same, outer = (passing.replace("VALUE", name) for name in "px")
+    nodes = f"yes = Constant<value = bool {{1}}>()  same = {same}  outer = {outer}"
+    model = passing_loop(outputs, nodes)
     items = {"x": [f32(1, 2)], "w": [f32(3, 4), f32(5, 6)]}
     feed = {"n": np.array(turns), **items}
     expected = list(items.values())
     for _ in range(turns):
         values = items | {"p": expected[0], "same": expected[0], "q": expected[1]}
+        values["outer"] = items["x"]
         expected = [values[name] for name in outputs.split(", ")]
     y, z, _, after = ort.Session(model).run(feed)
     assert_same([y, z, after], [*expected, f32(1, 2)])
@@ -278,6 +296,19 @@ def test_a_sequence_that_is_passed_on_is_not_copied_in_each_turn(outputs, nodes,
     assert calls["SequenceAt"] >= 50 and calls.get("If", 0) + calls["Loop"] < 5
 
 
+def test_a_sequence_that_a_function_or_a_branch_gives_is_not_copied_again():
+    nodes = f"a = test.Second(item, p)  b = {choice_of('q')}"
+    session = ort.Session(passing_loop("a, b", nodes), profile=True)
+    assert_same(list(session(50, [f32(1)], [f32(2)]))[:2], [[f32(1)], [f32(2)]])
+    calls = {cost.operator: cost.calls for cost in session.end_profiling().summary()}
+    assert calls["If"] == 50
+
+
+def test_a_loop_whose_function_gives_one_sequence_twice():
+    session = ort.Session(passing_loop("a, b", "a, b = test.Twice(item)"))
+    assert_same(list(session(2, [f32(1)], [f32(2)]))[:2], [[f32(1)], [f32(1)]])
+
+
 @pytest.mark.parametrize("level", ["none", "all"])
 def test_a_rewritten_model_can_be_saved_and_loaded_again(level, tmp_path):
     model = models.build("""(bool flag, float[2] x) => (float[2] y, float[2] z) { y, z = If(flag) <
@@ -291,7 +322,6 @@ def test_a_rewritten_model_can_be_saved_and_loaded_again(level, tmp_path):
 
 
 BRANCH = "t () => (float[2] a, float[2] a) { a = Constant<value_floats = [5.0, 6.0]>() }"
-IMPORTS = '<domain: "test", opset_import: ["": 21, "test": 1]>'
 CHOICE = "(c) => (y, z) { y, z = If(c) <then_branch: graph = @way, else_branch: graph = @way> }"
 
 
