@@ -5,7 +5,9 @@ import os
 import sysconfig
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from importlib import import_module
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +18,6 @@ from ort_cffi.loading.load import load_afresh, load_optimized, save_for_later
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.loading.options import EXTERNAL_WEIGHTS, Options
 from ort_cffi.loading.rewrites import locales
-from ort_cffi.loading.rewrites.ordered import REVISION
 from ort_cffi.model.fingerprint import FileFingerprint, settled_fingerprints
 from ort_cffi.model.model_file import ModelFile
 from ort_cffi.native import quirks, runtime
@@ -37,8 +38,7 @@ _LEAVE_THE_GRAPH_ALONE = {
 _VERSIONS_OF_BYTES = 3
 
 
-@dataclass(frozen=True)
-class LoadCache:
+class LoadCache(NamedTuple):
     """Loads one model through the cache. A slot holds its versions, and a key tells them apart."""
 
     folder: str
@@ -135,7 +135,8 @@ def _runtime_build() -> object:
         for name, value in sorted(os.environ.items())
         if name.startswith("ORT_") and not name.startswith(ignored)
     }
-    build = runtime().version, build_info(), REVISION, locales.is_absent(locales.DEFAULT_LOCALE)
+    release = import_module("ort_cffi").__version__  # Another may rewrite models differently.
+    build = runtime().version, build_info(), release, locales.is_absent(locales.DEFAULT_LOCALE)
     return build, switches, sorted(map(FileFingerprint.lasting, plugins.values()))
 
 

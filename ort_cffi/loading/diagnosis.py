@@ -13,8 +13,6 @@ from ort_cffi.types.dtypes import dtype_name
 def explain(source: ModelFile, error: ModelError) -> ModelError:
     """A better error than the runtime's."""
     cause = why_not_a_model(source) or _too_new(error.detail) or _no_kernel(source, error)
-    if not cause and quirks.blames_external_data(error.detail):
-        cause = source.damaged_data()
     if not cause and quirks.blames_unknown_operator(error.detail):
         cause = f"{error}. Supply the operator, or its library, with operators=[...]."
     return source.error(cause or str(error), error)

@@ -56,9 +56,8 @@ def _describe(source: ModelFile) -> ModelInfo:
             draft = Draft(source, Options(), is_written=False)
             if not source.is_edited and source.encoded_outline.may_use("If", "Loop", "Scan"):
                 copy_subgraph_outputs(draft)
-            if (
-                draft.source is not source
-            ):  # A session mends some subgraphs that the runtime refuses.
+            # A session mends some subgraphs that the runtime refuses.
+            if draft.source is not source:
                 return _describe(draft.source)
             raise explain(source, error) from None
         return ModelInfo(

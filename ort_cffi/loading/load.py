@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from ort_cffi.errors import InputError
 from ort_cffi.loading import native_options, weights
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.loading.native_options import NativeOptions
@@ -12,7 +13,18 @@ from ort_cffi.loading.options import Options
 from ort_cffi.loading.rewrites.draft import Draft
 from ort_cffi.loading.rewrites.ordered import apply_options, rewrite
 from ort_cffi.model.model_file import ModelFile
-from ort_cffi.native import Handle, c, check, encode_path, ffi, lib, log, runtime, text_array
+from ort_cffi.native import (
+    Handle,
+    c,
+    check,
+    encode,
+    encode_path,
+    ffi,
+    lib,
+    log,
+    runtime,
+    text_array,
+)
 from ort_cffi.native.cancellable import CancellableLoad
 from ort_cffi.native.environment import lock
 
@@ -53,11 +65,14 @@ def prepare(draft: Draft) -> NativeOptions:
     """The runtime's options for a rewritten model. They refer to the draft until it has loaded."""
     native = native_options.build(draft.options, draft.source)
     pointer = native.handle.pointer
-    if copied := draft.copied:
-        tensors = [tensor.pointer for tensor in copied.values()]
-        check(lib.AddExternalInitializers(pointer, text_array(copied), tensors, len(tensors)))
-    if draft.replaced:
-        native.needs.append(weights.add_weights(pointer, draft.replaced, draft.lent))
+    replaced = weights.as_tensors(draft.replaced)
+    native.needs.append(replaced)
+    # The session copies these, except for those that are lent to it as well.
+    if tensors := {name: each.pointer for name, each in (draft.copied | replaced).items()}:
+        given = text_array(tensors), list(tensors.values()), len(tensors)
+        check(lib.AddExternalInitializers(pointer, *given), InputError)
+    for name in tensors.keys() & draft.lent:
+        check(lib.AddInitializer(pointer, encode(name), tensors[name]), InputError)
     return native
 
 

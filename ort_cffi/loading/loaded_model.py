@@ -8,15 +8,25 @@ from typing import TYPE_CHECKING, Literal
 from ort_cffi.errors import ProviderError
 from ort_cffi.hardware.devices import CPU_PROVIDER, CUDA_PROVIDER, Device
 from ort_cffi.hardware.memory import Memory, host, memory_at
-from ort_cffi.loading import describe, traits
+from ort_cffi.loading import describe
 from ort_cffi.loading.options import SCALARS_TAKE_ANY_SHAPE
 from ort_cffi.loading.providers import OptionValue, as_setting, capturing_provider, uses_cuda
 from ort_cffi.loading.rewrites.draft import Draft
+from ort_cffi.model.operators import LEAVE_INPUTS_ALONE, REPEATABLE
 from ort_cffi.native import Handle, c, check, fetch, ffi, lib, quirks, runtime, text_array
 from ort_cffi.native.environment import settings
 from ort_cffi.types.arguments import as_dict
+from ort_cffi.types.dtypes import STRING
 from ort_cffi.types.metadata import FrozenDict, PlacedNode
-from ort_cffi.types.value_types import OptionalType, Type, ValueInfo, scalars_as_any_shape
+from ort_cffi.types.value_types import (
+    OptionalType,
+    SequenceType,
+    TensorType,
+    Type,
+    ValueInfo,
+    present,
+    scalars_as_any_shape,
+)
 
 if TYPE_CHECKING:
     from ort_cffi.loading.saving import TemporaryProfile
@@ -136,14 +146,22 @@ class LoadedModel:
 
     def is_repeatable(self) -> bool:
         """Whether a short run can be abandoned and made again without anyone being able to tell."""
-        return not self._logs_runs and traits.is_repeatable(self._operators_in_use)
+        return not self._logs_runs and self._uses_only(REPEATABLE)
 
     def may_empty(self, name: str) -> bool:
-        """Whether a run may take the contents out of an input."""
-        return traits.may_empty(self.input_types[name], self._operators_in_use)
+        """Whether a run may take the contents of an input, as Loop does with sequences and strings."""
+        value = present(self.input_types[name])
+        holds_strings = isinstance(value, TensorType) and value.dtype is STRING
+        has_contents = holds_strings or isinstance(value, SequenceType)
+        return has_contents and not self._uses_only(LEAVE_INPUTS_ALONE)
+
+    def _uses_only(self, allowed: set[tuple[str, str]]) -> bool:
+        """An operator that we have not heard of gets the safe treatment."""
+        return self._operators_in_use is not None and self._operators_in_use <= allowed
 
     @cached_property
-    def _operators_in_use(self) -> traits.Operators:
+    def _operators_in_use(self) -> set[tuple[str, str]] | None:
+        """The domain and name of each, in subgraphs too, or None if there is no telling."""
         nodes = [node for nodes in self.placement.values() for node in nodes]
         # The runtime records no nodes in ORT format, and a custom operator can take any name.
         if not nodes or self.operators or not self.cpu_only:

@@ -212,7 +212,7 @@ def _as_operators(what: str, value: object) -> object:
     return tuple(dict.fromkeys(operators))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Options:
     """`SessionOptions`, in a form that the caller's later changes, or `chdir`, cannot alter."""
 

@@ -40,13 +40,18 @@ class State(TypedDict):
 class Recipe:
     """A model and its options, which the caller's later changes cannot alter."""
 
-    def __init__(self, model: ModelSource | Builder, keywords: Mapping[str, object]) -> None:
+    def __init__(
+        self,
+        model: ModelSource | Builder,
+        keywords: Mapping[str, object],
+        pickled: State | None = None,
+    ) -> None:
         self.options = Options.from_keywords(keywords)
         self._model = copy(model) if isinstance(model, Builder) else model
-        self._plugins: dict[str, str] = {}
+        self._plugins: dict[str, str] = pickled["plugins"] if pickled else {}
         self._files: list[str] = []
         self._fingerprints: dict[str, FileFingerprint] = {}  # Of those files, as they were loaded.
-        self._digests: list[str] | None = None  # Of those files, once it has been pickled.
+        self._digests = pickled["digests"] if pickled else None  # Of those files, once pickled.
 
     def open(self) -> ModelFile:
         """Open the model, and check the options that depend on it."""
@@ -111,9 +116,7 @@ class Recipe:
                 model=model, options=options, plugins=old["_plugins"], digests=old["_digests"]
             )
         stored = cast(State, state)
-        recipe = Recipe(stored["model"], stored["options"])
-        recipe._plugins, recipe._digests = stored["plugins"], stored["digests"]
-        return recipe
+        return Recipe(stored["model"], stored["options"], stored)
 
     def _read_digests(self) -> list[str] | None:
         with suppress(OSError):

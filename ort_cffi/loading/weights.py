@@ -1,13 +1,13 @@
 """Weights that replace a model's own, or that several sessions share."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from math import prod
 
 import numpy as np
 
 from ort_cffi.errors import InputError, unknown
 from ort_cffi.model.model_file import ModelData, ModelFile, text
-from ort_cffi.native import Handle, c, check, create, encode, fetch, lib, runtime, text_array
+from ort_cffi.native import Handle, c, create, fetch, lib, runtime
 from ort_cffi.types.arguments import as_dict, as_path
 from ort_cffi.types.dtypes import STRING, Array, from_onnx_code, is_plain
 from ort_cffi.types.paths import StrPath
@@ -89,19 +89,9 @@ def own_overrides(source: ModelFile, given: Mapping[str, object]) -> dict[str, A
     return {name: _own(name, given[name], declared) for name, declared in _declared(source, given)}
 
 
-def add_weights(
-    options: c.OrtSessionOptions, arrays: Mapping[str, Array], lent: Collection[str]
-) -> object:
-    """Supply what was left out of the model. The session copies it, except for what is `lent`."""
-    tensors = {name: _borrowing(array) for name, array in arrays.items() if is_large(array)}
-    pointers = [tensor.pointer for tensor in tensors.values()]
-    check(
-        lib.AddExternalInitializers(options, text_array(tensors), pointers, len(tensors)),
-        InputError,
-    )
-    for name in tensors.keys() & lent:
-        check(lib.AddInitializer(options, encode(name), tensors[name].pointer), InputError)
-    return tensors
+def as_tensors(arrays: Mapping[str, Array]) -> dict[str, Handle[c.OrtValue]]:
+    """The arrays that were left out of the model, as tensors that borrow them."""
+    return {name: _borrowing(array) for name, array in arrays.items() if is_large(array)}
 
 
 def is_large(array: Array) -> bool:

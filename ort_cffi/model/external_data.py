@@ -4,11 +4,11 @@ import mmap
 import os
 import sys
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from ort_cffi.types.dtypes import Array
 
 if TYPE_CHECKING:
     from ort_cffi.model.tensor_data import Extent
+
+_LFS_POINTER = b"version https://git-lfs"
 
 
 def read_extents(
@@ -32,20 +34,27 @@ def read_extents(
         OSError, ValueError: A file is missing, too short, or not the model's to read.
     """
     found: dict[Extent, Array] = {}
-    for location, group in groupby(sorted(set(extents)), lambda extent: extent.location):
-        wanted = list(group)
+    for location, wanted in _by_file(extents):
+        _check_size(source, location, wanted)
         if location in source.supplied:
             whole = np.frombuffer(source.supplied[location], np.uint8)
+        elif mapped and any(extent.length for extent in wanted):
+            whole = _map(path_of(source, location))
         else:
-            path = path_of(source, location)
-            _check_size(os.path.getsize(path), wanted)
-            if not (mapped and any(extent.length for extent in wanted)):
-                found |= {extent: _read(path, extent) for extent in wanted}
-                continue
-            whole = _map(path)
-        _check_size(len(whole), wanted)
+            with open(path_of(source, location), "rb") as file:
+                found |= {extent: _read(file, extent) for extent in wanted}
+            continue
         found |= {each: whole[each.offset : each.offset + each.length] for each in wanted}
+    for extent, data in found.items():
+        if len(data) != extent.length:
+            raise ValueError(f"{extent.location!r} changed while it was being read")
     return found
+
+
+def check_extents(source: ModelFile, extents: Iterable[Extent]) -> None:
+    """Raise what `read_extents` would, without reading."""
+    for location, wanted in _by_file(extents):
+        _check_size(source, location, wanted)
 
 
 def why_missing(source: ModelFile, locations: Iterable[str]) -> str | None:
@@ -99,17 +108,29 @@ def _homes(folder: str, model: str | None) -> list[Path]:
     return [*homes, Path(model).resolve().parent] if model else homes
 
 
-def _check_size(size: int, extents: list[Extent]) -> None:
-    for location, offset, length in extents:
-        if offset + length > size:
-            raise ValueError(f"{location!r} is cut short")
+def _by_file(extents: Iterable[Extent]) -> Iterator[tuple[str, list[Extent]]]:
+    for location, group in groupby(sorted(set(extents)), lambda extent: extent.location):
+        yield location, list(group)
 
 
-def _read(path: str, extent: Extent) -> Array:
-    data = np.fromfile(path, np.uint8, extent.length, offset=extent.offset)
-    if len(data) != extent.length:
-        raise ValueError(f"{extent.location!r} changed while it was being read")
-    return data
+def _check_size(source: ModelFile, location: str, extents: list[Extent]) -> None:
+    if location in source.supplied:
+        size, head = len(source.supplied[location]), source.supplied[location]
+    else:
+        with open(path_of(source, location), "rb") as file:
+            size, head = os.fstat(file.fileno()).st_size, file.read(len(_LFS_POINTER))
+    if size >= (end := max(extent.offset + extent.length for extent in extents)):
+        return
+    if head.startswith(_LFS_POINTER):
+        raise ValueError(f"{location!r} is a Git LFS pointer. Run `git lfs pull`")
+    raise ValueError(
+        f"{location!r} is cut short: it has {size:,} bytes of {end:,}. Download or copy it again"
+    )
+
+
+def _read(file: BinaryIO, extent: Extent) -> Array:
+    file.seek(extent.offset)
+    return np.frombuffer(file.read(extent.length), np.uint8)
 
 
 def _map(path: str) -> Array:

@@ -146,10 +146,8 @@ class ModelFile:
         except Damaged, RecursionError:
             self.check_unchanged()
             raise self.error("it is damaged.") from None
-        except ModelError as error:
+        except ModelError:
             self.check_unchanged()
-            if "external data cannot be read" in str(error) and (cause := self.damaged_data()):
-                raise self.error(cause) from None
             raise
         self.check_unchanged()
 
@@ -242,38 +240,6 @@ class ModelFile:
             if self.folder and name not in self.supplied:
                 paths.append(os.path.join(self.folder, name))
         return paths
-
-    def damaged_data(self) -> str | None:
-        """What is wrong with the first file of external data that cannot hold its tensors."""
-        from ort_cffi.model.tensor_data import extent_of, external_tensors, location_of
-
-        ends: dict[str, int] = {}
-        for tensor in external_tensors(self.outline):
-            try:
-                name, offset, length = extent_of(tensor)
-            except ValueError as error:
-                return f"in its external data {location_of(tensor)!r}, {error}."
-            ends[name] = max(ends.get(name, 0), offset + length)
-        for name, end in ends.items():
-            size, head = self._size_and_head(name) or (end, b"")
-            if size >= end:
-                continue
-            if head.startswith(b"version https://git-lfs"):
-                return f"its external data {name!r} is a Git LFS pointer. Run `git lfs pull`."
-            return (
-                f"its external data {name!r} is cut short: it has {size:,} bytes of {end:,}. "
-                "Download or copy it again."
-            )
-        return None
-
-    def _size_and_head(self, name: str) -> tuple[int, bytes] | None:
-        if name in self.supplied:
-            return len(self.supplied[name]), bytes(self.supplied[name][:_HEAD_SIZE])
-        path = os.path.join(self.folder or "", name)
-        if self.folder and not (os.path.isabs(name) or ".." in name) and os.path.isfile(path):
-            with suppress(OSError), open(path, "rb") as file:
-                return os.path.getsize(path), file.read(_HEAD_SIZE)
-        return None
 
     def rewritten(self, data: bytes) -> ModelFile:
         """Another form of this model, with the same origin."""

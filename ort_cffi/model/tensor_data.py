@@ -47,18 +47,19 @@ def array_of(tensor: TensorProto) -> Array | None:
 
 def location_of(tensor: TensorProto) -> str | None:
     """The name of the file that holds a tensor's data, if it is external."""
-    return _stated(tensor).get("location") if tensor.data_location else None
+    location = _stated(tensor).get(b"location") if tensor.data_location else None
+    return None if location is None else text(location)
 
 
 def extent_of(tensor: TensorProto) -> Extent:
     """Where an external tensor's data is. A model need not state the offset or the length."""
     stated = _stated(tensor)
-    offset, length = int(stated.get("offset", 0)), int(stated.get("length", 0))
+    offset, length = int(stated.get(b"offset", 0)), int(stated.get(b"length", 0))
     dtype = from_onnx_code(tensor.data_type)
     needed = length if dtype is None else packed_bytes(dtype, prod(tensor.dims))
     if offset < 0 or needed < 0 or length not in (0, needed):
         raise ValueError(f"{text(tensor.name)!r} has a wrong offset or length")
-    return Extent(stated["location"], offset, needed)
+    return Extent(text(stated[b"location"]), offset, needed)
 
 
 def external_tensors(root: walk.Root) -> Iterator[TensorProto]:
@@ -104,8 +105,8 @@ def raw_data(array: Array) -> bytes:
     return (array if per_byte == 1 else pack(array, per_byte)).tobytes()
 
 
-def _stated(tensor: TensorProto) -> dict[str, str]:
-    return {text(entry.key): text(entry.value) for entry in tensor.external_data}
+def _stated(tensor: TensorProto) -> dict[bytes, bytes]:
+    return {entry.key: entry.value for entry in tensor.external_data}
 
 
 def _clear_data(tensor: TensorProto) -> None:

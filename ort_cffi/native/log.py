@@ -22,9 +22,7 @@ SEVERITIES = {"verbose": 0, "info": 1, "warning": 2, "error": 3, "fatal": 4}
 _LOGGING_LEVELS = (10, 20, 30, 40, 50)
 _errors: ContextVar[list[str]] = ContextVar("errors")
 # The runtime says this on every run, if a model declares a wrong shape for an output.
-_WRONG_SHAPE = re.compile(
-    r"(?s)Expected shape from model of (\S+) does not match .*? for output (.*)"
-)
+_WRONG_SHAPE = r"(?s)Expected shape from model of (\S+) does not match .*? for output (.*)"
 _warned_shapes: set[tuple[str, ...]] = set()
 
 
@@ -50,7 +48,7 @@ def on_log(
 ) -> None:
     if level >= SEVERITIES["error"]:
         _errors.get([]).append(decode(text).strip())
-    elif wrong := _WRONG_SHAPE.match(decode(text)):
+    elif wrong := re.match(_WRONG_SHAPE, decode(text)):
         if wrong.groups() in _warned_shapes:
             return
         _warned_shapes.add(wrong.groups())

@@ -50,10 +50,6 @@ def node_without_kernel(detail: str) -> tuple[str, ...] | None:
     return found.groups() if found else None
 
 
-def blames_external_data(detail: str) -> bool:
-    return bool(re.search(r"(?i)external (initializer|data)", detail))
-
-
 def can_only_be_read_as_declared(detail: str) -> bool:
     """Whether a model has an unknown operator or type, or a subgraph with linked external data."""
     others = "not currently registered or supported", "is a symbolic link"

@@ -11,7 +11,6 @@ import onnx
 import pytest
 
 import ort_cffi as ort
-from ort_cffi.loading import cache
 
 import models
 from support import TESTS, assert_same, f32, linux_only, run_process, run_scenario
@@ -55,10 +54,10 @@ def test_a_hit_loads_the_entry_and_nothing_else(model, folder, caplog, form):
     assert "unused" in caplog.text  # Whenever the model itself is loaded, the runtime warns.
 
 
-def test_key_covers_the_rewrites(model, folder, monkeypatch):
+def test_another_release_makes_its_own_entry(model, folder, monkeypatch):
     answer(model, folder)
     before = entries(folder)
-    monkeypatch.setattr(cache, "REVISION", cache.REVISION + 1)
+    monkeypatch.setattr(ort, "__version__", "99.0")
     assert answer(model, folder) == 1
     assert entries(folder) != before
 

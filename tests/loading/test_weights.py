@@ -122,3 +122,12 @@ def test_a_sparse_initializer_can_be_replaced(size):
         assert ort.Session(model, **options)(np.ones(size, "f"))[0].tolist() == (new + 1).tolist()
     with pytest.raises(ort.InputError, match="got shape"):
         ort.Session(model, initializers={"w": new[1:]})
+
+
+@pytest.mark.parametrize(("is_input", "ir_version"), [(False, 10), (True, 10), (True, 3)])
+def test_replacing_a_large_initializer_that_nothing_reads(is_input, ir_version):
+    inputs = "float[1] x, float[2000] idle" if is_input else "float[1] x"
+    model = models.proto(f"({inputs}) => (float[1] y) {{ y = Neg(x) }}", idle=np.ones(2000, "f"))
+    model.ir_version = ir_version
+    session = ort.Session(model, initializers={"idle": np.zeros(2000, "f")}, log_level="error")
+    assert session([1])["y"].tolist() == [-1]

@@ -4,7 +4,7 @@ from collections.abc import Callable, MutableSequence
 from typing import TYPE_CHECKING
 
 from ort_cffi.loading.options import Options
-from ort_cffi.model.model_file import ModelFile, text
+from ort_cffi.model.model_file import ModelFile, encoded
 from ort_cffi.native import Handle, c
 from ort_cffi.types.dtypes import Array
 
@@ -63,8 +63,8 @@ class Draft:
         if not source.is_ort_format:
             self.outline = source.encoded_outline.data
         if arrays := options.replaced_weights:
-            kept = {text(tensor.name) for tensor in source.outline.graph.initializer}
-            self.replaced = {name: array for name, array in arrays.items() if name in kept}
+            kept = _kept_initializers(source.outline)
+            self.replaced = {name: array for name, array in arrays.items() if encoded(name) in kept}
         if self.is_written:
             return
         if options.weights:
@@ -74,6 +74,15 @@ class Draft:
             from ort_cffi.loading.rewrites.zip_maps import find_zip_maps
 
             self.zip_maps = find_zip_maps(source)
+
+
+def _kept_initializers(model: ModelProto) -> set[bytes]:
+    """The runtime drops those that nothing reads or can feed, and would then refuse their data."""
+    from ort_cffi.model.walk import used_names
+
+    graph = model.graph
+    can_be_fed = {value.name for value in graph.input if model.ir_version >= 4}
+    return {tensor.name for tensor in graph.initializer} & (used_names(graph) | can_be_fed)
 
 
 def keep_only[T](items: MutableSequence[T], is_kept: Callable[[T], bool]) -> None:

@@ -17,7 +17,13 @@ from ort_cffi.hardware.devices import short_name
 from ort_cffi.loading.options import PARALLEL_PREPACK, Options
 from ort_cffi.loading.rewrites.draft import Draft, keep_only
 from ort_cffi.model import walk
-from ort_cffi.model.external_data import may_be_mapped, path_of, read_extents, why_missing
+from ort_cffi.model.external_data import (
+    check_extents,
+    may_be_mapped,
+    path_of,
+    read_extents,
+    why_missing,
+)
 from ort_cffi.model.model_file import ModelFile, text
 from ort_cffi.model.outline import MAX_BYTES
 from ort_cffi.model.proto import GraphProto, ModelProto, TensorProto
@@ -65,15 +71,19 @@ def own_external_data(draft: Draft) -> None:
         return
     try:
         paths = {name: path_of(source, name) for name in locations if name not in source.supplied}
+        model = source.copy_outline()
+        found = _in_files(model)
+        check_extents(source, (each.extent for each in found))
         if draft.options.map_weights and _needs_no_help(source, paths):
             _prepack_in_parallel(draft)
             return
-        model = source.copy_outline()
-        found = _in_files(model)
+        is_large = _size({each.extent for each in found}) >= _LARGE_BYTES
         staying = _to_map(draft, model, found, paths)
         if _hoist_if_large(model.graph, [each for each in found if each.extent not in staying]):
             found = _in_files(model)
-        _copy(draft, model.graph, [each for each in found if each.extent not in staying])
+        leaving = [each for each in found if each.extent not in staying]
+        data = read_extents(source, (each.extent for each in leaving), mapped=is_large)
+        _copy(draft, model.graph, leaving, data)
         folder = _use_real_paths([each for each in found if each.extent in staying], paths)
     except (OSError, ValueError) as error:
         raise source.error(f"its external data cannot be read: {error}.") from None
@@ -95,8 +105,8 @@ def _prepack_in_parallel(draft: Draft) -> None:
 
 
 def _in_files(model: ModelProto) -> list[_External]:
-    tensors = (tensor for tensor in external_tensors(model) if location_of(tensor) != REPLACED)
-    return [_External(tensor, extent_of(tensor)) for tensor in tensors]
+    found = (_External(tensor, extent_of(tensor)) for tensor in external_tensors(model))
+    return [each for each in found if each.extent.location != REPLACED]
 
 
 def _size(extents: Iterable[Extent]) -> int:
@@ -145,14 +155,13 @@ def _used_up(model: ModelProto, options: Options) -> set[bytes]:
     return matrices.keys() - kept
 
 
-def _copy(draft: Draft, graph: GraphProto, leaving: list[_External]) -> None:
+def _copy(
+    draft: Draft, graph: GraphProto, leaving: list[_External], data: Mapping[Extent, Array]
+) -> None:
     """The runtime takes only the main graph's initializers from memory. Others go in the model."""
-    extents = {extent for _, extent in leaving}
-    data = read_extents(draft.source, extents, mapped=_size(extents) >= _LARGE_BYTES)
     initializers = {tensor.name: tensor for tensor in graph.initializer}
+    read = walk.used_names(graph)
     # The runtime drops an initializer that nothing reads, and would then refuse its data.
-    read = {name for node in graph.node for name in (*node.input, *walk.captured_names(node))}
-    read |= {value.name for value in graph.output}
     unused = initializers.keys() - read - {value.name for value in graph.input}
     room = MAX_BYTES - draft.source.size
     for tensor, extent in leaving:

@@ -56,7 +56,7 @@ class _Scope:
         # Of the weights, and of the other values whose shapes are the same in every run.
         self._shapes = outer.new_child({each.name: tuple(each.dims) for each in graph.initializer})
         for node in graph.node:
-            self._readers.update([*node.input, *walk.captured_names(node)])
+            self._readers.update(walk.read_names(node))
             self._shapes.update(self._fixed_shapes(node))
 
     def slice(self, name: bytes) -> None:

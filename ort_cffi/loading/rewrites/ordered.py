@@ -6,9 +6,6 @@ is imported only if it may apply.
 
 from ort_cffi.loading.rewrites.draft import Draft
 
-# This is part of the load cache's key, so raise it whenever the result of a rewrite changes.
-REVISION = 1
-
 
 def rewrite(draft: Draft) -> None:
     apply_options(draft)
@@ -31,7 +28,7 @@ def apply_options(draft: Draft) -> None:
 
         keep_last_position(draft)
     if options.expose:
-        from ort_cffi.loading.rewrites.expose import expose_values
+        from ort_cffi.loading.rewrites.outputs import expose_values
 
         expose_values(draft)
     draft.note_interface()

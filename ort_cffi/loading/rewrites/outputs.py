@@ -1,9 +1,12 @@
-"""Keeping only some outputs, for `outputs=`. The runtime would run the whole graph for any of them."""
+"""Choosing a model's outputs: fewer for `outputs=`, and more for `expose=`.
 
-from collections.abc import Iterable
+The runtime would run the whole graph for any one of them, so what is not needed has to go.
+"""
+
+from collections.abc import Collection, Iterable
 from graphlib import CycleError, TopologicalSorter
 
-from ort_cffi.errors import InputError, unknown
+from ort_cffi.errors import InputError, listing, unknown
 from ort_cffi.loading.rewrites.draft import Draft, keep_only
 from ort_cffi.model import walk
 from ort_cffi.model.building import make_value
@@ -34,6 +37,38 @@ def keep_outputs(draft: Draft) -> None:
     draft.source = draft.source.with_outline(model)
 
 
+def expose_values(draft: Draft) -> None:
+    """Declare them by name alone, as the runtime infers their types."""
+    source, wanted = draft.source, draft.options.expose
+    model = draft.model_to_edit("expose=")
+    # The C API cannot ask for a name that holds a NUL.
+    names = [text(name) for name in walk.computed_names(model.graph) if b"\0" not in name]
+    if wanted != "all":
+        _check_names(model, wanted, {*names, *map(text, walk.given_names(model.graph))})
+        names = list(wanted)
+    model.graph.output.extend(make_value(name) for name in names if name not in source.output_names)
+    draft.source = source.with_outline(model)
+
+
+def _check_names(model: ModelProto, wanted: Collection[str], valid: Collection[str]) -> None:
+    missing = [name for name in wanted if name not in valid]
+    if not missing:
+        return
+    from difflib import get_close_matches
+
+    name = missing[0]
+    if any(encoded(name) in walk.computed_names(body) for body in walk.bodies(model)):
+        cause = (
+            "it is inside a subgraph or a function. Expose the output of the node that holds it."
+        )
+    elif nearest := get_close_matches(name, valid, n=3, cutoff=0.5):
+        cause = f"there is no such value. The nearest names are: {listing(nearest)}."
+    else:
+        cause = "there is no such value. inspect_model(model).nodes lists them."
+    others = f" Also not found: {listing(missing[1:], 5)}." if missing[1:] else ""
+    raise InputError(f"Cannot expose {name!r}: {cause}{others}")
+
+
 def _prune(graph: GraphProto, others: Iterable[bytes] = ()) -> set[bytes]:
     """Keep what a graph's outputs and these other values need, and give the names of that."""
     needed = {*others, *(value.name for value in graph.output)}
@@ -41,7 +76,7 @@ def _prune(graph: GraphProto, others: Iterable[bytes] = ()) -> set[bytes]:
         if not needed.isdisjoint(node.output):
             if walk.operator_of(node) == ("", "If"):
                 _prune_branches(node, needed)
-            needed.update(filter(None, node.input), walk.captured_names(node))
+            needed.update(walk.read_names(node))
     keep_only(graph.node, lambda node: not needed.isdisjoint(node.output))
     keep_only(graph.initializer, lambda tensor: tensor.name in needed)
     keep_only(graph.sparse_initializer, lambda sparse: sparse.values.name in needed)
@@ -65,8 +100,7 @@ def _in_order(graph: GraphProto) -> list[NodeProto]:
     producers = {name: at for at, node in enumerate(graph.node) for name in node.output if name}
     sorter: TopologicalSorter[int] = TopologicalSorter()
     for at, node in enumerate(graph.node):
-        read = *node.input, *walk.captured_names(node)
-        sorter.add(at, *(producers[name] for name in read if name in producers))
+        sorter.add(at, *(producers[name] for name in walk.read_names(node) if name in producers))
     return [graph.node[at] for at in sorter.static_order()]
 
 

@@ -68,7 +68,7 @@ def find_zip_maps(source: ModelFile) -> dict[str, ZipMap]:
     if _OPERATOR[0] not in source.opsets:
         return {}
     graph = source.outline.graph
-    read = {name for node in graph.node for name in (*node.input, *walk.captured_names(node))}
+    read = {name for node in graph.node for name in walk.read_names(node)}
     found = {}
     for node in graph.node:
         if walk.operator_of(node) == _OPERATOR and len(node.output) == 1:
@@ -89,9 +89,7 @@ def remove_zip_maps(draft: Draft) -> None:
     for value in (*model.graph.output, *model.graph.value_info):
         if text(value.name) in draft.zip_maps:
             value.CopyFrom(make_value(value.name, _FLOAT))
-    if (
-        ONNX_DOMAIN not in draft.source.opsets
-    ):  # It imports only ai.onnx.ml, and so has no Identity.
+    if ONNX_DOMAIN not in draft.source.opsets:  # With ai.onnx.ml alone, it has no Identity.
         model.opset_import.add(domain="", version=13)
     draft.source = draft.source.with_outline(model)
 
