@@ -7,6 +7,7 @@ import numpy as np
 
 from ort_cffi.errors import InputError
 from ort_cffi.hardware.memory import memory_of
+from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.native import c
 from ort_cffi.running.runner import Runner
 from ort_cffi.streams import names
@@ -26,12 +27,12 @@ from ort_cffi.values.tensor import Tensor
 _TOO_ROOMY = 3
 
 
-def token_input(stepper: Stepper) -> str | None:
+def token_input(model: LoadedModel, state_inputs: Collection[str]) -> str | None:
     """The input that has a decoder's new tokens, unless there is nothing to do but carry its cache."""
-    model, fed = stepper.model, stepper.fed
+    fed = [name for name in model.input_names if name not in state_inputs]
     supplied = SuppliedInputs(model, fed).dtypes
     own = [name for name in fed if name not in supplied and not names.is_encoders(name)]
-    if not stepper.caches or (len(own) == len(fed) and not model.last_position):
+    if len(own) == len(fed) and not model.last_position:
         return None
     for name in sorted(own, key=lambda name: not name.endswith(("input_ids", "inputs_embeds"))):
         declared = model.input_types[name]
@@ -61,7 +62,7 @@ class Decoder(Stepper):
         self.usual_outputs = usual or self.usual_outputs
         # The mask is how the operator learns how much of a buffer is filled. Any other state
         # then passes through Python, which would take it off a device.
-        if self.is_counted and (model.cpu_only or self.has_only_caches):
+        if self.is_counted and self.caches and (model.cpu_only or self.has_only_caches):
             self.is_in_place = self.caches.keys() <= {
                 cache.past
                 for output, cache in shared_caches(model).items()
@@ -101,7 +102,7 @@ class Decoder(Stepper):
         if wanted is not None:
             return values
         for name, tensor in state.encoded.tensors.items():
-            values[name] = tensor.to_python() if tensor.on_host else self.encoder.copy(name, tensor)
+            values[name] = self.encoder.copy(name, tensor)
         if (mask := state.context.mask) is not None:
             values[MASK] = self._like_a_cache(mask, state).astype(self.supplied.dtypes[MASK])
         return values

@@ -17,9 +17,9 @@ from ort_cffi.values.tensor import Tensor, adopt_tensor
 
 
 class Encoded(NamedTuple):
-    """The values that are kept, by input name."""
+    """The values that are kept, by input name. Those on the host are arrays, which feed fastest."""
 
-    tensors: Mapping[str, Tensor[Any]] = {}
+    tensors: Mapping[str, Array | Tensor[Any]] = {}
     # Rows with the same number here are copies of each other. It is None until rows are picked.
     origins: Array | None = None
 
@@ -46,7 +46,7 @@ class EncoderInputs:
     def with_results(self, encoded: Encoded, results: Sequence[Array]) -> Encoded:
         """What is kept, with the `outputs` of the first step."""
         caches = {
-            name: Tensor(array).to(self._devices[name])
+            name: _kept(Tensor(array).to(self._devices[name]))
             for name, array in zip(self.outputs.values(), results, strict=True)
         }
         return Encoded({**encoded.tensors, **caches})
@@ -56,7 +56,8 @@ class EncoderInputs:
         new = dict(feed)
         for name in encoded.tensors.keys() & feed.keys() if length and self.caches else ():
             fed = host_array(self._model, name, new.pop(name))
-            if not np.array_equal(fed, encoded.tensors[name].to("cpu").numpy(), equal_nan=True):
+            kept = host_array(self._model, name, encoded.tensors[name])
+            if not np.array_equal(fed, kept, equal_nan=True):
                 raise InputError(
                     f"Input {name!r} differs from the one that the cache was made with. "
                     "Call reset() before decoding another."
@@ -77,10 +78,14 @@ class EncoderInputs:
         for name, tensor in encoded.tensors.items():
             own_axis = names.batch_axis(self._model, name, self._fed) if axis is None else axis
             value = checked_input(self._model, name, tensor)
-            picked[name] = adopt_tensor(pick_rows(value.pointer, rows, own_axis))
+            picked[name] = _kept(adopt_tensor(pick_rows(value.pointer, rows, own_axis)))
         return Encoded(picked, before[rows])
 
-    def copy(self, name: str, source: object) -> Tensor[Any]:
+    def copy(self, name: str, source: object) -> Array | Tensor[Any]:
         """A copy on the device that uses it."""
         value = checked_input(self._model, name, source)
-        return adopt_tensor(dense.transfer(value.pointer, memory_of(self._devices[name])))
+        return _kept(adopt_tensor(dense.transfer(value.pointer, memory_of(self._devices[name]))))
+
+
+def _kept(tensor: Tensor[Any]) -> Array | Tensor[Any]:
+    return tensor.numpy() if tensor.on_host else tensor

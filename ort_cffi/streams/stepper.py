@@ -126,8 +126,9 @@ class Stepper:
 
     def with_rows(self, state: State, feed: Mapping[str, object]) -> State:
         """The state with zeros for the values that have no rows, as many as the feed has."""
-        values = Stepper.read(self, state)
-        for name in self._without_rows(state):
+        without_rows = self._without_rows(state)
+        values = {name: self.layout.read(state, name) for name in self.inputs - without_rows}
+        for name in without_rows:
             axis, fed_name, fed_axis = self.batches[name]
             try:
                 rows = host_array(self.model, fed_name, feed[fed_name]).shape[fed_axis]

@@ -47,11 +47,14 @@ class Stream(Exclusive):
     ) -> None:
         pairs = checked_pairs(runner.model, find_pairs(runner.model) if pairs is None else pairs)
         sizes = feeds.checked_dims(dims)
-        stepper = Stepper(runner, pairs, sizes)
-        self._make_step: Callable[..., tuple[Outputs, State]] = stepper.step
-        if tokens := token_input(stepper):
-            stepper = Decoder(runner, pairs, sizes, tokens)
-            self._make_step = partial(decode, stepper)
+        stepper: Stepper
+        self._make_step: Callable[..., tuple[Outputs, State]]
+        tokens = token_input(runner.model, pairs.values())
+        if tokens and (decoder := Decoder(runner, pairs, sizes, tokens)).caches:
+            stepper, self._make_step = decoder, partial(decode, decoder)
+        else:
+            stepper = Stepper(runner, pairs, sizes)
+            self._make_step = stepper.step
         self._stepper, self._state_inputs = stepper, stepper.inputs
         self._start = self._state = stepper.start({} if initial is None else initial)
         self._is_free = True

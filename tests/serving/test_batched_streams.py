@@ -194,6 +194,19 @@ def test_nothing_is_left_in_a_row_for_the_next_stream(form):
 
 
 @each_form
+def test_a_branch_can_take_the_place_of_a_stream_that_went_on(form):
+    batcher = ort.Batcher(load(form))
+    for _ in range(5):
+        streams = started(batcher, [5, 9])
+        before = step_together(batcher, streams)
+        branch = copy.copy(streams[0])
+        step_together(batcher, streams, token=2)
+        streams[0] = branch
+        tokens = text(5) + [1] * before + [3] * step_together(batcher, streams, token=3)
+        assert_close(branch([[4]])[0][0], whole_logits(load(form), [*tokens, 4]))
+
+
+@each_form
 def test_a_bad_step_fails_alone(form):
     batcher = ort.Batcher(load(form))
     streams = started(batcher, [5, 6, 7, 8])
@@ -310,7 +323,7 @@ def test_overload_timeouts_and_cancellation_leave_the_state():
         cancelled = asyncio.create_task(streams[2].run_async([[[5]]]))
         await asyncio.sleep(0)
         with pytest.raises(ort.Overloaded):
-            streams[3]([[5]])
+            await streams[3].run_async([[[5]]])
         options.cancel(), cancelled.cancel()
         with pytest.raises(ort.RunCancelled):
             await stopped

@@ -256,19 +256,21 @@ def test_a_long_prompt_goes_in_pieces():
 
 
 @in_subprocess(quiet=True)
-def test_a_cancelled_step_does_not_write_over_later_ones():
+def test_a_cancelled_step_leaves_a_shared_cache_as_it_was():
     async def main():
-        stream, tokens = load("group_query", True).stream(), text(1500)
+        stream, tokens = load("group_query", limit=4096).stream(), text(4000)
         stream([tokens])
-        for token in range(30):
-            task = asyncio.create_task(stream.run_async([[text(300, token)]]))
-            await asyncio.sleep(token / 10_000)
-            task.cancel()
+        stream.rewind(2500)
+        branch = load("group_query", limit=4096).stream(initial=stream.state)
+        for token in range(4):
+            task = asyncio.create_task(stream.run_async([[text(2500, token)]]))
+            await asyncio.sleep(token / 200)
+            if not task.cancel():
+                stream.rewind(2500)
             await asyncio.wait([task])
-            stream.rewind(stream.length - len(tokens))
-            tokens.append(token)
-            (logits,) = stream([[token]])
-        assert_close(logits[0, 0], last("group_query", tokens))
+            stream([[token]]), branch([[token]])
+            await asyncio.sleep(0.05)
+        assert_close(stream.state[KEY], branch.state[KEY])
 
     asyncio.run(main())
 
