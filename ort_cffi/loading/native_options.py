@@ -21,7 +21,11 @@ OPTIMIZATION_LEVELS = {
     "all": lib.ORT_ENABLE_ALL,
 }
 _SHARES_ARENAS = "session.use_env_allocators"
-_ALWAYS = {"session.record_ep_graph_assignment_info": "1"}
+_ALWAYS = {
+    "session.record_ep_graph_assignment_info": "1",
+    # The external data that we hand over is let go of after the load, so the runtime must copy it.
+    "session.use_external_initializer_file_buffers_directly": "0",
+}
 
 
 class NativeOptions(NamedTuple):

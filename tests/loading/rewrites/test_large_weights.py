@@ -125,3 +125,11 @@ def test_a_load_writes_no_file_and_holds_one_copy(tmp_path, kind):
     session = ort.Session(path)
     assert megabytes("VmHWM") - before < 2.5 * MEGABYTES  # The file's own pages count too.
     assert answers(session) == {2}
+
+
+@in_subprocess
+def test_a_session_owns_its_weights_even_if_it_is_configured_to_borrow_them(tmp_path):
+    config = {"session.use_external_initializer_file_buffers_directly": "1"}
+    session = ort.Session(export(tmp_path, "kept"), config=config)
+    (tmp_path / "weights.bin").write_bytes(b"")
+    assert answers(session) == {2}
