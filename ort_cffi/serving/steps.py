@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence, Sized
 from functools import partial
 from time import perf_counter, sleep
-from typing import Any
+from typing import Any, NamedTuple
 
 from ort_cffi.native.cancellable import CancellableRun
 from ort_cffi.running.control import RunControl
@@ -33,6 +33,13 @@ class Pace:
     answered = -math.inf
 
 
+class _Due(NamedTuple):
+    """When a stream should be back, and its length after the step that it will then ask for."""
+
+    deadline: float
+    length: int
+
+
 class Company:
     """The streams of a batcher that carry the same state.
 
@@ -44,7 +51,7 @@ class Company:
 
     def __init__(self, executor: Executor) -> None:
         self.executor = executor
-        self._due: dict[Pace, tuple[float, int]] = {}  # By when, and at what length.
+        self._due: dict[Pace, _Due] = {}
 
     def run[T](
         self, action: Callable[[CancellableRun | None], T], call: CancellableRun | None
@@ -62,17 +69,17 @@ class Company:
         for step in steps:
             step.pace.answered = now
             if step.pause < patience:
-                self._due[step.pace] = now + patience, step.step.after.length + 1
+                self._due[step.pace] = _Due(now + patience, step.step.after.length + 1)
 
-    def returning(self, present: Sequence[TokenStep]) -> list[int]:
-        """The lengths of the streams that are about to come back, besides those of these steps."""
+    def returning(self, present: Sequence[TokenStep]) -> list[_Due]:
+        """The streams that are about to come back, besides those of these steps."""
         for step in present:
             self._due.pop(step.pace, None)
         now = perf_counter()
-        for pace, (deadline, _) in self._due.copy().items():
-            if deadline < now:
+        for pace, due in self._due.copy().items():
+            if due.deadline < now:
                 self._due.pop(pace, None)
-        return [length for _, length in self._due.copy().values()]
+        return list(self._due.copy().values())
 
 
 class Step(Request):
@@ -113,9 +120,10 @@ class TokenStep(Step):
         super().__init__((company, *step.wanted) if together.may_join(step) else None)
         self.company, self.step, self.pace, self._others = company, step, pace, others
         self.pause = self.made - pace.answered
+        self._waits_until = math.inf
 
     def may_run_here(self) -> bool:
-        return self.step.count <= _TURN_TOKENS and not self._expects_company([])
+        return self.step.count <= _TURN_TOKENS and not self.company.returning([self])
 
     def run_here(self, control: RunControl | None) -> Outputs:
         start = perf_counter()
@@ -137,11 +145,17 @@ class TokenStep(Step):
     def _expects_company(self, others: list[TokenStep]) -> bool:
         """Whether a stream that could join this step's run is about to come back."""
         executor, decoder, own = self.company.executor, self.step.decoder, self.step.after.length
-        lengths = self.company.returning([self, *others])
-        if not (lengths and self.group) or len(others) + 1 >= executor.most_rows:
+        deadlines = [
+            due.deadline
+            for due in self.company.returning([self, *others])
+            if together.may_share(decoder, *sorted([own, due.length]))
+        ]
+        if not (deadlines and self.group) or len(others) + 1 >= executor.most_rows:
             return False
-        fits = any(together.may_share(decoder, *sorted([own, length])) for length in lengths)
-        return fits and not executor.verdicts.has_stopped(self._purpose)
+        # Later runs do not prolong the wait, or steps that never join this one could starve it.
+        self._waits_until = min(self._waits_until, max(deadlines))
+        is_merging = not executor.verdicts.has_stopped(self._purpose)
+        return is_merging and perf_counter() < self._waits_until
 
     def _companions(self, others: list[TokenStep]) -> list[TokenStep]:
         """This step and those that can run with it, if there are any."""

@@ -184,9 +184,15 @@ class Stream(Exclusive):
         self._change_state(lambda _: self._start)
 
     def close(self) -> None:
-        """Let go of the session and the state."""
+        """Let go of the session and the state. The end of a `with` block does this too."""
         self._stepper = self._start = self._state = CLOSED
         self._make_step = lambda *_: CLOSED.step
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def __copy__(self) -> Self:
         self._acquire()

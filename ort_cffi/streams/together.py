@@ -179,7 +179,8 @@ def _run(
     feed[decoder.tokens] = np.concatenate([step.tokens for step in ordered])
     caches = _over(decoder, [array[first : first + len(steps)] for array in block.arrays])
     results, made = decoder.step(caches, feed, steps[0].wanted, call)
-    if any(np.shape(value)[:1] != (len(steps),) for value in results):
+    is_alone = len(steps) == 1
+    if not is_alone and any(np.shape(value)[:1] != (len(steps),) for value in results):
         raise RunError("An output does not have a row for each stream.")
     if not decoder.is_in_place:
         if set(decoder.lengths(made)) != {width}:
@@ -188,7 +189,7 @@ def _run(
     nothing = decoder.layout.array_of([None] * len(decoder.caches))
     return [
         (
-            type(results)([value[row : row + 1].copy() for value in results]),
+            results if is_alone else type(results)(each[row : row + 1].copy() for each in results),
             SlottedState(nothing, {}, context=step.after, claim=claim, slot=slot),
         )
         for step, row, (slot, claim) in zip(steps, rows, held, strict=True)

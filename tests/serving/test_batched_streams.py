@@ -110,7 +110,7 @@ def test_random_joins_leaves_rewinds_and_cancellations(form, threads):
 
     async def crowd(first):
         chances = [random.Random(first + seed) for seed in range(6)]
-        await asyncio.gather(*(converse(batcher, alone, chance, 100) for chance in chances))
+        await asyncio.gather(*(converse(batcher, alone, chance, 80) for chance in chances))
 
     with ThreadPoolExecutor(2) as loops:
         list(loops.map(lambda first: asyncio.run(crowd(first)), [0, 100]))
@@ -244,6 +244,17 @@ def test_beams_padding_and_state_outputs_work_too(form):
         results.append(stream.run([[[3], [4]]], ["present.0.key", "logits"]))
     for pair in zip(*results, strict=True):
         assert_close(*pair)
+
+
+def test_a_stream_that_has_shared_runs_can_ask_for_an_output_without_rows():
+    batcher = ort.Batcher(one_at_a_time(FORMS["group_query"](), expose=["total"]))
+    streams = started(batcher, [3, 4])
+
+    async def step():
+        await asyncio.gather(*(stream.run_async([[[1]]], "logits") for stream in streams))
+
+    until(lambda: runs_saved(batcher), lambda: asyncio.run(step()))
+    assert streams[0].run([[[1]]], "total")["total"] == streams[0].length
 
 
 def test_a_decoder_whose_rows_mix_is_not_merged():

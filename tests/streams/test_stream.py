@@ -210,6 +210,15 @@ def test_reordering_any_kind_of_tensor():
     assert (text.tolist(), last.tolist(), none) == ([["b"], ["a"]], [[2], [1]], None)
 
 
+def test_a_with_block_closes_the_stream_but_not_its_branch():
+    with ort.Session(cached_sums()).stream() as stream:
+        stream([[1]])
+        branch = copy.copy(stream)
+    with pytest.raises(ort.RunError, match="closed"):
+        stream([[1]])
+    assert halves(branch([[1]])) == [2]
+
+
 def test_a_branch_closes_with_the_session():
     with ort.Session(cached_sums()) as session:
         branch = copy.copy(session.stream())
