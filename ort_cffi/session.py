@@ -17,9 +17,8 @@ from ort_cffi.loading.providers import OptionValue
 from ort_cffi.loading.recipe import Builder, Recipe
 from ort_cffi.model.model_file import ModelSource
 from ort_cffi.native import lifecycle, runtime
-from ort_cffi.running.closed import CLOSED
 from ort_cffi.running.control import RunControl, RunOptions
-from ort_cffi.running.conversions import Convert
+from ort_cffi.running.exclusive import CLOSED
 from ort_cffi.running.feeds import Columns, Feed, OutputNames, by_position
 from ort_cffi.running.general_run import GeneralRun
 from ort_cffi.running.memory import release_memory, reserve_first_region
@@ -112,10 +111,9 @@ class Session:
 
     def __call__(self, /, *inputs: object, **named_inputs: object) -> Outputs:
         """Run on inputs given as arguments, for all outputs. It is otherwise like `run`."""
-        runner = self._runner
-        feed = (
-            by_position(inputs, named_inputs, runner.model.input_names) if inputs else named_inputs
-        )
+        runner, feed = self._runner, named_inputs
+        if inputs:
+            feed = by_position(inputs, named_inputs, runner.model.input_names)
         return runner.run(feed, None, to_python, None)
 
     def run_values(
@@ -337,32 +335,19 @@ class Session:
         self.metadata, self.providers, self.threads = model.metadata, model.providers, model.threads
         self._recipe = recipe
         reserve_first_region(model)
-        self._use(model)
+        general_run = GeneralRun
+        if model.capturing_provider:
+            from ort_cffi.capture.runs import CapturedGeneralRun
+
+            general_run = CapturedGeneralRun
+        self._runner = Runner(model, general_run, _make_preparer)
         if model.is_parallel:
             _parallel_sessions.add(self)
-
-    def _use(self, model: LoadedModel) -> None:
-        self._runner = Runner(model, _make_general_run, _make_preparer)
 
 
 def runner_of(session: Session) -> Runner:
     """For the features that are built on a session. Any use of a closed one's raises."""
     return session._runner
-
-
-def _make_general_run(
-    model: LoadedModel,
-    inputs: Sequence[str],
-    outputs: Sequence[str],
-    convert: Convert,
-    state: Mapping[str, str],
-    in_place: int,
-) -> GeneralRun:
-    if not model.capturing_provider:
-        return GeneralRun(model, inputs, outputs, convert, state, in_place)
-    from ort_cffi.capture.runs import CapturedGeneralRun
-
-    return CapturedGeneralRun(model, inputs, outputs, convert, state, in_place)
 
 
 def _make_preparer(model: LoadedModel, inputs: Sequence[str] | None) -> Preparer:
@@ -395,8 +380,9 @@ def _reload_parallel_sessions() -> None:
     """They hand all their work to threads that a forked child lacks, and would wait for ever."""
     for session in _parallel_sessions:
         if not session.closed:
-            session._runner.close_dependents()
-            session._use(cast(LoadedModel, _LoadedOnDemand(session._recipe)))
+            runner, model = session._runner, cast(LoadedModel, _LoadedOnDemand(session._recipe))
+            runner.close_dependents()
+            session._runner = Runner(model, runner.general_run, _make_preparer)
 
 
 lifecycle.also_after_fork(_reload_parallel_sessions)

@@ -12,9 +12,8 @@ from ort_cffi.errors import InputError, OrtError, RunError, unknown
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.native import lib, quirks
 from ort_cffi.running import feeds
-from ort_cffi.running.closed import CLOSED
 from ort_cffi.running.control import RunControl, RunOptions
-from ort_cffi.running.exclusive import Exclusive
+from ort_cffi.running.exclusive import CLOSED, Exclusive
 from ort_cffi.types.dtypes import Array
 from ort_cffi.types.value_types import Type
 from ort_cffi.values.tensor import Tensor, is_viewable

@@ -1,10 +1,24 @@
-"""What bindings and streams share: each serves one call at a time."""
+"""Refusing the use of what has been closed, or is in use by another call."""
+
+from typing import Any, NoReturn
 
 from ort_cffi.errors import RunError
 
 
+class _Closed:
+    """Any use of it raises, so no method needs to check first, and none can race with `close`."""
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise RunError("The session is closed.")
+
+
+CLOSED: Any = _Closed()
+
+
 class Exclusive:
-    """A call starts with `_acquire()`, and sets `_is_free` again in a `finally`.
+    """A binding or a stream, which serves one call at a time.
+
+    A call starts with `_acquire()`, and sets `_is_free` again in a `finally`.
 
     Deleting an attribute is atomic, and unlike taking a lock, Ctrl-C cannot strike just after it.
     It must not be a slot: in early releases of free-threaded 3.14, two threads can delete one.

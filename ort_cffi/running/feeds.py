@@ -76,14 +76,15 @@ def _is_record(first: object, model: LoadedModel, positions: Sequence[str]) -> b
 
 
 def name_list(names: OutputNames) -> list[str] | None:
+    if type(names) is list:
+        return [name if type(name) is str else check_name(name) for name in names]
     if names is None:
         return None
     if isinstance(names, dict) and not all(isinstance(value, str) for value in names.values()):
         raise InputError("The feed comes first, and the outputs' names second: run(feed, names).")
     if isinstance(names, str):
         return [names]
-    listed = names if type(names) is list else arguments.as_list("A choice of names", names)
-    return list(map(check_name, listed))
+    return list(map(check_name, arguments.as_list("A choice of names", names)))
 
 
 def check_name(name: object) -> str:
@@ -115,6 +116,8 @@ def zeros(declared: Type, dims: Mapping[str, int]) -> Array | None:
 def by_position(
     values: Sequence[object], named: dict[str, object], names: Sequence[str]
 ) -> dict[str, object]:
+    if len(values) == 1 and names and not named:
+        return {names[0]: values[0]}
     feed = dict(zip(names, values))  # noqa: B905  The keyword would slow a small run by a tenth.
     feed |= named
     if len(feed) != len(values) + len(named):

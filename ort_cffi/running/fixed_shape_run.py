@@ -123,6 +123,9 @@ class FixedShapeRun:
 
     def run(self, feed: dict[str, Any], call: CancellableRun | None) -> Outputs | None:
         """The outputs, or None if this feed has to be run the general way."""
+        # A wrong guess must go unlogged, which a call with the user's settings cannot promise.
+        if len(feed) != len(self._inputs) or (call and not call.quiet_options):
+            return None
         borrowed = []  # These must outlive the run, whatever becomes of the dict.
         try:
             # This inlines `is_ready`. A place refuses a strided array, and bools are mended below.

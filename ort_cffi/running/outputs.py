@@ -13,7 +13,7 @@ from ort_cffi.types.dtypes import dtype_name
 
 _item_at = tuple.__getitem__
 # A decoder has dozens of outputs, each of thousands of numbers, so `repr` leaves most out.
-_MOST_SHOWN, _MOST_ELEMENTS_SHOWN = 8, 100
+_MOST_SHOWN, _MOST_ELEMENTS_SHOWN, _MOST_CHARACTERS = 8, 100, 2000
 
 
 class Outputs(tuple[Any, ...]):
@@ -72,7 +72,8 @@ def _brief(value: object) -> str:
     if isinstance(value, list):
         is_long = len(value) > _MOST_SHOWN
         return f"<list of {len(value)} items>" if is_long else f"[{', '.join(map(_brief, value))}]"
-    return repr(value)
+    text = repr(value)
+    return text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}..."
 
 
 type Arrange = Callable[[Sequence[object]], Outputs]

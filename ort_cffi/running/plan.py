@@ -1,6 +1,6 @@
 """How to run one set of input names for one set of output names."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from time import perf_counter
 
 from ort_cffi.errors import InputError, RunError
@@ -15,10 +15,6 @@ from ort_cffi.running.shape_cache import ShapeCache, may_guess
 from ort_cffi.values.output_buffer import ValueArray
 from ort_cffi.values.value import to_python
 
-type MakeGeneralRun = Callable[
-    [LoadedModel, Sequence[str], Sequence[str], Convert, Mapping[str, str], int], GeneralRun
-]
-
 
 class Plan:
     """Runs through a `GeneralRun`, or a `FixedShapeRun` for shapes that recur. For one thread.
@@ -32,7 +28,7 @@ class Plan:
         model: LoadedModel,
         feed: Mapping[str, object],
         wanted: list[str] | None,
-        make_general: MakeGeneralRun,
+        general_run: type[GeneralRun],
         convert: Convert = to_python,
         varying: set[tuple[str, ...]] | None = None,
         state: Mapping[str, str] = {},
@@ -50,7 +46,7 @@ class Plan:
             for name, zip_map in model.zip_maps.items()
         }
         fetched, self._arrange = arrangement(names, finishers)
-        self._general = make_general(model, list(feed), fetched, convert, state, in_place)
+        self._general = general_run(model, list(feed), fetched, convert, state, in_place)
         self.take_state = self._general.take_state
         self._call = CancellableRun()
         self._shapes = None
@@ -58,20 +54,16 @@ class Plan:
             self._shapes = ShapeCache(model, list(feed), fetched, self._arrange, varying)
         self._last_fixed: FixedShapeRun | None = None
         # The run that took the last two feeds as they came, and will probably take the next.
-        self._usual: FixedShapeRun | None = None
+        self.usual: FixedShapeRun | None = None
 
     def fits(self, feed: dict[str, object], wanted: list[str] | None, convert: Convert) -> bool:
         return self.convert is convert and self.wanted == wanted and self.input_names == feed.keys()
 
     def run(self, feed: dict[str, object], call: CancellableRun | None) -> Outputs:
         """Run, with the plan's own call unless a `RunControl` lends one."""
-        # A wrong guess must go unlogged, which a call with the user's settings cannot promise.
-        shapes = self._shapes if call is None or call.quiet_options else None
-        if shapes and self._usual and (outputs := self._usual.run(feed, call)):
-            return outputs
         try:
-            if shapes:
-                return self._run_by_shapes(shapes, feed, call)
+            if self._shapes and (call is None or call.quiet_options):
+                return self._run_by_shapes(self._shapes, feed, call)
             return self._arrange(self._general.run(feed, call or self._call))
         except (InputError, RunError) as error:
             raise feeds.explain(self._model, feed, error) from error.__cause__
@@ -89,10 +81,10 @@ class Plan:
     def _run_by_shapes(
         self, shapes: ShapeCache, feed: dict[str, object], call: CancellableRun | None
     ) -> Outputs:
-        self._usual = None
+        self.usual = None
         fixed = shapes.find(feed)
         if fixed and (outputs := fixed.run(feed, call)):
-            self._usual = fixed if fixed is self._last_fixed else None
+            self.usual = fixed if fixed is self._last_fixed else None
             self._last_fixed = fixed
             return outputs
         arrays = self._general.convert(feed)

@@ -15,8 +15,9 @@ from ort_cffi.running.control import RunControl, RunOptions
 from ort_cffi.running.conversions import Convert
 from ort_cffi.running.exclusive import Exclusive
 from ort_cffi.running.feeds import Columns, Feed, OutputNames, name_list
+from ort_cffi.running.general_run import GeneralRun
 from ort_cffi.running.outputs import Outputs
-from ort_cffi.running.plan import MakeGeneralRun, Plan
+from ort_cffi.running.plan import Plan
 from ort_cffi.running.workers import JobQueue
 from ort_cffi.values.tensor import Tensor, to_value
 from ort_cffi.values.value import to_python
@@ -33,7 +34,7 @@ class Preparer(Protocol):
 
 
 class Runner:
-    """Runs one model. The two makers let `Session` bring in features, which the core cannot name.
+    """Runs one model. Through its arguments `Session` brings in features that the core cannot name.
 
     A preparer is made for the inputs that need a column, or for None, which leaves that to it.
     """
@@ -41,7 +42,7 @@ class Runner:
     def __init__(
         self,
         model: LoadedModel,
-        make_general: MakeGeneralRun,
+        general_run: type[GeneralRun],
         make_preparer: Callable[[LoadedModel, tuple[str, ...] | None], Preparer],
     ) -> None:
         self.model = model
@@ -49,7 +50,7 @@ class Runner:
         # The bindings and streams, which are closed with the session.
         self.dependents: WeakValueDictionary[int, Exclusive] = WeakValueDictionary()
         self.preparer_for = cache(partial(make_preparer, model))
-        self._make_general = make_general
+        self.general_run = general_run
         self._idle: list[Plan] = []  # The most recently used is last.
         self._varying: set[tuple[str, ...]] = set()
 
@@ -64,6 +65,15 @@ class Runner:
             plan = self._idle.pop()
         except IndexError:
             plan = None
+        if (
+            plan
+            and plan.usual
+            and plan.wanted == wanted
+            and plan.convert is convert
+            and (results := plan.usual.run(feed, call))  # It checks the names as it reads them.
+        ):
+            self._idle.append(plan)
+            return results
         try:
             if not (plan and plan.fits(feed, wanted, convert)):
                 plan = self._other_plan(plan, feed, wanted, convert)
@@ -104,7 +114,7 @@ class Runner:
         self, feed: Mapping[str, object], wanted: list[str], state: Mapping[str, str], in_place: int
     ) -> Plan:
         """A plan for a stream to keep."""
-        return Plan(self.model, feed, wanted, self._make_general, state=state, in_place=in_place)
+        return Plan(self.model, feed, wanted, self.general_run, state=state, in_place=in_place)
 
     def close_dependents(self) -> None:
         for reference in self.dependents.valuerefs():
@@ -128,7 +138,7 @@ class Runner:
                 except ValueError:  # Another thread was faster.
                     continue
                 return plan
-        return Plan(self.model, feed, wanted, self._make_general, convert, self._varying)
+        return Plan(self.model, feed, wanted, self.general_run, convert, self._varying)
 
     def _needs_preparing(self, feed: Mapping[str, object]) -> bool:
         """Whether a feed is wrong as it is, and would be right after `prepare`."""

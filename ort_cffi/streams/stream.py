@@ -6,9 +6,8 @@ from typing import Any, NoReturn, Self
 
 from ort_cffi.errors import InputError
 from ort_cffi.running import feeds
-from ort_cffi.running.closed import CLOSED
 from ort_cffi.running.control import RunControl, RunOptions
-from ort_cffi.running.exclusive import Exclusive
+from ort_cffi.running.exclusive import CLOSED, Exclusive
 from ort_cffi.running.feeds import Feed, OutputNames
 from ort_cffi.running.outputs import Outputs
 from ort_cffi.running.runner import Runner

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from itertools import chain
 from math import prod
 from typing import Any, NamedTuple
@@ -59,6 +59,8 @@ def match(
     sources |= {name: (name,) for name in named if name in free and name not in sources}
     if wanting := [name for name in named if name not in sources]:
         sources |= _by_converted_name(wanting, dict.fromkeys(_spare(names, sources)))
+    if not has_order:
+        _refuse_weights(_spare(names, sources), types.keys() - {*sources, *required})
     by_order = None
     if absent := [name for name in required if name not in sources]:
         spare, name = features(_spare(names, sources), stored_index), absent[0]
@@ -113,7 +115,7 @@ def _as_names(columns: Any) -> Names:
     if type(columns) is not list:
         if isinstance(columns, set | frozenset):
             raise InputError("columns= takes a list, since a set has no order.")
-        if isinstance(columns, str) or not isinstance(columns, Collection):
+        if isinstance(columns, str) or not isinstance(columns, Iterable):
             columns = [columns]
     try:
         hash(names := tuple(columns))
@@ -145,6 +147,16 @@ def _by_converted_name(inputs: Sequence[str], columns: Collection[Hashable]) -> 
                 f"Say which, as in columns={{{name!r}: {found[0]!r}}}."
             )
     return {name: tuple(candidates[name]) for name in inputs if name in candidates}
+
+
+def _refuse_weights(spare: Names, weights: Collection[str]) -> None:
+    """A run would feed such a key to the weight, but here it may be a field that nothing needs."""
+    for name in spare:
+        if name in weights:
+            raise InputError(
+                f"The key {name!r} has the name of a weight that the model lets you override. "
+                f"Leave it out, or feed it with columns={{{name!r}: {name!r}}}."
+            )
 
 
 def _no_columns(absent: Sequence[str], spare: Names) -> str:

@@ -67,8 +67,8 @@ class Preparer:
                 return self.prepare(dict.fromkeys(self._required, ()))
             table = self._unnamed(data, choice)
         feed = None
-        if type(table) is Frame and len(table.source) == 1:
-            feed = self._from_one_row(table, choice, missing)
+        if type(table) is Frame and table.is_short():
+            feed = self._from_few_rows(table, choice, missing)
         elif type(table) is Records:
             # The first record's keys will do, unless a key that it lacks would be no error.
             if missing is not None or len(self._required) < len(self._model.inputs):
@@ -92,8 +92,10 @@ class Preparer:
             f"but got a {type(data).__name__}."
         )
 
-    def _from_one_row(self, table: Frame, choice: Choice, missing: object) -> dict[str, Any] | None:
-        """A frame of one row is packed as a record is, since picking columns would take longer."""
+    def _from_few_rows(
+        self, table: Frame, choice: Choice, missing: object
+    ) -> dict[str, Any] | None:
+        """A short frame is packed as records are, since picking columns would take longer."""
         form = table.names, choice, table.has_order, table.stored_index
         packer = self._packer(*form)
         if packer is None or len(set(table.names)) < len(table.names):
@@ -101,11 +103,11 @@ class Preparer:
         if self._coded and has_categories(table.source):
             return None
         match = self._match(*form)
-        row = table.first_row(match.columns)
-        feed = row and packer.pack(row)
-        if not row or not feed or not _needs_no_filling(row, table.names, missing):
+        rows = table.records(match.columns)
+        if not rows or not all(_needs_no_filling(row, table.names, missing) for row in rows):
             return None
-        self._check_order(match)
+        if feed := packer.pack(rows[0]) if len(rows) == 1 else packer.pack_rows(rows):
+            self._check_order(match)
         return feed
 
     def _feed(self, table: Table, choice: Choice, missing: object) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from ort_cffi.values.sparse import is_sparse
 type Names = tuple[Hashable, ...]
 type Record = Mapping[Hashable, object]
 TOKEN_IDS = "input_ids"
+_FEW_ROWS, _FEW_COLUMNS = 32, 100
 
 
 class Table:
@@ -46,6 +47,7 @@ class Frame(Table):
     def __init__(self, frame: Any) -> None:
         self.source = frame
         self._is_arrow = hasattr(type(frame), "itercolumns")
+        self._is_pandas = hasattr(type(frame), "iloc")
         if self._is_arrow:
             names = frame.schema.names
             self.stored_index = _index_columns((frame.schema.metadata or {}).get(b"pandas"))
@@ -59,16 +61,22 @@ class Frame(Table):
         except KeyError as error:  # Arrow cannot pick a column whose name another has too.
             raise InputError(f"Cannot read a column: {error}.") from error
 
-    def first_row(self, names: Collection[Hashable]) -> Record | None:
-        """These fields at least, as Python's own values, if the library has a quick way to them."""
+    def is_short(self) -> bool:
+        """Whether `records` is quicker than `read`. pandas takes long to pick each column."""
+        is_narrow_pandas = self._is_pandas and len(self.names) <= _FEW_COLUMNS
+        return 0 < len(self.source) <= (_FEW_ROWS if is_narrow_pandas else 1)
+
+    def records(self, names: Collection[Hashable]) -> list[Record] | None:
+        """A short frame's rows, with these fields at least, as Python's own values."""
         frame = self.source
         try:
+            if self._is_pandas:
+                rows = frame.to_numpy(dtype=object).tolist()
+                return [dict(zip(self.names, row, strict=True)) for row in rows]
             if self._is_arrow:
                 columns = zip(self.names, frame.columns, strict=True)
-                return {name: column[0].as_py() for name, column in columns if name in names}
-            if hasattr(type(frame), "get_column"):
-                return {name: frame.get_column(name).item() for name in names}
-            return dict(zip(self.names, frame.to_numpy(dtype=object)[0], strict=True))
+                return [{name: column[0].as_py() for name, column in columns if name in names}]
+            return [{name: frame.get_column(name).item() for name in names}]
         except Exception:  # Each library has its own error for a value that Python cannot hold.
             return None
 

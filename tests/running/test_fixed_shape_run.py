@@ -61,6 +61,21 @@ def test_output_shape_that_depends_on_the_data(caplog, size):
     assert not caplog.records
 
 
+def test_a_warm_session_still_checks_the_names(short_runs):
+    session = ort.Session(
+        models.build("(float[1] x, float[1] w) => (float[1] y) { y = Add(x, w) }", w=f32(1))
+    )
+    x = f32(1)
+    for _ in range(WARM):
+        session(x)
+    assert session(x=x, w=f32(5))[0] == 6
+    for feed in {"z": x}, {"x": x, "z": x}, {}:
+        for _ in range(WARM):
+            assert session(x)[0] == 2
+        with pytest.raises(ort.InputError):
+            session.run(feed)
+
+
 def test_branches_with_different_shapes():
     session = ort.Session(models.build("""(bool x) => (float[] y) {
         y = If(x) <then_branch = a () => (float[2] p) { p = Constant<value_floats=[1.0, 2.0]>() },

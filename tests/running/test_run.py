@@ -250,4 +250,5 @@ def test_large_outputs_print_briefly():
     assert repr(ort.Session(models.zip_map())(np.ones((500, 3), "f"))) == (
         "Outputs('y': <list of 500 items>)"
     )
+    assert len(repr(ort.Session(models.identity("string[N]"))(["long " * 2000] * 90))) < 2100
     assert "array([1., 2.]" in repr(ort.Session(models.identity("float[N]"))([1, 2]))

@@ -376,10 +376,32 @@ def test_a_weight_takes_only_a_column_that_is_chosen_for_it():
     )
     assert session.run(pd.DataFrame({"x": [1]}))[0] == 2
     record = {"x": 1, "w": 5}
-    for data in record, [record], pd.DataFrame([record]), pa.table({"x": [1, 1], "w": [5, 5]}):
+    for data in pd.DataFrame([record]), pa.table({"x": [1, 1], "w": [5, 5]}):
         assert session.prepare(data).keys() == {"x"}
     assert session.run(pd.DataFrame([record]))[0] == 2
     assert session.run(session.prepare(record, columns={"w": "w"}))[0] == 6
+    assert session.run(session.prepare({"w": 5}, columns=["w"]))[0] == 6
+    # `run` would feed such a key, so leaving it out could be as wrong as feeding it.
+    for data in record, [record], {"x": f32(1), "w": f32(5)}, {"w": 5}:
+        with pytest.raises(ort.InputError, match=r"'w' .* a weight.*columns=\{'w': 'w'\}"):
+            session.prepare(data)
+
+
+@pytest.mark.parametrize("missing", [None, 9])
+def test_a_frame_gives_the_same_rows_whatever_its_length(missing):
+    session = taking("float[N,2] X, int64[N] id, string[N,1] city")
+    frame = pd.DataFrame({"a": np.arange(100) / 7, "b": f32(1, np.nan).repeat([4, 96])})
+    frame = frame.assign(id=2**60 + frame.index, city="Oslo", flag=True, day=pd.Timestamp(0))
+    for chosen in {"X": ["b", "a"]}, {"X": ["a", "id"], "id": "flag"}:
+        whole = session.prepare(frame, columns=chosen, missing=missing)
+        for rows in 1, 2, 5, 32, 33:
+            feed = session.prepare(frame[:rows], columns=chosen, missing=missing)
+            assert_feed(feed, **{name: array[:rows] for name, array in whole.items()})
+
+
+def test_columns_may_be_any_iterable():
+    feed = taking("float[N,2] X").prepare({"a": 1, "b": 2}, columns=reversed(["a", "b"]))
+    assert_feed(feed, X=f32([2, 1]))
 
 
 def test_values_that_pass_through():
