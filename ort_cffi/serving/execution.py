@@ -3,7 +3,7 @@
 import heapq
 import math
 import threading
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -160,18 +160,10 @@ class Executor:
         self, feed: Feed, names: OutputNames, control: RunControl | None, size: int
     ) -> Outputs:
         """Run a feed as it is, on its caller's thread."""
-        counts, start = self.counters.own(), perf_counter()
-        counts.runs += 1
         if control is None:
-            outputs = self.session.run(feed, names)
-        else:
-            outputs = control.run(runner_of(self.session).run, feed, names, to_python)
-        seconds = perf_counter() - start
-        counts.run_seconds += seconds
-        self.sizer.note_single(seconds)
-        if size:
-            self.sizer.note_run(size, seconds)
-        return outputs
+            return self._timed(partial(self.session.run, feed, names), True, size)
+        run = partial(control.run, runner_of(self.session).run, feed, names, to_python)
+        return self._timed(run, True, size)
 
     def run_alone(self, request: Alone) -> Outcome:
         return self._run(request.feed, [request], request.size)
@@ -193,13 +185,14 @@ class Executor:
         try:
             axes = verdicts.verdict(purpose).axes
             results, trimming = merging.divide(self.layout, axes, outputs, feeds)
-            errors = self._check_padding(requests, results, axes, trimming) if is_padded else {}
+            is_right = not is_padded or self._check_padding(requests, results, axes, trimming)
         except Mismatch as mismatch:
             verdicts.stop(purpose, is_padded, mismatch)
-            return self._each_alone(requests)
-        if verdicts.has_stopped(purpose, is_padded):  # Another worker has just found a difference.
-            return self._each_alone(requests)
-        return [(request, errors.get(i, results[i])) for i, request in enumerate(requests)]
+        else:
+            # Another worker may have just found a difference.
+            if is_right and not verdicts.has_stopped(purpose, is_padded):
+                return list(zip(requests, results, strict=True))
+        return self._each_alone(requests)
 
     def run_pieces(self, request: Divisible, split: _Split, starts: range) -> Outcomes:
         """Run some pieces of a request. There is an outcome once all have run, or one has failed."""
@@ -238,11 +231,10 @@ class Executor:
         results: Sequence[Outputs],
         axes: OutputAxes,
         trimming: Hashable,
-    ) -> dict[int, BaseException]:
-        """Raise `Mismatch` on a difference. Give the errors of the feeds that fail when alone."""
-        feeds = [request.rows for request in requests]
+    ) -> bool:
+        """Raise `Mismatch` on a difference. False says that padding let a bad feed succeed."""
+        feeds, singles = [request.rows for request in requests], {}
         evidence = self._padding.evidence(feeds[0].kind, trimming)
-        singles, errors = {}, {}
         for index in evidence.choose(feeds):
             self.counters.own().checks += 1
             single = self._run_rows(requests[index], axes, 0, feeds[index].form.rows)
@@ -251,16 +243,14 @@ class Executor:
             if isinstance(single, Mismatch):
                 raise single
             if isinstance(single, BaseException):
-                errors[index] = single
-            else:
-                singles[index] = single
+                return False
+            singles[index] = single
         if singles:
             self._padding.compare(results, singles)
-            if not errors:
-                evidence.add(feeds, [feeds[index] for index in singles])
-                if evidence.is_enough:
-                    self._padding.most_feeds = math.inf
-        return errors
+            evidence.add(feeds, [feeds[index] for index in singles])
+            if evidence.is_enough:
+                self._padding.most_feeds = math.inf
+        return True
 
     def _each_alone(self, requests: Sequence[Divisible]) -> Outcomes:
         outcomes: Outcomes = []
@@ -278,27 +268,33 @@ class Executor:
         outputs = self._run(piece, [request], count * feed.form.row_size)
         if isinstance(outputs, BaseException):
             return outputs
+        pick, rows = partial(merging.pick_results, axes, outputs), self.layout.fixed_rows or count
         try:
-            merging.check_rows(axes, outputs, self.layout.fixed_rows or count)
+            merging.check_rows(axes, outputs, rows)
+            if most == 1 < rows:  # Copies of one row that differ show that the positions do.
+                self._padding.compare([pick(slice(1, None))], {0: pick(slice(-1))})
         except Mismatch as mismatch:
             return mismatch
-        return merging.first_results(axes, outputs, count)
+        return pick(slice(count))
 
     def _run(self, feed: Feed, requests: Sequence[Alone], size: int) -> Outcome:
         """One run on behalf of these requests. Its error is returned, not raised."""
-        wanted, counts, start = requests[0].wanted, self.counters.own(), perf_counter()
-        counts.runs += 1
+        names = None if (wanted := requests[0].wanted) is None else list(wanted)
         try:
-            names = None if wanted is None else list(wanted)
-            outputs = run_for(
-                requests, partial(runner_of(self.session).run, feed, names, to_python)
-            )
+            run = partial(runner_of(self.session).run, feed, names, to_python)
+            return self._timed(partial(run_for, requests, run), len(requests) == 1, size)
         except BaseException as error:
             return error
+
+    def _timed(self, run: Callable[[], Outputs], is_single: bool, size: int) -> Outputs:
+        counts, start = self.counters.own(), perf_counter()
+        counts.runs += 1
+        try:
+            outputs = run()
         finally:
             seconds = perf_counter() - start
             counts.run_seconds += seconds
-        if len(requests) == 1:
+        if is_single:
             self.sizer.note_single(seconds)
         if size:
             self.sizer.note_run(size, seconds)

@@ -70,9 +70,9 @@ def pick_rows(layout: Layout, feed: Rows, rows: slice) -> dict[str, Array]:
     return fill_up(layout, feed.arrays | picked)
 
 
-def first_results(axes: OutputAxes, outputs: Outputs, count: int) -> Outputs:
-    """The results without those of rows that only filled the batch up. Its arrays may be views."""
-    return type(outputs)(_rows(value, axes[name], slice(count)) for name, value in outputs.items())
+def pick_results(axes: OutputAxes, outputs: Outputs, rows: slice) -> Outputs:
+    """The results of just these rows. Its arrays may be views."""
+    return type(outputs)(_rows(value, axes[name], rows) for name, value in outputs.items())
 
 
 def check_rows(axes: OutputAxes, outputs: Outputs, rows: int) -> None:

@@ -16,7 +16,7 @@ _MOST_FAILURES = 3
 class Verdict(NamedTuple):
     axes: OutputAxes
     may_merge: bool  # And split.
-    # A fixed batch may be filled with copies of one row, where nothing is known against it.
+    # A fixed batch may be filled with copies of one row, unless the graph is known to mix rows.
     may_run_each_row: bool = False
 
 

@@ -84,6 +84,17 @@ def test_batches_run_on_the_cores_that_the_session_leaves(threads):
     asyncio.run(main())
 
 
+def test_a_model_that_is_not_merged_runs_a_feed_on_each_core():
+    model, cores = Doubler(threads=1, seconds=2e-3), ort.usable_cores()
+    feeds = [row(1)] * 8 + [row(HOLD)] * cores + [row(2)] * 8
+    with ort.Batcher(model.session) as batcher, ThreadPoolExecutor(1) as pool:
+        results = pool.submit(list, batcher.map(feeds))
+        held = [model.held.acquire(timeout=60) for _ in range(cores)]
+        model.release.set()
+        assert all(held) and len(results.result()) == len(feeds)
+    assert {*map(len, model.batches)} == {1} and "'Double' node" in batcher.stats.stopped[0]
+
+
 def test_overload_and_leaving_the_queue():
     model = Doubler()
     batcher = model.batcher(max_pending=3)

@@ -36,6 +36,10 @@ STEPS = [
     "$y, $z = TopK<axis=$i>($a, <[1]>)",
     "$z = ArgMax<axis=$i>($a)  $y = GatherElements<axis=$j>($b, $z)",
     "$z = ArgMax<axis=$i>($a)  $y = Gather<axis=$j>($b, $z)",
+    "$z = ArgMax<axis=$i>($a)  $y = GatherND<batch_dims=$t>($b, $z)",
+    "$z = ArgMax<axis=$i>($a)  $z1 = Cast<to=1>($z)  $y = ScatterElements<axis=$j>($b, $z, $z1)",
+    "$z = Squeeze($n)  $z1 = Range(<0>, $z, <1>)  $z2 = Mul($z1, $n)  $z3 = Reshape($a, <[-1]>)"
+    "  $z4 = ArgMax<axis=$j, keepdims=0>($b)  $z5 = Add($z2, $z4)  $y = Gather($z3, $z5)",
     "$y = Concat<axis=$i>($a, $b)",
     "$y, $z = Split<axis=$i, num_outputs=2>($a)",
     "$y = Gather<axis=$i>($a, <[$k]>)",
@@ -372,6 +376,7 @@ def test_scikit_learn_models():
     estimators = [
         ensemble.RandomForestClassifier(3),
         ensemble.GradientBoostingRegressor(n_estimators=3),
+        ensemble.BaggingClassifier(n_estimators=2),
         tree.DecisionTreeRegressor(),
         linear_model.Ridge(),
         svm.SVC(),

@@ -55,6 +55,32 @@ def test_a_fixed_batch_may_be_a_constant_in_the_graph(sizes):
     assert batcher.stats.runs == 3
 
 
+def with_constant_rows(values):
+    """Exporters write a first state, or a class token, once for each row of a fixed batch."""
+    body = f"c = Constant<value=float[4,1] {{{values}}}>()  y = Concat<axis=1>(c, x)"
+    return ort.Batcher(session_of(f"(float[4,1] x) => (float[4,2] y) {{ {body} }}"))
+
+
+@pytest.mark.parametrize("rows", [1, 3, 10])
+def test_a_fixed_batch_may_have_the_same_constant_for_each_row(rows):
+    (y,) = with_constant_rows("7, 7, 7, 7").run(row(*range(rows)))
+    assert y.tolist() == [[7, number] for number in range(rows)]
+
+
+def test_a_fixed_batch_whose_positions_differ_is_left_alone():
+    batcher = with_constant_rows("7, 7, 7, 8")
+    with pytest.raises(ort.InputError, match="got shape"):
+        batcher.run(row(1, 2, 3))
+    assert_like_single_runs(batcher, [row(1, 2, 3, 4), row(1), row(5, 6, 7, 8)])
+
+
+def test_a_fixed_batch_may_be_one_of_the_sizes_that_rows_are_expanded_to():
+    graph = "(float[4,1] x) => (y) { s = Constant<value_ints=[4, 2]>()  y = Expand(x, s) }"
+    batcher = ort.Batcher(session_of(graph))
+    assert batcher.run(row(*range(7)))[0].tolist() == [[number] * 2 for number in range(7)]
+    assert batcher.stats.runs == 2
+
+
 @pytest.mark.parametrize("rows", [1, 3, 10])
 def test_a_fixed_batch_that_mixes_rows_is_left_alone(rows):
     batcher = ort.Batcher(session_of("(float[4] x) => (float[4] y) { y = Softmax(x) }"))

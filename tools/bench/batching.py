@@ -110,7 +110,7 @@ def many_inputs(_: Path) -> Iterator[Workload]:
     yield _compared("`map`, int8 MiniLM, against one sentence at a time", singly, mapped)
     # Its scales are taken from the whole batch, so plain batches give other values than single runs.
     yield _compared(
-        "`map`, int8 MiniLM, against batches of 32 in order",
+        "`map`, int8 MiniLM, against batches of 32 in order (only shapes are compared)",
         partial(_without_values, partial(plain, [*map(list, batched(in_order, 32, strict=False))])),
         partial(_without_values, mapped),
         rounds=2,

@@ -1,11 +1,11 @@
 """The rules for operators that compute: by element, along axes, or for one sample at a time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import partial
 
 from ort_cffi.serving.independence.nodes import ALL, Node, as_size, rule
-from ort_cffi.serving.independence.sizes import Size, broadcast_size, product, unknown
-from ort_cffi.serving.independence.values import Mixes, Value, broadcast, common_outer
+from ort_cffi.serving.independence.sizes import Size, product, unknown
+from ort_cffi.serving.independence.values import Mixes, Unclear, Value, broadcast, common_outer
 
 _ML, _MICROSOFT = "ai.onnx.ml", "com.microsoft"
 
@@ -59,7 +59,7 @@ def _quantize(node: Node) -> Value:
 def _softmax(node: Node) -> Value:
     x = node[0]
     if node.opset < 13:  # It took all the axes from this one on as one.
-        return _along(x, *range(x.rank)[node.get("axis", 1) :])
+        x.within_rows(*range(x.rank)[node.get("axis", 1) :])
     return _along(x, node.get("axis", -1))
 
 
@@ -122,19 +122,28 @@ def _matrix_product(left: Value, right: Value) -> Value:
     return broadcast(left.resized(-1, 1), right.resized(-2, 1))
 
 
-@rule("MatMul", data=[0, 1])
+def _transposed(node: Node, position: int, flag: str) -> Value:
+    x = node[position]
+    return x.with_shape([*x.shape[:-2], *x.shape[:-3:-1]]) if node.get(flag) else x
+
+
+@rule("MatMul Gemm", data=ALL)
+@rule("FusedGemm FusedMatMul", _MICROSOFT, data=ALL)
 def _matmul(node: Node) -> Value:
-    return _matrix_product(node[0], node[1])
+    if node.get("transBatchA") or node.get("transBatchB"):
+        raise Mixes("moves its operands' first axes")
+    result = _matrix_product(_transposed(node, 0, "transA"), _transposed(node, 1, "transB"))
+    return broadcast(result, node.operands.get(2, Value([])))
 
 
-@rule("MatMulInteger")
-@rule("QLinearMatMul")
+@rule("MatMulInteger QLinearMatMul")
+@rule("QGemm", _MICROSOFT)
 def _quantized_matmul(node: Node) -> Value:
-    weights = 3 if node.proto.op_type == "QLinearMatMul" else 1
-    for position in (1, 2) if weights == 3 else (2,):
-        if position in node.operands and any(size != 1 for size in node[position].shape):
-            raise Mixes("may give each position in the batch a scale of its own")
-    return _matrix_product(node[0], node[weights])
+    weights, scales = (1, [2]) if node.proto.op_type == "MatMulInteger" else (3, [1, 2])
+    if any(size != 1 for i in scales if i in node.operands for size in node[i].shape):
+        raise Mixes("may give each position in the batch a scale of its own")
+    result = _matrix_product(_transposed(node, 0, "transA"), _transposed(node, weights, "transB"))
+    return broadcast(result, node.operands.get(6, Value([])))  # That is QGemm's bias.
 
 
 @rule("MatMulNBits MatMulBnb4", _MICROSOFT)
@@ -142,22 +151,15 @@ def _packed_matmul(node: Node) -> Value:
     return node[0].resized(-1, node.get("N"))
 
 
-@rule("Gemm", data=ALL)
-@rule("FusedGemm", _MICROSOFT, data=ALL)
-def _gemm(node: Node) -> Value:
-    left, right = (
-        each.with_shape(each.shape[::-1]) if node.get(flag) else each
-        for each, flag in ((node[0], "transA"), (node[1], "transB"))
-    )
-    return broadcast(_matrix_product(left, right), node.operands.get(2, Value([])))
-
-
 @rule("Einsum", data=ALL)
 def _einsum(node: Node) -> Value:
     """Each operand is laid out along all the letters, and then they are broadcast."""
-    terms, arrow, result = node.get("equation").decode().replace(" ", "").partition("->")
-    if not arrow or "." in terms:
-        raise Mixes("has an equation that leaves axes unnamed")
+    equation = node.get("equation").decode().replace(" ", "")
+    # The axes of an ellipsis get digits as their letters. Each operand must have as many of them.
+    unnamed = node[0].rank - len(equation.split("->")[0].split(",")[0].replace("...", ""))
+    terms, arrow, result = equation.replace("...", "0123456789"[:unnamed]).partition("->")
+    if not arrow:
+        raise Mixes("has an equation that leaves its result unnamed")
     letters, spread = sorted(set(terms) - {","}), []
     for term, operand in zip(terms.split(","), node.operands.values(), strict=True):
         operand.within_rows(
@@ -169,23 +171,25 @@ def _einsum(node: Node) -> Value:
     return whole.with_shape(whole.shape[letters.index(letter)] for letter in result)
 
 
-def _samples(node: Node, axes: Mapping[int, int]) -> Value:
-    """The list of samples that an operator takes one at a time, given each operand's axis for them."""
-    given = [(node[position], axis) for position, axis in axes.items() if position in node.operands]
-    sizes = [operand.shape[axis] for operand, axis in given]
-    if any(operand.axis is not None for operand, _ in given):
-        if any(operand.axis != axis for operand, axis in given) or len(set(sizes)) > 1:
-            raise Mixes("does not get the rows where it takes its samples")
-        return Value(sizes[:1], common_outer(operand for operand, _ in given))
-    return Value([broadcast_size(sizes[0], sizes[-1])])
+def _samples(node: Node, axes: Mapping[int, int], broadcasts: Container[int] = ()) -> Value:
+    """The list of samples that an operator takes one at a time, given each operand's axis for them.
+
+    The operands at the positions in `broadcasts` may instead have one entry for all samples.
+    """
+    parts = []
+    for position in axes.keys() & node.operands.keys():
+        operand, axis = node[position], axes[position]
+        operand.within_rows(*(other for other in range(operand.rank) if other != axis))
+        if operand.shape[axis] != 1 or position not in broadcasts:
+            parts.append(operand.with_shape([operand.shape[axis]]))
+    if any(part.axis is not None for part in parts) and len({part.shape[0] for part in parts}) > 1:
+        raise Unclear
+    return broadcast(*parts)
 
 
 def _per_sample(node: Node, *sizes: Size) -> Value:
     """The result of an operator whose one data operand has its samples along the first axis."""
     node[0].within_rows(*range(1, node[0].rank))
-    if node[0].rank < 2:  # That is one sample, and its features.
-        node[0].within_rows(0)
-        return Value([1, *sizes])
     return node[0].with_shape([node[0].shape[0], *sizes])
 
 
@@ -203,7 +207,7 @@ def _normalize_samples(node: Node) -> Value:
 def _convolve(node: Node) -> Value:
     weights = node[3 if node.proto.op_type == "QLinearConv" else 1]
     if node.proto.op_type == "FusedConv" and 3 in node.operands:
-        raise Mixes("gives each position in the batch a value of its own")
+        raise Unclear
     return _per_sample(node, weights.shape[0], *_windows(node, weights.shape[2:]))
 
 
@@ -249,48 +253,87 @@ def _recurrent(node: Node) -> list[Value]:
     return [state.with_shape([node[0].shape[0], *state.shape]), state, state]
 
 
-def _sequences(positions: Sequence[int], ranks: Sequence[int], node: Node) -> list[Value]:
-    """A fused part of a transformer. The operands at these positions start with the batch axis."""
-    if 9 in node.operands:
+def _fused(
+    axes: Mapping[int, int], broadcasts: Container[int], outputs: Sequence[str], node: Node
+) -> list[Value]:
+    """A fused part of a transformer. Each output has N for its samples, and a dot for other axes."""
+    if node.operands.keys() & {9, 16}:
         # Those are a beam search's choice of rows, or positions that the first row may set for all.
         raise Mixes("may let one row's input steer the others")
-    samples = _samples(node, dict.fromkeys(positions, 0))
+    samples = _samples(node, axes, broadcasts)
     return [
-        samples.with_shape([*samples.shape, *(unknown() for _ in range(rank - 1))])
-        for rank in ranks
+        samples.with_shape(samples.shape[0] if axis == "N" else unknown() for axis in output)
+        for output in outputs
     ]
 
 
-# The operands that have samples, and the ranks of the outputs that do.
-for _name, _positions, _ranks in [
-    ("Attention", [0, 3, 4, 5], [3]),
-    ("EmbedLayerNormalization", [0, 1, 7, 8], [3, 1, 3]),
-    ("GroupQueryAttention", [0, 1, 2, 3, 4, 5, 10], [3, 4, 4]),
-    ("MultiHeadAttention", [0, 1, 2, 4, 5, 6, 7], [3, 4, 4]),
+# Each operand's axis for the samples, the operands that are broadcast, and the outputs.
+for _name, _axes, _broadcasts, _outputs in [
+    ("Attention", {0: 0, 3: 0, 4: 1, 5: 0}, [5], "N.. .N..."),
+    ("EmbedLayerNormalization", dict.fromkeys([0, 1, 7, 8], 0), [8], "N.. N N.."),
+    ("GroupQueryAttention", dict.fromkeys([0, 1, 2, 3, 4, 5, 10], 0), [10], "N.. N... N..."),
+    ("MultiHeadAttention", dict.fromkeys([0, 1, 2, 4, 5, 6, 7], 0), [5], "N.. N... N..."),
 ]:
-    rule(_name, _MICROSOFT, data=_positions)(partial(_sequences, _positions, _ranks))
+    rule(_name, _MICROSOFT, data=_axes)(partial(_fused, _axes, _broadcasts, _outputs.split()))
+
+
+@rule("Attention", data=range(6))
+def _attention(node: Node) -> list[Value]:
+    query, values, axes = node[0], node[2], dict.fromkeys(range(7), 0)
+    if (mask := node.operands.get(3)) and mask.rank == 2:  # Its axes are those of the tokens.
+        mask.within_rows(0, 1)
+        del axes[3]
+    elif mask and mask.rank != 4:
+        raise Mixes("has a mask whose first axis may be that of the heads")
+    samples = _samples(node, axes, [3])
+    is_as_wide = query.rank == 4 or node.get("q_num_heads") == node.get("kv_num_heads")
+    result = query.resized(-1, values.shape[-1] if is_as_wide else unknown())
+    caches = (samples.with_shape([*samples.shape, unknown(), unknown(), unknown()]) for _ in "kv")
+    return [result, *caches]
 
 
 @rule("RotaryEmbedding", _MICROSOFT, data=[0, 1])
-def _rotary_embedding(node: Node) -> Value:
-    _samples(node, {0: 0, 1: 0} if node[1].rank == 2 else {0: 0})
+def _rotate_from_position(node: Node) -> Value:
+    """Positions that are no matrix give just the first one, for all samples."""
     node[1].within_rows(-1)
-    return node[0].with_shape(node[0].shape)
+    _samples(node, {0: 0, 1: 0} if node[1].rank == 2 else {0: 0})
+    return _along(node[0])
 
 
-@rule("LinearClassifier SVMClassifier TreeEnsembleClassifier", _ML)
+@rule("RotaryEmbedding", data=ALL)
+def _rotate(node: Node) -> Value:
+    """Given positions, its other operands are tables. Otherwise they have a part for each sample."""
+    if 3 in node.operands:
+        broadcast(node[1], node[2]).within_rows(0, 1)
+    _samples(node, dict.fromkeys([0, 3] if 3 in node.operands else [0, 1, 2], 0))
+    return _along(node[0])
+
+
+def _per_record(node: Node, *sizes: Size) -> Value:
+    """The result of an operator that takes a matrix of features, or the features of one sample."""
+    if node[0].rank == 2:
+        return _per_sample(node, *sizes)
+    node[0].within_rows(*range(node[0].rank))
+    return Value([1 if node[0].rank < 2 else unknown(), *sizes])
+
+
+@rule("LinearClassifier SVMClassifier", _ML)
 def _classify(node: Node) -> list[Value]:
-    return [_per_sample(node), _per_sample(node, unknown())]
+    return [_per_record(node), _per_record(node, unknown())]
+
+
+@rule("TreeEnsembleClassifier", _ML)
+def _classify_with_trees(node: Node) -> list[Value]:
+    labels = node.get("classlabels_strings") or node.get("classlabels_int64s")
+    return [_per_record(node), _per_record(node, len(labels))]
 
 
 @rule("LinearRegressor SVMRegressor TreeEnsemble TreeEnsembleRegressor", _ML)
 def _regress(node: Node) -> Value:
-    return _per_sample(node, node.get("n_targets") or node.get("targets") or 1)
+    return _per_record(node, node.get("n_targets") or node.get("targets") or 1)
 
 
-@rule("ZipMap", _ML)
-def _zip_map(node: Node) -> Value:
-    return _per_sample(node)
+rule("ZipMap", _ML)(_per_record)
 
 
 @rule("OneHotEncoder", _ML)
@@ -301,8 +344,8 @@ def _one_hot_encoder(node: Node) -> Value:
 
 @rule("FeatureVectorizer", _ML, data=ALL)
 def _feature_vectorizer(node: Node) -> Value:
-    for operand in node.operands.values():
-        operand.within_rows(-1)
+    if any(operand.rank < 2 for operand in node.operands.values()):
+        raise Mixes("takes a list as the features of one sample")
     samples = _samples(node, dict.fromkeys(node.operands, 0))
     return samples.with_shape([*samples.shape, sum(node.get("inputdimensions"))])
 

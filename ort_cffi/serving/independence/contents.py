@@ -4,8 +4,9 @@ Exporters compute shapes with ordinary operators, so the contents of small tenso
 """
 
 from collections.abc import Callable
+from functools import partial, reduce
 from math import prod
-from operator import add, eq, mul, sub
+from operator import add, eq, floordiv, mod, mul, sub
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from ort_cffi.types.dtypes import Array
 
 _MOST_ITEMS = 64
 _INT32, _INT64 = 6, 7  # ONNX's codes.
+_ARITHMETIC = {"Add": add, "Div": floordiv, "Equal": eq, "Mod": mod, "Mul": mul, "Sub": sub}
 _KEEPING_ORDER = {"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 
 
@@ -45,7 +47,7 @@ def add_contents(node: Node, rule: Rule, result: Value) -> None:
     data = {position: each for position, each in node.operands.items() if position in rule.data}
     if operator in ("Shape", "Size", "OptionalHasElement"):
         data = {}
-    elif operator in ("Gather", "ScatterND") and picks_own_rows(node):
+    elif operator in ("Gather", "GatherND", "ScatterND") and picks_own_rows(node):
         del data[1]
     result.fault = next((each.fault for each in data.values() if each.fault), None)
 
@@ -79,7 +81,7 @@ def _items(node: Node, shape: list[int]) -> Any:
         case "Expand":
             return _held(node[0])
         case "Cast" if node.get("to") in (_INT32, _INT64):
-            return _each(lambda item: None if isinstance(item, float) else item, node)
+            return _each(partial(_as_integer, node.get("to")), node)
         case "Concat":
             return np.concatenate(list(map(_held, node.operands.values())), node.get("axis"))
         case "Transpose":
@@ -90,12 +92,12 @@ def _items(node: Node, shape: list[int]) -> Any:
         case "Slice":
             cuts = {axis % node[0].rank: slice(*_integers(*cut)) for axis, *cut in slices(node)}
             return _held(node[0])[tuple(cuts.get(axis, slice(None)) for axis in range(len(shape)))]
-        case "ReduceProd" if prod(shape) == 1 and None not in (items := list(_held(node[0]).flat)):
-            return product(items)
+        case "ReduceProd" if prod(shape) == 1:
+            return reduce(partial(_calculate, "Mul"), [1, *_held(node[0]).flat])
         case "Where":
             return _each(_choose, node)
-        case "Add" | "Div" | "Equal" | "Mul" | "Sub":
-            return _each(lambda left, right: _calculate(operator, left, right), node)
+        case _ if operator in _ARITHMETIC:
+            return _each(partial(_calculate, operator), node)
     raise _Lost
 
 
@@ -118,11 +120,16 @@ def _each(function: Callable[..., Item], node: Node) -> Any:
     return np.frompyfunc(function, len(node.operands), 1)(*map(_held, node.operands.values()))
 
 
+def _as_integer(dtype: int, item: Item) -> Item:
+    overflows = dtype == _INT32 and isinstance(item, int) and abs(item) >= 2**31
+    return None if overflows or isinstance(item, float) else item
+
+
 def _calculate(operator: str, left: Item, right: Item) -> Item:
     if isinstance(left, int) and isinstance(right, int):
-        if operator == "Div":
-            return left // right if left >= 0 and right > 0 else None
-        return int({"Add": add, "Equal": eq, "Mul": mul, "Sub": sub}[operator](left, right))
+        if operator in ("Div", "Mod") and (left < 0 or right <= 0):
+            return None  # The runtime may round the other way.
+        return _as_integer(_INT32, int(_ARITHMETIC[operator](left, right)))
     if isinstance(left, int | Product) and isinstance(right, int | Product):
         is_negative = any(isinstance(each, int) and each < 0 for each in (left, right))
         if operator == "Equal" and (is_negative or left == right):
@@ -155,16 +162,20 @@ def _index(node: Node, result: Value) -> Index | None:
             return Index(1) if isinstance(start, int) else None
         is_rising = start == 0 and step == 1
         return Index(0, has_offset=True) if is_rising and isinstance(start, int) else None
+    if operator == "ArgMax" and not result.fault:
+        return Index(0, has_offset=True, bound=node[0].shape[node.get("axis", 0)])
     if operator in _KEEPING_ORDER or operator == "Expand":
         return node[0].index
     if operator == "Cast" and node.get("to") == _INT64:
         return node[0].index
     if operator in ("Add", "Mul"):
         for first, second in operands, operands[::-1]:
-            if first.index is None or second.fault:
+            if first.index is None or first.index.bound is not None or second.fault:
                 continue
             if operator == "Add" and second.index and second.index.stride == 0:
-                return Index(first.index.stride, has_offset=True)
+                if first.index.has_offset and second.index.bound is not None:
+                    return None
+                return second.index._replace(stride=first.index.stride)
             if operator == "Mul" and second.items is not None and second.items.size == 1:
                 factor = second.items.item()
                 if isinstance(factor, Product) or (isinstance(factor, int) and factor > 0):

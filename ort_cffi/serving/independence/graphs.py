@@ -15,13 +15,14 @@ from ort_cffi.serving.independence import computing, shaping  # noqa: F401  # Th
 from ort_cffi.serving.independence.contents import add_contents, as_items, constant
 from ort_cffi.serving.independence.nodes import RULES, Node
 from ort_cffi.serving.independence.sizes import ROWS, unknown
-from ort_cffi.serving.independence.values import Mixes, Obstacle, Value, either
+from ort_cffi.serving.independence.values import Mixes, Obstacle, Unclear, Value, either
 from ort_cffi.types.dtypes import Array
 from ort_cffi.types.value_types import ValueInfo
 
 type Known = Value | Obstacle
 type Scope = MutableMapping[bytes, Known]
 
+_DOMAINS = {"ai.onnx", *(domain for domain, _ in RULES)}
 _UNREADABLE = Obstacle("the graph reads a value before it computes it", True)
 
 
@@ -46,8 +47,7 @@ def row_axes(
     proto = model.outline
     if proto is None:
         return dict.fromkeys(model.output_types, Obstacle("the graph cannot be read", True))
-    domains = {"ai.onnx", *(domain for domain, _ in RULES)}
-    if any(not isinstance(each, str) and each.domain in domains for each in model.operators):
+    if any(not isinstance(each, str) and each.domain in _DOMAINS for each in model.operators):
         replaced = Obstacle("a custom operator may take the place of a known one", True)
         return dict.fromkeys(model.output_types, replaced)
 
@@ -119,7 +119,7 @@ class _Follower:
         try:
             return self._apply(node, scope)
         except Mixes as problem:
-            return Obstacle(f"{node} {problem}")
+            return Obstacle(f"{node} {problem}", isinstance(problem, Unclear))
         except LookupError, ValueError, TypeError, ArithmeticError, RecursionError:
             # The runtime finds some mistakes only when it runs the node, which it may never do.
             return Obstacle(f"{node} has operands that do not fit it", True)
@@ -127,8 +127,8 @@ class _Follower:
     def _apply(self, node: Node, scope: Scope) -> Sequence[Known] | Obstacle:
         proto, key = node.proto, walk.operator_of(node.proto)
         if function := self.functions.get(walk.call_of(proto)):
-            if key in RULES:
-                raise Mixes("names both a function and an operator")
+            if key[0] in _DOMAINS:
+                raise Mixes("may name both a function and an operator")
             return self._call(function, node)
         match key:
             case "", "Constant":

@@ -2,7 +2,14 @@
 
 from ort_cffi.serving.independence.nodes import ALL, Node, as_size, rule
 from ort_cffi.serving.independence.sizes import ROWS, Size, product, quotient, times_rows, unknown
-from ort_cffi.serving.independence.values import Item, Mixes, Value, broadcast, common_outer
+from ort_cffi.serving.independence.values import (
+    Item,
+    Mixes,
+    Unclear,
+    Value,
+    broadcast,
+    common_outer,
+)
 
 # Exporters write "to the end" as this number or a larger one.
 _END = 10**9
@@ -32,9 +39,19 @@ def _range(node: Node) -> Value:
     return Value([as_size(limit) if is_from_zero else unknown()])
 
 
+def _new_shape(node: Node, sizes: list[Size]) -> list[Size]:
+    """A graph with a fixed batch has the batch axis' size as a constant."""
+    x = node[0]
+    if node.fixed_rows and x.axis is not None and len(sizes) == x.rank:
+        each = quotient(x.shape[x.axis], ROWS)
+        if each and sizes[x.axis] == product([each, node.fixed_rows]):
+            sizes[x.axis] = x.shape[x.axis]
+    return sizes
+
+
 @rule("Expand", sizes=[1])
 def _expand(node: Node) -> Value:
-    return broadcast(node[0], Value(node.sizes(1), node[0].outer))
+    return broadcast(node[0], Value(_new_shape(node, node.sizes(1)), node[0].outer))
 
 
 @rule("Tile", sizes=[1])
@@ -97,15 +114,18 @@ def _transpose(node: Node) -> Value:
 
 
 @rule("Concat", data=ALL)
+@rule("QLinearConcat", "com.microsoft", data=range(2, 2**31, 3))
 def _concat(node: Node) -> Value:
     parts, axis = list(node.operands.values()), node.get("axis")
+    if node.proto.op_type == "QLinearConcat":  # Each part comes with a scale and a zero point.
+        parts = parts[2::3]
     if len(parts) == 1:
-        return node[0].with_shape(node[0].shape)
+        return parts[0].with_shape(parts[0].shape)
     lengths = [part.shape[part.within_rows(axis)[0]] for part in parts]
     if len({part.axis for part in parts}) > 1:
-        raise Mixes("gives each position in the batch a value of its own")
+        raise Unclear
     known = [length for length in lengths if isinstance(length, int)]
-    joined = node[0].resized(axis, sum(known) if known == lengths else unknown())
+    joined = parts[0].resized(axis, sum(known) if known == lengths else unknown())
     return Value(joined.shape, common_outer(parts))
 
 
@@ -133,7 +153,10 @@ def _slice(node: Node) -> Value:
         if times_rows(end):
             raise Mixes("cuts at the number of rows")
         match size, start, end, step:
-            case int(size), int(start), int(end), int(step) if start >= -size:
+            # Going backwards, the runtime reads bounds that are far out otherwise than Python does.
+            case int(size), int(start), int(end), int(step) if step > 0 or (
+                start >= -size and end < _END
+            ):
                 x = x.resized(axis, len(range(size)[start:end:step]))
             case _:
                 x = x.resized(axis, unknown())
@@ -164,17 +187,23 @@ def _resize(node: Node) -> Value:
     keeps_ratio = node.get("keep_aspect_ratio_policy", b"stretch") != b"stretch"
     if interpolates or (shifts and not _is_half_pixel_floor(node)):
         x.within_rows(*range(x.rank))
-    sizes: list[Size] = node.sizes(3)
+    sizes = node.sizes(3) if "axes" in node.attributes else _new_shape(node, node.sizes(3))
     if not sizes:
         scales = node.items(2 if len(node.proto.input) > 2 else 1, "scales")
         pairs = zip(axes, scales, strict=True)
-        sizes = [x.shape[axis] if scale == 1 else unknown() for axis, scale in pairs]
+        sizes = [_scaled(x.shape[axis], scale) for axis, scale in pairs]
     for axis, size in zip(axes, sizes, strict=True):
         if size != x.shape[axis] or keeps_ratio:
             if times_rows(size):
                 raise Mixes("resizes to the number of rows")
             x = x.resized(axis, unknown() if keeps_ratio else size)
     return x
+
+
+def _scaled(size: Size, scale: Item) -> Size:
+    if isinstance(scale, float) and scale.is_integer() and (scale == 1 or not times_rows(size)):
+        return product([size, int(scale)])
+    return unknown()
 
 
 def _is_half_pixel_floor(node: Node) -> bool:
@@ -194,18 +223,32 @@ def _gather(node: Node) -> Value:
 
 
 def picks_own_rows(node: Node) -> bool:
-    """Whether a Gather or a ScatterND takes indices that point each row at itself.
-
-    An offset that reached into the next row would be out of bounds for the last, and fail the run.
-    """
+    """Whether a Gather, a GatherND or a ScatterND takes indices that point each row at itself."""
     table, indices = node[0], node[1]
     if table.axis is None or table.outer != 1:
         return False
-    if node.proto.op_type == "ScatterND":
-        return indices.is_coordinates and table.shape[0] == ROWS
-    stride = quotient(table.shape[table.axis], ROWS)
-    is_along_rows = range(table.rank)[node.get("axis", 0)] == table.axis
-    return is_along_rows and indices.index is not None and indices.index.stride == stride
+    if node.proto.op_type != "Gather":
+        return indices.is_coordinates and table.shape[0] == ROWS and not node.get("batch_dims")
+    if indices.index is None or range(table.rank)[node.get("axis", 0)] != table.axis:
+        return False
+    stride, bound = indices.index.stride, indices.index.bound
+    # If all rows have an offset that reaches into the next, the last row's fails the run.
+    fits = bound is None or quotient(stride, bound) is not None
+    return fits and stride == quotient(table.shape[table.axis], ROWS)
+
+
+@rule("GatherND", data=[0, 1])
+def _gather_nd(node: Node) -> Value:
+    table, places, shared = node[0], node[1].resized(-1), node.get("batch_dims", 0)
+    if not isinstance(depth := node[1].shape[-1], int):
+        raise Mixes("takes indices whose depth is unknown")
+    rest = table.shape[shared + depth :]
+    if picks_own_rows(node):
+        return places.with_shape([*places.shape, *rest])
+    table.within_rows(*range(shared, shared + depth))
+    if list(table.shape[:shared]) != places.shape[:shared]:
+        raise Unclear("picks by position in the batch")
+    return Value([*places.shape, *rest], common_outer([table, places]))
 
 
 @rule("ScatterND", data=ALL)
@@ -213,7 +256,7 @@ def _scatter_nd(node: Node) -> Value:
     table, indices, updates = node[0], node[1], node[2]
     has_rows = any(each.axis is not None for each in (table, indices, updates))
     if has_rows and not (picks_own_rows(node) and indices.axis == updates.axis):
-        raise Mixes("may write to other rows")
+        raise Unclear("may write to other rows")
     common_outer([indices, updates])
     return table.with_shape(table.shape)
 
@@ -227,8 +270,17 @@ def _gather_elements(node: Node) -> Value:
     else:
         is_sound = table.shape[table.axis] == indices.shape[table.axis]
     if not is_sound:
-        raise Mixes("picks by position in the batch")
+        raise Unclear("picks by position in the batch")
     return Value(indices.shape, common_outer([table, indices]))
+
+
+@rule("ScatterElements", data=ALL)
+def _scatter_elements(node: Node) -> Value:
+    table, operands = node[0], node.operands.values()
+    table.within_rows(node.get("axis", 0))
+    if len({each.axis is not None and (each.axis, each.shape[each.axis]) for each in operands}) > 1:
+        raise Unclear("may write to other rows")
+    return Value(table.shape, common_outer(operands))
 
 
 @rule("GatherBlockQuantized", "com.microsoft", data=[1])

@@ -30,14 +30,22 @@ class Mixes(Exception):
     """A node may mix rows. The message completes a sentence that starts with the node's name."""
 
 
+class Unclear(Mixes):
+    """A node meets the rows with constants that may or may not treat each position alike."""
+
+    def __init__(self, problem: str = "may give each position in the batch a value of its own"):
+        super().__init__(problem)
+
+
 class Index(NamedTuple):
     """Each element is its row's position times `stride`, perhaps plus an offset.
 
-    An offset is never negative, and every row has the same ones.
+    An offset is never negative. Either every row has the same ones, or they are all below `bound`.
     """
 
     stride: Size
     has_offset: bool = False
+    bound: Size | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -88,7 +96,7 @@ class Value:
             outer = quotient(ahead, product(shape[: result.axis]))
             if outer is not None and quotient(shape[result.axis], outer) is not None:
                 return Value(shape, outer)
-        raise Mixes("may move elements from one row to another")
+        raise Unclear("may move elements from one row to another")
 
 
 def broadcast(*values: Value) -> Value:
@@ -104,7 +112,7 @@ def broadcast(*values: Value) -> Value:
             elif not times_rows(size) and not times_rows(shape[axis]):
                 shape[axis] = broadcast_size(shape[axis], size)
             elif times_rows(size) != times_rows(shape[axis]):
-                raise Mixes("gives each position in the batch a value of its own")
+                raise Unclear
             # Otherwise both have rows, and a run of several fails unless their sizes are equal.
     return Value(shape, common_outer(values))
 
