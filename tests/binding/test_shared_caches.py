@@ -6,6 +6,7 @@ import pytest
 import ort_cffi as ort
 
 import models
+from support import runtime_is_at_least
 
 ATTENTION = """(float[1,1,16] q, float[1,1,8] k, float[1,1,8] v, float[1,1,P,8] past_key,
         float[1,1,P,8] past_value, int32[1] lengths, int32 total)
@@ -37,6 +38,7 @@ def test_attention_in_place_equals_plain_runs(kind):
     np.testing.assert_array_equal(np.asarray(key)[:, :, :4], past["past_key"])
 
 
+@pytest.mark.skipif(not runtime_is_at_least(25), reason="this runtime has no TensorScatter")
 def test_scatter_in_place():
     model = models.build(
         """(float[1,4,2] past, float[1,1,2] update, int64[1] at) => (float[1,4,2] present) {
