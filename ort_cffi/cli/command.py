@@ -36,8 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         argv: The arguments. By default, those of this process.
 
     Returns:
-        The exit status: 0, or 1 if anything failed or a trace found a NaN or a difference, or 130
-        after Ctrl-C.
+        The exit status: 0, or 1 if anything failed or a trace found a NaN or a difference beyond
+        rounding, or 130 after Ctrl-C.
     """
     arguments = parse(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -68,12 +68,18 @@ def _report(arguments: Arguments) -> int:
     for path in arguments.models:
         try:
             trace = print_model(_rereadable(path), path, arguments)
-            if trace is not None and (trace.first_nan or trace.first_difference):
+            if trace is not None and _has_failed(trace, arguments):
                 status = _FAILURE
         except ort.OrtError as error:
             _complain(error)
             status = _FAILURE
     return status
+
+
+def _has_failed(trace: ort.Trace, arguments: Arguments) -> bool:
+    """Rounding is no failure, unless the user has set a limit to it."""
+    is_excused = trace.only_rounding and arguments.tolerance is None
+    return bool(trace.first_nan or (trace.first_difference and not is_excused))
 
 
 def _rereadable(path: str) -> str | bytes:

@@ -17,8 +17,6 @@ from ort_cffi.streams.supplied import RANKS
 from ort_cffi.types.dtypes import DType
 from ort_cffi.types.value_types import Type
 
-TOKENS = "input_ids"
-
 
 class Sample(NamedTuple):
     """One input. It is made only when it is needed, because it may be large."""
@@ -31,10 +29,6 @@ class Sampler:
     """Makes up a model's inputs, as ones, with the choices of --dim, --shape and --value.
 
     The arrays of --inputs are fed as they are, and size the dimensions that they share with the rest.
-
-    Attributes:
-        streamed: The inputs that a stream supplies, if the model is a decoder and the user has
-            chosen none of them.
     """
 
     def __init__(self, model: str | bytes, info: ort.ModelInfo, arguments: Arguments) -> None:
@@ -45,16 +39,20 @@ class Sampler:
         _check_names("input", [*self._shapes, *self._values], [each.name for each in info.inputs])
         self._usual = dimensions.usual_sizes(model, info)
         shapes = self._shapes | {name: array.shape for name, array in self._given.items()}
+        # The call to paste uses a stream, unless the user has chosen what that would supply.
+        self._streamed = _streamed_inputs(info)
+        sets_length = any("past" in name or "total" in name for name in dims)
+        if sets_length or not self._streamed.isdisjoint([*shapes, *self._values]):
+            self._streamed = set()
+        # This operator takes a batch of prompts only with an empty cache.
+        if self._streamed and "GroupQueryAttention" in info.operators:
+            dims["past_sequence_length"] = 0
         self._dims = dimensions.sizes(info.inputs, self._usual, shapes, dims)
         self._samples = {
             value.name: self._sample(value.name, value.type)
             for value in info.inputs
             if value.name not in self._given
         }
-        self.streamed = _streamed_inputs(info)
-        sets_length = any("past" in name or "total" in name for name in dims)
-        if sets_length or not self.streamed.isdisjoint([*shapes, *self._values]):
-            self.streamed = set()
 
     @property
     def made_up(self) -> list[str]:
@@ -91,12 +89,12 @@ class Sampler:
             "import ort_cffi as ort",
             f"session = ort.Session({path!r})",
         ]
-        if self.streamed:
+        if self._streamed:
             lines.append(
                 "stream = session.stream()  # It keeps the cache, so feed only new tokens."
             )
-        lines.append(f"outputs = {'stream' if self.streamed else 'session'}.run({{")
-        fed = [name for name in self._samples if name not in self.streamed]
+        lines.append(f"outputs = {'stream' if self._streamed else 'session'}.run({{")
+        fed = [name for name in self._samples if name not in self._streamed]
         lines += [f"    {name!r}: {self._samples[name].code}," for name in fed]
         return "\n".join([*lines, "})"])
 
@@ -144,7 +142,7 @@ def _streamed_inputs(info: ort.ModelInfo) -> set[str]:
     rest = shapes.keys() - {*caches, *supplied}
     fed_each_step = {name for name in rest if is_cache(name) or not is_encoders(name)}
     grows = caches and all(None in shapes[name][1:] for name in caches)
-    return {*caches, *supplied} if grows and fed_each_step == {TOKENS} else set()
+    return {*caches, *supplied} if grows and fed_each_step == {"input_ids"} else set()
 
 
 def _check_names(kind: str, given: Iterable[str], valid: Collection[str]) -> None:

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from timeit import timeit
 
@@ -12,7 +12,7 @@ import numpy as np
 import ort_cffi as ort
 from ort_cffi.cli.arguments import Arguments
 from ort_cffi.cli.reports import Json
-from ort_cffi.cli.samples import TOKENS, Sampler
+from ort_cffi.cli.samples import Sampler
 from ort_cffi.debugging.progress import Progress
 from ort_cffi.debugging.rows import flatten, measure, not_finite
 from ort_cffi.types.display import folded
@@ -40,7 +40,6 @@ class Trial:
     seconds: Sequence[float]
     placement: Mapping[str, Counter[str]]
     costs: Sequence[OperatorCost]
-    is_streamed: bool
 
     def json(self) -> Json:
         """The results, for --json."""
@@ -53,7 +52,6 @@ class Trial:
                 row.name: {key: getattr(row, key) for key in _RANGE_FIELDS} for row in self.outputs
             },
             "runs": len(self.seconds),
-            "streamed": self.is_streamed,
             "latency_ms": self._latency_ms(),
             "placement": {
                 provider: dict(counts.most_common()) for provider, counts in self.placement.items()
@@ -67,12 +65,11 @@ class Trial:
         if any(row.nans for row in self.outputs):
             title += " (--trace finds where the NaN comes from)"
         latency = self._latency_ms()
-        runs = "steps of one token after the prompt" if self.is_streamed else "runs"
         figures = [f"{ms:.4g}" for ms in latency.values()]
         nodes = [[name, f"{counts.total()} nodes"] for name, counts in self.placement.items()]
         return [
             Table(title, list(_result_rows(self.outputs))),
-            Table(f"Latency in ms, over {len(self.seconds)} {runs}", [list(latency), figures]),
+            Table(f"Latency in ms, over {len(self.seconds)} runs", [list(latency), figures]),
             Table("Placement", nodes),
             Table("Costliest operators", _cost_rows(self.costs[:_MOST_OPERATORS])),
         ]
@@ -87,46 +84,31 @@ class Trial:
 def try_out(model: str | bytes, path: str, sampler: Sampler, arguments: Arguments) -> Trial:
     """Load a model, time it and profile it. `path` names it in messages."""
     options: ort.SessionOptions = {"providers": arguments.provider, "threads": arguments.threads}
+    feed = sampler.feed()
     with Progress("Loading") as progress:
         with ort.Session(model, **options) as session, sampler.running(path):
             progress.begin("Warming up")
-            outputs, timed_run = _start(session, sampler)
+            rows = [
+                measure(name, "", "", flatten(each)) for name, each in session.run(feed).items()
+            ]
             progress.begin("Running", arguments.runs)
-            seconds = _time_runs(timed_run, arguments.runs, progress)
+            seconds = _time_runs(session, feed, arguments.runs, progress)
             placement = _count_nodes(session)
         # Profiling slows the runs, so it gets a session of its own, and a quarter as many runs.
         progress.begin("Profiling")
         with ort.Session(model, **options | {"profile": True}) as session:
-            _, timed_run = _start(session, sampler)
-            _time_runs(timed_run, min(_MOST_PROFILED_RUNS, 1 + len(seconds) // 4), progress)
+            _time_runs(session, feed, min(_MOST_PROFILED_RUNS, 2 + len(seconds) // 4), progress)
             costs = session.end_profiling().summary()
-    rows = [measure(name, "", "", flatten(value)) for name, value in outputs.items()]
-    return Trial(rows, seconds, placement, costs, is_streamed=bool(sampler.streamed))
+    return Trial(rows, seconds, placement, costs)
 
 
-def _start(session: ort.Session, sampler: Sampler) -> tuple[ort.Outputs, Callable[[], float]]:
-    """The outputs of a first run, and a function that gives the seconds of a further one.
-
-    For a decoder, the first takes the prompt, and each further one the token that follows it.
-    """
-    feed = {name: value for name, value in sampler.feed().items() if name not in sampler.streamed}
-    if not sampler.streamed:
-        return session.run(feed), lambda: timeit(lambda: session.run(feed), number=1)
-    stream, token = session.stream(), {TOKENS: np.asarray(feed[TOKENS])[..., -1:]}
-
-    def step() -> float:
-        seconds = timeit(lambda: stream.run(token), number=1)
-        stream.rewind(1)
-        return seconds
-
-    return stream.run(feed), step
-
-
-def _time_runs(timed_run: Callable[[], float], runs: int | None, progress: Progress) -> list[float]:
+def _time_runs(
+    session: ort.Session, feed: Mapping[str, object], runs: int | None, progress: Progress
+) -> list[float]:
     seconds: list[float] = []
     deadline = math.inf if runs else time.monotonic() + _MOST_SECONDS
     while len(seconds) < (runs or _MOST_RUNS) and not (seconds and time.monotonic() > deadline):
-        seconds.append(timed_run())
+        seconds.append(timeit(lambda: session.run(feed), number=1))
         progress.done += 1
     return seconds
 

@@ -1,6 +1,7 @@
 """Where a NaN came from, what overflows, and which differences are only chance."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,8 @@ from ort_cffi.types.metadata import Node
 _HAVE_A_LIMITED_DOMAIN = {"Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Mod", "Pow", "Sqrt"}
 # Their infinities come from a zero, in any precision.
 _DIVIDE = {"Div", "Reciprocal"}
+# A fault makes the error at least this many times any before it.
+_LEAST_STEP = 10
 _RANDOM_OPERATORS = {
     "Bernoulli",
     "Dropout",
@@ -75,6 +78,19 @@ def excuse_chance(row: TraceRow, node: Node | None, earlier: Mapping[str, TraceR
         return row
     row = replace(row, error=None, relative_error=None, cosine=None)
     return replace(row, differs=None, collapsed=False, note=RANDOM)
+
+
+def is_only_rounding(rows: Sequence[TraceRow], outputs: Sequence[TraceRow]) -> bool:
+    """Whether values differ, but the error grew without a step and every output agrees."""
+    if not any(row.differs for row in rows) or any(row.differs is not False for row in outputs):
+        return False
+    before = 0.0
+    for row in rows:
+        is_step = (row.relative_error or math.inf) >= _LEAST_STEP * before
+        if row.differs and (is_step or row.collapsed or row.overflows):
+            return False
+        before = max(before, row.relative_error or 0)
+    return True
 
 
 def mark_overflow(row: TraceRow, node: Node | None, earlier: Mapping[str, TraceRow]) -> TraceRow:

@@ -9,11 +9,12 @@ import numpy as np
 
 from ort_cffi.debugging.rows import Flat, TraceRow, blocks, is_float, is_text, measure, not_finite
 from ort_cffi.types.dtypes import Array
-from ort_cffi.types.tolerance import default_tolerance, differences, relative_errors
+from ort_cffi.types.tolerance import differences, relative_errors
 
-_TOLERANCE_OF_NARROWER_FLOATS = 0.25
 # An attention mask adds this or less. Such elements would swamp a value's usual size and cosine.
 _MASKED = -1e4
+# This stands for infinity, as in the search for a minimum, and would swamp them too.
+_NEARLY_INFINITE = 1e30
 # A mask this low does not fit in float16, so a converted model has a higher one.
 _MASKED_BEYOND_FLOAT16 = -1e8
 _LARGEST_FLOAT16 = 65504
@@ -25,7 +26,7 @@ _LEAST_STRETCH, _FEWEST_ZEROS = 1 / 8, 8
 
 
 def compare(
-    row: TraceRow, ours: Flat, theirs: Flat, tolerance: float | None, inputs: Sequence[TraceRow]
+    row: TraceRow, ours: Flat, theirs: Flat, tolerance: float, inputs: Sequence[TraceRow]
 ) -> TraceRow:
     """The row of `ours`, with the comparison. `inputs` are the rows that its node reads."""
     if ours.layout != theirs.layout:
@@ -47,11 +48,8 @@ def compare(
     with np.errstate(all="ignore"):
         error, relative_error, cosine = _errors(pairs, least_size)
     row = replace(row, error=error, relative_error=relative_error, cosine=cosine, note=note)
-    floats = list(filter(is_float, dtypes))
-    if not floats:  # Indices, sizes and flags have to be equal.
+    if not any(map(is_float, dtypes)):  # Indices, sizes and flags have to be equal.
         return replace(row, differs=True)
-    if tolerance is None:
-        tolerance = max(default_tolerance(each) or _TOLERANCE_OF_NARROWER_FLOATS for each in floats)
     row = replace(row, differs=relative_error > tolerance)
     if error == math.inf or "float16" in (ours.type, theirs.type):
         row = _with_overflow(row, ours, theirs)
@@ -92,8 +90,8 @@ def _float_blocks(pairs: list[tuple[Array, Array]]) -> Iterator[tuple[Array, Arr
 def _ordinary(a: Array, b: Array) -> tuple[Array, Array]:
     """The elements that are finite and not masked."""
     keep = np.isfinite(a) & np.isfinite(b)
-    if (is_low := a <= _MASKED).any():
-        keep &= ~(is_low & np.isclose(a, b, rtol=1e-3))
+    if (is_masked := (a <= _MASKED) | (a >= _NEARLY_INFINITE)).any():
+        keep &= ~(is_masked & np.isclose(a, b, rtol=1e-3))
     return (a, b) if keep.all() else (a[keep], b[keep])
 
 

@@ -4,15 +4,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, fields
 from functools import cached_property
-from itertools import takewhile
 
 from ort_cffi.debugging.display import Report
 from ort_cffi.debugging.rows import RANDOM, TraceRow
 from ort_cffi.errors import listing
 
 _MOST_NODES = 4
-# A fault makes the error at least this many times any before it.
-_LEAST_STEP = 10
 # Below this cosine similarity, two values are far enough apart for the worst to be worth naming.
 _NEARLY_PARALLEL = 0.99
 
@@ -38,6 +35,8 @@ class Trace:
         keep_in_float32: The names of the nodes that give or read such values.
         first_collapse: The first row of which a part is all zero in only one model, or None.
         outputs_only: Why only the outputs could be traced. It is empty if every value was.
+        only_rounding: Whether the values that differ do so by an error that grew gradually, as
+            rounding does, while every output agrees.
 
     Examples:
         >>> found = ort.trace("relu.onnx", {"x0": [[np.nan] + [1] * 15]})
@@ -56,6 +55,7 @@ class Trace:
     keep_in_float32: tuple[str, ...] = ()
     first_collapse: TraceRow | None = None
     outputs_only: str = ""
+    only_rounding: bool = False
 
     def table(self) -> str:
         """Give the text that printing shows, but with every row."""
@@ -115,9 +115,10 @@ class Trace:
     def _overflow_findings(self) -> list[str]:
         if self.first_overflow is None:
             return []
+        nodes = listing(self.keep_in_float32, _MOST_NODES)
         return [
             f"float16 first overflows in {self._describe(self.first_overflow)}.",
-            f"Nodes to keep in float32 (keep_in_float32): {listing(self.keep_in_float32, _MOST_NODES)}.",
+            f"Nodes to keep in float32, with no casts between them (keep_in_float32): {nodes}.",
         ]
 
     def _difference_findings(self) -> list[str]:
@@ -130,7 +131,7 @@ class Trace:
             findings = [f"The models first differ in {self._describe(first)}{_how(first)}."]
         else:
             findings = ["No value differs beyond the tolerance."]
-        if first and _is_gradual(first, compared) and not any(row.differs for row in outputs):
+        if self.only_rounding:
             findings.append("The error grew gradually, as rounding does, and no output differs.")
         if collapse := self.first_collapse:
             findings.append(f"{self._describe(collapse)} has collapsed: {collapse.note}.")
@@ -156,12 +157,6 @@ class Trace:
             return f"output {row.name!r} of the optimised session"
         origin = f"{row.operator} node {row.node!r}" if row.node else row.operator
         return f"{row.name!r} ({origin})"
-
-
-def _is_gradual(first: TraceRow, rows: list[TraceRow]) -> bool:
-    earlier = takewhile(lambda row: row is not first, rows)
-    before = max((row.relative_error or 0 for row in earlier), default=0)
-    return not first.collapsed and (first.relative_error or math.inf) < _LEAST_STEP * before
 
 
 def _how(row: TraceRow) -> str:

@@ -1,9 +1,7 @@
 """A model under examination, and the ways to get its values."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
-from functools import partial
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Unpack, cast
 from uuid import uuid4
 
@@ -20,7 +18,6 @@ from ort_cffi.model.contents import read_nodes
 from ort_cffi.model.declarations import declared_info, weight_types
 from ort_cffi.model.model_file import ONNX_DOMAIN, ModelFile, ModelSource
 from ort_cffi.model.tensor_data import make_tensor
-from ort_cffi.running.workers import JobQueue
 from ort_cffi.session import Session
 from ort_cffi.types.dtypes import Shape
 from ort_cffi.types.metadata import Node
@@ -81,9 +78,6 @@ class Subject:
         seed = {} if self.is_ort_format else {"seed": 0}
         unwanted = dict.fromkeys(["save_optimized", "profile", "expose"])
         self._options = cast(SessionOptions, seed | given | unwanted)
-        self._real_session: Callable[[], Session] = partial(
-            Session, _Opened(self._source), **self._options
-        )
 
     def names(self) -> list[str]:
         """The values to trace, with the inputs first, in graph order."""
@@ -96,7 +90,7 @@ class Subject:
 
     def outputs(self) -> dict[str, object]:
         """The outputs of the real session, which is optimised as the options say."""
-        with self._real_session() as session:
+        with Session(_Opened(self._source), **self._options) as session:
             return dict(session.run(self.feed).items())
 
     def values(self, names: Sequence[str]) -> dict[str, object]:
@@ -112,7 +106,6 @@ class Subject:
         The caller must drop each group before it asks for the next, as one array can keep all the
         memory of its run alive.
         """
-        max_bytes -= self._load_ahead(max_bytes)
         names = _each_once(groups)
         values: dict[str, object] = {}
         with self._open(self._source, expose=names) as session:
@@ -129,28 +122,6 @@ class Subject:
             for group in portion:
                 yield [values[name] for name in group]
             values = {}
-
-    def _load_ahead(self, max_bytes: int) -> int:
-        """Start loading a small model's real session on another core, and give the bytes it takes.
-
-        The runtime loads on one core, and loads are most of a trace. Not every provider allows two
-        at once.
-        """
-        weights = sum(_size(weight, {}) or 0 for weight in self.weights.values())
-        size = 2 * max(weights, self._source.size)
-        if 2 * size > max_bytes or self._options.get("providers") or self._options.get("policy"):
-            return 0
-        load, future = self._real_session, Future[Session]()
-
-        def job() -> None:
-            try:
-                future.set_result(load())
-            except BaseException as error:
-                future.set_exception(error)
-
-        JobQueue().submit(job)
-        self._real_session = future.result
-        return size
 
     def _dims(self, inputs: Sequence[ValueInfo]) -> dict[str, int]:
         """The sizes of the named dimensions, as far as the arrays of the feed show them."""

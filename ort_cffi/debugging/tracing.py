@@ -10,14 +10,17 @@ from ort_cffi.debugging import causes, counterparts
 from ort_cffi.debugging.comparison import compare
 from ort_cffi.debugging.progress import Progress
 from ort_cffi.debugging.results import Trace
-from ort_cffi.debugging.rows import INPUT, WEIGHT, TraceRow, flatten, is_float, measure
+from ort_cffi.debugging.rows import INPUT, WEIGHT, Flat, TraceRow, flatten, is_float, measure
 from ort_cffi.debugging.subject import Model, Subject, sources
 from ort_cffi.errors import InputError, ModelError, RunError
 from ort_cffi.loading.options import SessionOptions
 from ort_cffi.running.outputs import Outputs
 from ort_cffi.types.arguments import as_amount, as_integer
+from ort_cffi.types.tolerance import default_tolerance
 
 type Against = Model | SessionOptions | tuple[Model, SessionOptions]
+
+_TOLERANCE_OF_NARROWER_FLOATS = 0.25
 
 
 def trace(
@@ -43,8 +46,8 @@ def trace(
             that it has, and the other gets floats in the precision that it declares. A value that
             only one of them quantises is compared after it is dequantised.
         tolerance: How far a float may be from the other's, as a share of its size plus the value's
-            usual size. The default is 1e-4, 1e-2 for float16 and 5e-2 for bfloat16. Integers,
-            booleans and strings must be equal.
+            usual size. The default is 1e-4, 1e-2 for float16 and 5e-2 for bfloat16, and for
+            floats that are computed from those. Integers, booleans and strings must be equal.
         max_bytes: The most that is held of the values at once, beyond what a run needs anyway. The
             model is loaded and run again for each such portion. A larger value is held alone.
         **options: The keywords of `Session`, for both models. `expose` limits the values traced.
@@ -79,6 +82,8 @@ class _Tracer:
         self._inputs = {value.name for value in subject.info.inputs}
         self._pairs = counterparts.pairs(subject, other) if other else {}
         self._rows: dict[str, TraceRow] = {}
+        # The error that rounding explains in each value, which those made of it inherit.
+        self._rounding: dict[str, float] = {}
 
     def run(self, max_bytes: int, progress: Progress) -> Trace:
         subject, other = self._subject, self._other
@@ -107,6 +112,7 @@ class _Tracer:
             keep_in_float32=causes.nodes_to_keep(subject.producers, every),
             first_collapse=next((row for row in every if row.collapsed), None),
             outputs_only=outputs_only,
+            only_rounding=causes.is_only_rounding(rows, outputs),
         )
 
     def _record_values(self, max_bytes: int, progress: Progress) -> None:
@@ -149,16 +155,30 @@ class _Tracer:
     def _row(self, name: str, value: object, *compared: object) -> TraceRow:
         """`compared` is this model's side of the comparison and then the other's, if there is one."""
         node, earlier = self._subject.producers.get(name), self._rows
+        flat, read = flatten(value), sources(node) if node else []
         if node:
-            row = measure(name, node.operator, node.name, flatten(value))
+            row = measure(name, node.operator, node.name, flat)
         else:
-            row = measure(name, INPUT if name in self._inputs else WEIGHT, "", flatten(value))
+            row = measure(name, INPUT if name in self._inputs else WEIGHT, "", flat)
         row = causes.mark_overflow(row, node, earlier)
-        if compared:
-            ours, theirs = map(flatten, compared)
-            inputs = [earlier[each] for each in (sources(node) if node else []) if each in earlier]
-            row = compare(row, ours, theirs, self._tolerance, inputs)
-        return causes.excuse_chance(row, node, earlier) if self._other else row
+        if not self._other:
+            return row
+        sides = list(map(flatten, compared))
+        tolerance = self._tolerance_of(name, read, sides or [flat])
+        if sides:
+            inputs = [earlier[each] for each in read if each in earlier]
+            row = compare(row, sides[0], sides[1], tolerance, inputs)
+        return causes.excuse_chance(row, node, earlier)
+
+    def _tolerance_of(self, name: str, read: list[str], sides: list[Flat]) -> float:
+        """A float32 value that is made of float16 ones is no more exact than they are."""
+        if self._tolerance is not None:
+            return self._tolerance
+        dtypes = {array.dtype for side in sides for array in side.arrays}
+        own = [default_tolerance(dtype) for dtype in dtypes if is_float(dtype)]
+        if own:
+            self._rounding[name] = max(own + [self._rounding.get(each, 0) for each in read])
+        return _TOLERANCE_OF_NARROWER_FLOATS if 0 in own else self._rounding.get(name, 0)
 
 
 def _other_subject(subject: Subject, options: SessionOptions, against: Against) -> Subject:

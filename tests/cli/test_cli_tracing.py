@@ -189,15 +189,22 @@ def test_a_decoder_is_given_a_stream_to_paste(inspect, cached):
     assert "mask" not in program and scope["stream"].length == 1
 
 
-@pytest.mark.parametrize(
-    ("flags", "is_streamed", "total"),
-    [("", True, 5), ("--dim past_sequence_length=2", False, 7), ("--value past=3", False, 8)],
-)
-def test_a_decoder_is_run_as_a_stream(inspect, cached, flags, is_streamed, total):
-    line = f"m.onnx --run --runs 3 --json --dim sequence_length=5 {flags}"
-    trial = strict_json(inspect(line)[1])["run"]
-    assert (trial["streamed"], trial["runs"]) == (is_streamed, 3)
-    assert trial["ranges"]["logits"]["maximum"] == total
+def test_a_decoder_is_timed_with_the_lengths_that_are_given(inspect, cached):
+    line = "m.onnx --run --runs 3 --json --dim sequence_length=5"
+    for flags, total in ("", 6), ("--dim past_sequence_length=2", 7), ("--value past=3", 8):
+        trial = strict_json(inspect(f"{line} {flags}")[1])["run"]
+        assert (trial["ranges"]["logits"]["maximum"], trial["runs"]) == (total, 3)
+
+
+def test_rounding_alone_fails_only_a_tolerance_that_is_given(inspect):
+    squares = " ".join(f"v{at + 1} = Mul(v{at}, v{at})" for at in range(8))
+    graph = f"(float x) => (float y) {{ v0 = Mul(x, w)  {squares}  y = Sign(v8) }}"
+    for name, w in ("same", 1), ("rounded", 1 + 1e-5), ("wrong", 1.01):
+        Path(name).write_bytes(models.build(graph, w=np.float32(w)))
+    status, text, _ = inspect("same --against rounded --json")
+    assert status == 0 and strict_json(text)["trace"]["only_rounding"]
+    assert inspect("same --against rounded --tolerance 1e-4")[0] == 1
+    assert inspect("same --against wrong")[0] == 1
 
 
 def save_decoder(mask_length):

@@ -38,6 +38,7 @@ def test_the_figures():
         (f32(NAN, 1), f32(0, 1), True),
         (f32(INF), f32(-INF), True),
         (f32(-3e38, 1), f32(-3e38, 1.01), True),
+        (f32(3e38, 1), f32(3e38, 2), True),
         (f32(1.001, -3e38), np.array([1, -65504], "f2"), False),
         (np.array([1, -65504], "f2"), f32(1, -INF), False),
         (f32(1, -70_000), np.array([1, -INF], "f2"), True),
@@ -128,6 +129,13 @@ def test_rounding_that_builds_up_is_told_from_a_step(factor, is_gradual):
     ours, theirs = (models.build(graph, w=np.float32(w)) for w in (1, factor))
     found = ort.trace(ours, [1], against=theirs)
     assert found.first_difference and ("grew gradually" in str(found)) is is_gradual
+
+
+def test_a_step_after_rounding_is_not_called_rounding():
+    squares = " ".join(f"v{at + 1} = Mul(v{at}, v{at})" for at in range(8))
+    graph = f"(float x) => (float y) {{ v0 = Mul(x, w)  {squares}  z = Mul(v8, k)  y = Sign(z) }}"
+    ours, theirs = (models.build(graph, w=f32(w), k=f32(k)) for w, k in [(1, 1), (1 + 1e-5, 2)])
+    assert "grew gradually" not in str(ort.trace(ours, [1], against=theirs))
 
 
 def test_models_with_nothing_in_common():

@@ -127,3 +127,16 @@ def test_masks_and_divisions_by_zero_are_no_overflow():
 def test_what_only_the_other_model_holds_is_said():
     found = ort.trace(model("y = Abs(x)"), [[[-1] * 64]], against=model("y = Sqrt(x)"))
     assert "first differ in 'y' (Abs): the other has 64 NaN." in str(found)
+
+
+@pytest.mark.parametrize("is_swapped", [False, True])
+def test_a_float32_output_of_a_float16_model_is_allowed_its_rounding(is_swapped):
+    """Converters keep the inputs and outputs as float32, with casts of their own beside them."""
+    wide = model("a = Mul(x, k)  y = Abs(a)  z = Mul(x, w)", k=f32(1.0004), w=f32(1))
+    body = "h = Cast<to=10>(x)  a = Mul(h, k)  b = Abs(a)  y = Cast<to=1>(b)  z = Mul(x, w)"
+    half = model(body, k=np.array([1.0004], "f2"), w=f32(1.001))
+    ours, theirs = (half, wide) if is_swapped else (wide, half)
+    found = ort.trace(ours, FEED, against=theirs)
+    assert found.outputs[0].relative_error > 1e-4 and not found.outputs[0].differs
+    assert [row.name for row in found if row.differs] == ["z"]
+    assert ort.trace(ours, FEED, against=theirs, tolerance=1e-4).outputs[0].differs

@@ -20,14 +20,16 @@ def test_a_decoder_fits_on_a_screen(smollm2, capsys):
     assert len(text.splitlines()) < 50 and "session.stream()" in text
 
 
-@pytest.mark.parametrize(
-    ("flags", "is_streamed"), [("", True), ("--dim past_sequence_length=9", False)]
-)
-def test_a_decoder_runs_though_its_head_size_is_not_declared(
-    smollm2_int4, capsys, flags, is_streamed
-):
+@pytest.mark.parametrize("flags", ["", "--dim past_sequence_length=9"])
+def test_a_decoder_runs_though_its_head_size_is_not_declared(smollm2_int4, capsys, flags):
     trial = report(capsys, smollm2_int4 / "model.onnx", f"--run --runs 1 {flags}")["run"]
-    assert trial["outputs"]["logits"]["shape"] == [1, 1, 49152] and trial["streamed"] is is_streamed
+    assert trial["outputs"]["logits"]["shape"] == [1, 1, 49152]
+
+
+def test_a_decoder_runs_a_batch_of_prompts(smollm2_int4, capsys):
+    flags = "--run --runs 1 --dim batch_size=2 --dim sequence_length=3"
+    trial = report(capsys, smollm2_int4 / "model.onnx", flags)["run"]
+    assert trial["outputs"]["logits"]["shape"] == [2, 3, 49152]
 
 
 @pytest.mark.parametrize("name", ["decoder_model_merged", "decoder_with_past_model"])
@@ -49,12 +51,18 @@ def test_a_decoder_is_traced_with_its_last_position_alone(smollm2_int4):
     assert found["logits"].shape == (1, 1, 49152) and found.first_nan is None
 
 
-def test_the_norms_of_t5_overflow_in_float16(t5_small, official):
+def test_t5_overflows_in_float16_until_the_manual_is_followed(t5_small, official):
     import onnx
-    from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
 
     path, tokens = t5_small / "encoder_model.onnx", np.array([[37, 629, 19, 1627, 5, 1]])
-    half = convert_float_to_float16(onnx.load(path), keep_io_types=True)
-    found = ort.trace(path, [tokens, np.sign(tokens)], against=half)
+
+    def traced(kept):
+        half = OnnxModel(onnx.load(path))
+        half.convert_float_to_float16(use_symbolic_shape_infer=False, node_block_list=kept)
+        return ort.trace(path, [tokens, np.sign(tokens)], against=half.model)
+
+    found = traced(())
     assert found.first_overflow.node == "/block.0/layer.0/layer_norm/Pow"
-    assert "/block.0/layer.0/layer_norm/ReduceMean" in found.keep_in_float32
+    mended = traced(found.keep_in_float32)
+    assert mended.first_overflow is None and mended.outputs[0].differs is False
