@@ -12,7 +12,7 @@ import pytest
 import ort_cffi as ort
 
 import models
-from support import TESTS, f32
+from support import TESTS, f32, runtime_is_at_least
 
 BRANCHING = """(float[2] x, bool flag) => (float[2] y) {
     [first] sum = Add(x, w)
@@ -121,6 +121,7 @@ def test_a_packed_table_of_embeddings():
     assert ort.inspect_model(model).parameters == 5 * 32 + 5
 
 
+@pytest.mark.skipif(not runtime_is_at_least(32), reason="this runtime has no six-bit floats")
 def test_six_bit_floats_and_sparse_weights_take_room():
     model = models.proto("(float[9] x) => (float[9] y) { y = Add(x, sparse) }")
     model.graph.initializer.add(name="six", dims=[5], data_type=27, raw_data=bytes(4))
