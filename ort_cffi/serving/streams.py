@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Self
 
 from ort_cffi.errors import InputError
 from ort_cffi.running.control import RunControl
@@ -11,7 +10,7 @@ from ort_cffi.running.runner import Runner
 from ort_cffi.serving.execution import Alone, Divisible
 from ort_cffi.serving.scheduler import Scheduler
 from ort_cffi.serving.sizing import QUICK_SECONDS
-from ort_cffi.serving.steps import Company, Configured, Pace, Step, TokenStep
+from ort_cffi.serving.steps import Company, Configured, Step, TokenStep
 from ort_cffi.streams import names, together
 from ort_cffi.streams.decoder import Decoder
 from ort_cffi.streams.pieces import DecoderStep
@@ -35,17 +34,12 @@ class BatchedStream(Stream):
         super().__init__(runner, pairs, initial, dims)
         stepper = self._stepper
         self._company = company(stepper.pairs, _batch_axes(stepper))
-        self._scheduler, self._pace = scheduler, Pace()
+        self._scheduler = scheduler
         if not isinstance(stepper, Decoder):
             # As arrays, the state is merged and divided like any other input and output.
             values = stepper.read(self._start)
             stepper.layout = StateLayout(stepper.model, stepper.pairs, staying=())
             self._start = self._state = stepper.make(values)
-
-    def __copy__(self) -> Self:
-        twin = super().__copy__()
-        vars(twin).update(_pace=Pace())
-        return twin
 
     def _step(
         self, feed: dict[str, object], wanted: list[str], control: RunControl | None
@@ -66,8 +60,12 @@ class BatchedStream(Stream):
     async def _step_async(
         self, feed: dict[str, object], wanted: list[str], control: RunControl
     ) -> tuple[Outputs, State]:
+        import asyncio
+
         scheduler = self._scheduler()
         request = self._request(feed, wanted, control, scheduler)
+        # The steps of one turn of the loop go to the worker together, once that turn is over.
+        await asyncio.sleep(0)
         return self._outcome(request, wanted, await scheduler.run_async(request, control))
 
     def _own(self, state: State) -> State:
@@ -90,7 +88,7 @@ class BatchedStream(Stream):
                 # The call that this one interrupts may hold the lock of a block.
                 state = self._own(state) if scheduler.is_nested() else state
                 checked = DecoderStep(stepper, state, feed, wanted)
-                return TokenStep(company, checked, self._pace, scheduler.pending)
+                return TokenStep(company, checked, scheduler.pending)
             if state.lacks_rows:
                 state = stepper.with_rows(state, feed)
         except InputError:

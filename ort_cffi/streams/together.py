@@ -7,7 +7,8 @@ ends at the right, and the model's output takes the place of the block's arrays.
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,6 +32,7 @@ from ort_cffi.values import dense
 _SPREAD, _FEW_POSITIONS = 4, 64
 
 type _Held = tuple[Slot, Claim]
+type _Run = Callable[[CancellableRun | None], list[tuple[Outputs, State]]]
 
 
 @dataclass(slots=True, eq=False, kw_only=True)
@@ -87,19 +89,22 @@ def by_itself(decoder: Decoder, state: State, room: int = 0) -> State:
     return State(_over(decoder, arrays).tensors, {}, context=state.context, claim=claim)
 
 
-def run_together(
-    steps: Sequence[DecoderStep], call: CancellableRun | None
-) -> list[tuple[Outputs, State]]:
-    """Make steps that `may_join`, of one decoder and for the same outputs."""
-    decoder = steps[0].decoder
-    block = _present_block(steps) or _new_block(steps)
-    with block.lock:
-        arrange = _arrange_in_place if decoder.is_in_place else _arrange_padded
-        if held := arrange(block, steps):
-            return _run(block, steps, held, call)
+def is_in_company(state: State) -> bool:
+    return isinstance(state, SlottedState) and state.slot.place.block.rows > 1
+
+
+@contextmanager
+def arranged(steps: Sequence[DecoderStep]) -> Generator[_Run]:
+    """A run that is ready to make steps that `may_join`, of one decoder and for the same outputs."""
+    arrange = _arrange_in_place if steps[0].decoder.is_in_place else _arrange_padded
+    if block := _present_block(steps):
+        with block.lock:
+            if held := arrange(block, steps):
+                yield _prepared(block, steps, held)
+                return
     block = _new_block(steps)
     with block.lock:
-        return _run(block, steps, arrange(block, steps), call)
+        yield _prepared(block, steps, arrange(block, steps))
 
 
 def _present_block(steps: Sequence[DecoderStep]) -> Block | None:
@@ -165,9 +170,7 @@ def _copy_in(step: DecoderStep, place: Place) -> _Held:
     return slot, slot.claim(step.after.length)
 
 
-def _run(
-    block: Block, steps: Sequence[DecoderStep], held: Sequence[_Held], call: CancellableRun | None
-) -> list[tuple[Outputs, State]]:
+def _prepared(block: Block, steps: Sequence[DecoderStep], held: Sequence[_Held]) -> _Run:
     decoder, first = steps[0].decoder, min(slot.place.row for slot, _ in held)
     rows = [slot.place.row - first for slot, _ in held]
     ordered = [steps[index] for index in np.argsort(rows).tolist()]
@@ -178,22 +181,28 @@ def _run(
     feed = decoder.supplied.values(len(steps), width - 1, width, mask, totals - 1)
     feed[decoder.tokens] = np.concatenate([step.tokens for step in ordered])
     caches = _over(decoder, [array[first : first + len(steps)] for array in block.arrays])
-    results, made = decoder.step(caches, feed, steps[0].wanted, call)
-    is_alone = len(steps) == 1
-    if not is_alone and any(np.shape(value)[:1] != (len(steps),) for value in results):
-        raise RunError("An output does not have a row for each stream.")
-    if not decoder.is_in_place:
-        if set(decoder.lengths(made)) != {width}:
-            raise RunError("The cache did not grow by one position.")
-        block.arrays, block.width = _arrays(decoder, made), width
-    nothing = decoder.layout.array_of([None] * len(decoder.caches))
-    return [
-        (
-            results if is_alone else type(results)(each[row : row + 1].copy() for each in results),
-            SlottedState(nothing, {}, context=step.after, claim=claim, slot=slot),
-        )
-        for step, row, (slot, claim) in zip(steps, rows, held, strict=True)
-    ]
+
+    def run(call: CancellableRun | None) -> list[tuple[Outputs, State]]:
+        results, made = decoder.step(caches, feed, steps[0].wanted, call)
+        is_alone = len(steps) == 1
+        if not is_alone and any(np.shape(value)[:1] != (len(steps),) for value in results):
+            raise RunError("An output does not have a row for each stream.")
+        if not decoder.is_in_place:
+            if set(decoder.lengths(made)) != {width}:
+                raise RunError("The cache did not grow by one position.")
+            block.arrays, block.width = _arrays(decoder, made), width
+        nothing = decoder.layout.array_of([None] * len(decoder.caches))
+        return [
+            (
+                results
+                if is_alone
+                else type(results)(each[row : row + 1].copy() for each in results),
+                SlottedState(nothing, {}, context=step.after, claim=claim, slot=slot),
+            )
+            for step, row, (slot, claim) in zip(steps, rows, held, strict=True)
+        ]
+
+    return run
 
 
 def _arrays(decoder: Decoder, state: State) -> list[Array]:

@@ -3,6 +3,7 @@ import copy
 import os
 import random
 import threading
+import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -133,6 +134,26 @@ def test_threads_share_runs_and_get_their_own_logits(form):
     with ThreadPoolExecutor(6) as threads:
         until(lambda: runs_saved(batcher) > 50, lambda: list(threads.map(generate, range(6))))
     assert batcher.stats.requests % (6 * 101) == 0
+
+
+@each_form
+def test_the_steps_of_one_turn_of_a_loop_share_a_run(form):
+    batcher = ort.Batcher(load(form))
+    streams = started(batcher, [5, 6, 7, 8])
+
+    async def step(stream):
+        time.sleep(0.02)  # A worker that had the last step would be done with it by now.
+        await stream.run_async([[[1]]])
+
+    async def steps():
+        await asyncio.gather(*map(step, streams))
+
+    def takes_one_run():
+        before = batcher.stats.runs
+        asyncio.run(steps())
+        return batcher.stats.runs == before + 1
+
+    assert any(takes_one_run() for _ in range(10))
 
 
 @contextmanager
