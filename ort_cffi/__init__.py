@@ -73,7 +73,7 @@ _MODULES_BY_NAME = {
     "BatcherStats": "serving.stats",
 }
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 # What is not callable here is a module.
 __all__ = sorted(
     [*_MODULES_BY_NAME, *(name for name, value in globals().items() if callable(value))]
