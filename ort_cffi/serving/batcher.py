@@ -7,6 +7,8 @@ from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Literal, Self, overload
 
+from numpy import ndarray
+
 from ort_cffi.errors import InputError, RunError
 from ort_cffi.native.cores import usable_cores
 from ort_cffi.running.control import RunControl
@@ -81,7 +83,7 @@ class Batcher:
         if tolerance is not None:
             tolerance = as_amount("tolerance=", tolerance)
         axes = {} if axes is None else axes
-        layout = Layout(session, pad, axes)
+        self._layout = layout = Layout(session, pad, axes)
         if max_rows and layout.fixed_rows and max_rows < layout.fixed_rows:
             raise InputError(
                 f"max_rows is {max_rows}, but the model's batch is fixed at {layout.fixed_rows}."
@@ -283,7 +285,7 @@ class Batcher:
         """Run on the caller's thread if the feed can run as it is and there is room, or else queue it."""
         executor, scheduler = self._executor, self._own_scheduler()
         seconds, request, size, is_whole = executor.sizer.single_seconds, None, 0, True
-        if seconds >= _LONG_SECONDS or self._limits_rows:
+        if seconds >= _LONG_SECONDS or (self._limits_rows and not self._has_right_rows(feed)):
             request = executor.request(feed, wanted := _wanted(outputs))
             feed, outputs, size = request.feed, None if wanted is None else [*wanted], request.size
             is_whole = not (isinstance(request, Divisible) and executor.piece_rows(request.rows))
@@ -294,6 +296,16 @@ class Batcher:
         request = request or executor.request(feed, _wanted(outputs))
         request.lane = lane
         return scheduler.run(request, control)
+
+    def _has_right_rows(self, feed: Feed) -> bool:
+        """Whether a glance shows that a feed needs no splitting and no filling up."""
+        if self._layout.first_batched is None:
+            return True
+        name, axis = self._layout.first_batched
+        array = feed.get(name) if type(feed) is dict else None
+        if type(array) is not ndarray or array.ndim <= axis:
+            return False
+        return bool((self._layout.fixed_rows or 0) <= array.shape[axis] <= self._executor.most_rows)
 
     def _company(self, pairs: Mapping[str, str], state_axes: Mapping[str, int | None]) -> Company:
         """The streams that carry this state. Their feeds are never padded, since it would be too."""

@@ -55,7 +55,7 @@ class Layout:
         self.inputs = {name: Input(info, batched.get(name), None) for name, info in dense.items()}
         for name, value in _pad_values(pad, self.inputs).items():
             self.inputs[name] = self.inputs[name]._replace(pad=value)
-        self._has_rows = bool(batched)
+        self.first_batched = next(((name, axis or 0) for name, axis in batched.items()), None)
 
         # An output that is missing here cannot be divided.
         self.output_axes: dict[str, int | None] = {}
@@ -64,13 +64,15 @@ class Layout:
                 self.output_axes[name] = _batch_axis(info, batch_name, given)
             elif type(info.type) is SequenceType and type(info.type.element) is MapType:
                 self.output_axes[name] = 0  # A classifier's ZipMap gives a map for each row.
+        self._divides_all = self.output_axes.keys() == self.outputs.keys()
 
     def can_divide(self, wanted: Wanted) -> bool:
         """Whether there are rows to merge, and each of these outputs can be divided by row."""
-        names = self.outputs if wanted is None else wanted
-        return self._has_rows and all(
-            isinstance(name, str) and name in self.output_axes for name in names
-        )
+        if self.first_batched is None:
+            return False
+        if wanted is None:
+            return self._divides_all
+        return all(isinstance(name, str) and name in self.output_axes for name in wanted)
 
 
 def is_dynamic(info: ValueInfo, axis: int) -> bool:
