@@ -9,7 +9,6 @@ The folder is as for chat.py. This needs `fastapi`, `uvicorn` and `tokenizers`.
 
 import argparse
 from collections.abc import AsyncIterator
-from contextlib import closing
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -46,7 +45,7 @@ def create_app(batcher: ort.Batcher, template: Template) -> FastAPI:
         reply = Reply(template, prompt, Settings(**query.model_dump(exclude={"messages"})))
         try:
             # A client that hangs up cancels this task, and closing the stream frees its cache.
-            with closing(batcher.stream()) as stream:
+            with batcher.stream() as stream:
                 while reply.unread:
                     (logits,) = await stream.run_async({"input_ids": [reply.unread]})
                     yield ServerSentEvent(data=reply.add(logits))

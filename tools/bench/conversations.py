@@ -5,8 +5,8 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -41,20 +41,19 @@ def conversations(_: Path) -> Iterator[Workload]:
 def _eight(label: str, folder: Path) -> Iterator[Workload]:
     ours, official, genai = sides(folder / "model.onnx")
     texts = prompts(folder, np.linspace(50, 200, 8, dtype=int).tolist())
-    peers = _loops(texts, official, genai)
+    peers, count = _loops(texts, official, genai), 4
     if genai:
         peers["genai's `Engine`"] = _with_engine(genai, texts)
     if "int4" in label:
-        peers["a plain loop on a thread for each"] = _on_threads(official, texts)
-    yield from _for_each_token(f"{label}, a token in 8 conversations", ours, texts, peers, 4, 5)
+        peers["a plain loop on a thread for each"] = _on_threads(official, texts, count)
+    yield from _for_each_token(f"{label}, a token in 8 conversations", ours, texts, peers, count, 5)
 
 
 def _other_numbers(label: str, folder: Path) -> Iterator[Workload]:
     ours, official, genai = sides(folder / "model.onnx")
     one, two = prompts(folder, [100]), prompts(folder, [50, 200])
-    alone = {"`session.stream()`": _in_turn(ours, one)}
-    batched = continuing(_blocking(ours, one[0]), 12)
-    contest = Contest(batched, {name: continuing(each, 12) for name, each in alone.items()}, 9)
+    alone = {"`session.stream()`": continuing(_in_turn(ours, one), 12)}
+    contest = Contest(continuing(_blocking(ours, one[0]), 12), alone, rounds=9)
     yield from contest.rows(f"{label}, a token in 1 conversation")
     peers = _loops(two, official, genai)
     yield from _for_each_token(f"{label}, a token in 2 conversations", ours, two, peers, 8, 5)
@@ -81,12 +80,14 @@ def _in_turn(side: Side, texts: Prompts) -> Steps:
     return map(list, zip(*(greedy(side, text) for text in texts), strict=True))
 
 
-def _on_threads(side: Side, texts: Prompts) -> Steps:
-    load(side)
+def _on_threads(side: Side, texts: Prompts, count: int) -> Steps:
+    """Each thread takes `count` tokens at its own pace."""
     loops = [greedy(side, text) for text in texts]
+    yield list(map(next, loops))
     with ThreadPoolExecutor(len(loops)) as pool:
         while True:
-            yield list(pool.map(next, loops))
+            taken = pool.map(list, (islice(loop, count) for loop in loops))
+            yield from map(list, zip(*taken, strict=True))
 
 
 def _with_engine(side: Side, texts: Prompts) -> Steps:
@@ -115,7 +116,7 @@ def _blocking(side: Side, prompt: list[int]) -> Steps:
 
 
 async def _on_batcher(batcher: ort.Batcher, prompt: list[int]) -> AsyncIterator[int]:
-    with closing(batcher.stream()) as stream:
+    with batcher.stream() as stream:
         unread = prompt
         while True:
             (logits,) = await stream.run_async({"input_ids": np.array([unread])})
@@ -205,7 +206,7 @@ def _microphones() -> Iterator[Workload]:
         return heard
 
     async def streamed(chunks: Any) -> list[float]:
-        with closing(batcher.stream(initial={"state": silence})) as stream:
+        with batcher.stream(initial={"state": silence}) as stream:
             feeds = ({"input": chunk, "sr": rate} for chunk in chunks)
             return [(await stream.run_async(feed))[0].item() for feed in feeds]
 
