@@ -13,7 +13,7 @@ import ort_cffi as ort
 from ort_cffi.model.model_file import ModelFile
 
 import models
-from support import in_subprocess
+from support import in_subprocess, runtime_is_at_least
 
 
 def with_mark_of_ort_format():
@@ -119,6 +119,7 @@ def nested(depth):
     return model.SerializeToString()
 
 
+@pytest.mark.skipif(not runtime_is_at_least(32), reason="each level doubles this runtime's load")
 def test_subgraphs_nest_as_deep_as_the_runtime_allows():
     assert ort.Session(nested(31), optimization="none")([1], True)[0] == -1
     assert ort.inspect_model(nested(31)).operators == {"If": 31, "Neg": 1}
