@@ -5,14 +5,17 @@ from typing import Any, NoReturn
 from ort_cffi.errors import RunError
 
 
-class _Closed:
+class Closed:
     """Any use of it raises, so no method needs to check first, and none can race with `close`."""
 
+    def __init__(self, what: str) -> None:
+        self._what = what
+
     def __getattr__(self, name: str) -> NoReturn:
-        raise RunError("The session is closed.")
+        raise RunError(f"The {self._what} is closed.")
 
 
-CLOSED: Any = _Closed()
+CLOSED: Any = Closed("session")
 
 
 class Exclusive:

@@ -67,7 +67,7 @@ class FeedReader:
                 continue
             if each.axis is not None:
                 shapes.append((name, array.shape))
-            elif array.nbytes <= _MOST_SHARED_BYTES and (each.info.shape != () or not array.ndim):
+            elif array.nbytes <= _MOST_SHARED_BYTES and (not array.ndim or each.info.shape != ()):
                 shared.append((name, _fingerprint(array)))
                 if array.dtype == bool and array.size == 1:
                     switches.append((name, array.item(), array.shape))
@@ -91,7 +91,7 @@ class FeedReader:
         for name, value in runner_of(self._session).named(feed, layout.positions).items():
             if name not in layout.inputs:
                 return None
-            dtype = layout.inputs[name].info.dtype
+            dtype = layout.inputs[name].dtype
             if type(value) is not np.ndarray or value.dtype != dtype:
                 tensor = Tensor(value, dtype)
                 if not tensor.on_host:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ort_cffi.errors import InputError
 from ort_cffi.session import Session
-from ort_cffi.types.dtypes import Array
+from ort_cffi.types.dtypes import Array, DType
 from ort_cffi.types.value_types import MapType, OptionalType, SequenceType, TensorType, ValueInfo
 from ort_cffi.values.tensor import Tensor
 
@@ -24,6 +24,7 @@ class Input(NamedTuple):
     info: ValueInfo
     axis: int | None
     pad: Array | None
+    dtype: DType | None  # Each request asks for it, and `info` takes a while to tell.
 
     def is_length(self, axis: int) -> bool:
         """Whether this axis may differ in size between the feeds of a batch."""
@@ -52,7 +53,9 @@ class Layout:
         self.fixed_rows = None if None in sizes.values() else next(iter(sizes.values()), None)
         batched = {name: found[name] for name, size in sizes.items() if size == self.fixed_rows}
 
-        self.inputs = {name: Input(info, batched.get(name), None) for name, info in dense.items()}
+        self.inputs = {
+            name: Input(info, batched.get(name), None, info.dtype) for name, info in dense.items()
+        }
         for name, value in _pad_values(pad, self.inputs).items():
             self.inputs[name] = self.inputs[name]._replace(pad=value)
         self.first_batched = next(((name, axis or 0) for name, axis in batched.items()), None)

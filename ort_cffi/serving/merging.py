@@ -93,7 +93,8 @@ def divide(
     """
     spans = _spans(feeds)
     check_rows(axes, outputs, layout.fixed_rows or spans[-1].stop)
-    lengths = _lengths(layout, feeds)
+    is_padded = len({feed.form.row_shapes for feed in feeds}) > 1
+    lengths = _lengths(layout, feeds) if is_padded else []
     columns: list[Sequence[object]] = []
     description: list[Hashable] = []
     for name, value in outputs.items():

@@ -30,6 +30,7 @@ class Company:
 
     def __init__(self, executor: Executor) -> None:
         self.executor = executor
+        self.runs = 0
 
     def run[T](
         self, action: Callable[[CancellableRun | None], T], call: CancellableRun | None
@@ -39,6 +40,7 @@ class Company:
         try:
             return action(call)
         finally:
+            self.runs += 1
             counts.run_seconds += perf_counter() - start
 
 
@@ -79,7 +81,7 @@ class TokenStep(Step):
     def __init__(self, company: Company, step: DecoderStep, others: set[Request]) -> None:
         super().__init__((company, *step.wanted) if together.may_join(step) else None)
         self.company, self.step, self._others = company, step, others
-        self._regroupings = 0
+        self._regroupings, self._runs_seen = 0, company.runs
 
     def may_run_here(self) -> bool:
         """Nobody could join a run on the caller's thread, or take turns with it."""
@@ -152,7 +154,9 @@ class TokenStep(Step):
             with together.arranged([step]) as run:
                 return company.run(run, call)[0]
         step.state = together.by_itself(step.decoder, step.state, step.count)
-        most = _TURN_TOKENS if self._others else step.piece
+        # A stream that has just had its turn is not waiting yet, but soon will be.
+        most = _TURN_TOKENS if self._others or company.runs != self._runs_seen else step.piece
+        self._runs_seen = company.runs + 1
         return company.run(partial(step.advance, most=most), call)
 
     def _run_together(self, steps: list[TokenStep]) -> Outcomes:

@@ -58,7 +58,7 @@ class BatchedStream(Stream):
         return self._outcome(request, wanted, results)
 
     async def _step_async(
-        self, feed: dict[str, object], wanted: list[str], control: RunControl
+        self, feed: dict[str, object], wanted: list[str], control: RunControl | None
     ) -> tuple[Outputs, State]:
         import asyncio
 

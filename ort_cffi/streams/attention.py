@@ -24,6 +24,8 @@ class Attention(NamedTuple):
     most_positions: int | None = None
     # Whether a row may come out otherwise once it is padded to the length of another.
     minds_padding: bool = True
+    # Whether a token may come out otherwise if more are fed with it.
+    minds_length: bool = False
 
 
 _known: WeakKeyDictionary[LoadedModel, Attention] = WeakKeyDictionary()
@@ -47,9 +49,8 @@ def read_attention(outline: ModelProto) -> Attention:
     # Some models choose their rotary table by the width of the mask.
     chooses = any(node.op_type == "If" for node in nodes)
     minds_padding = chooses or (bool(attending) and not counted)
-    return Attention(
-        _head_sizes(graph, attending), counted, max(tables, default=None), minds_padding
-    )
+    sizes, most = _head_sizes(graph, attending), max(tables, default=None)
+    return Attention(sizes, counted, most, minds_padding, chooses and bool(attending))
 
 
 def _counted_inputs(graph: GraphProto, nodes: list[NodeProto]) -> frozenset[str]:

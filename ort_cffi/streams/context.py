@@ -16,20 +16,42 @@ class Context(NamedTuple):
     is_assigned: bool = False
     # The feeds number the tokens in a way of their own, which the stream cannot carry on.
     has_own_positions: bool = False
+    # Where a later mask has hidden tokens, the length at which it did, and elsewhere -1.
+    hidden_at: Array | None = None
 
     def with_mask(self, mask: Array) -> Context:
         """The context of as many positions as this mask has."""
         return Context(mask.shape[1], None if mask.all() else mask, False, self.has_own_positions)
+
+    def extended(self, mask: Array, expected: Array) -> Context:
+        """The context after a step with this mask, where the stream would have given `expected`."""
+        hides = mask < expected
+        # Zeros for new tokens are padding, and so are those that first describe an assigned cache.
+        hides[:, 0 if self.is_assigned and self.mask is None else self.length :] = False
+        if self.hidden_at is None and not hides.any():
+            return self.with_mask(mask)
+        hidden_at = np.where(hides, self.length, -1)
+        if self.hidden_at is not None:
+            hidden_at[:, : self.length] = np.maximum(hidden_at[:, : self.length], self.hidden_at)
+        return self.with_mask(mask)._replace(hidden_at=None if mask.all() else hidden_at)
 
     def rewound(self, length: int) -> Context:
         if not length:
             return Context()
         if self.mask is None:
             return self._replace(length=length)
-        return self.with_mask(self.mask[:, :length])._replace(is_assigned=self.is_assigned)
+        mask, hidden_at = self.mask[:, :length], None
+        if self.hidden_at is not None:
+            is_back = self.hidden_at[:, :length] >= length
+            mask, hidden_at = mask | is_back, np.where(is_back, -1, self.hidden_at[:, :length])
+        after = self.with_mask(mask)._replace(is_assigned=self.is_assigned)
+        return after if after.mask is None else after._replace(hidden_at=hidden_at)
 
     def reordered(self, rows: Array) -> Context:
-        return self if self.mask is None else self._replace(mask=self.mask[rows])
+        if self.mask is None:
+            return self
+        hidden_at = None if self.hidden_at is None else self.hidden_at[rows]
+        return self._replace(mask=self.mask[rows], hidden_at=hidden_at)
 
     def next_mask(self, rows: int, count: int) -> Array:
         """The mask of all the positions so far, and of this many new tokens."""
@@ -70,7 +92,7 @@ class Context(NamedTuple):
 
     def is_free_to_number(self, mask: Array) -> bool:
         """Whether there is more than one right way to number the new tokens."""
-        return self.is_assigned or self.has_own_positions or not mask.all()
+        return self.is_assigned or self.has_own_positions or not (self.length and mask.all())
 
 
 def counted_positions(mask: Array, start: int) -> Array:

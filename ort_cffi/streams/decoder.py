@@ -17,7 +17,7 @@ from ort_cffi.streams.encoder import Encoded, EncoderInputs
 from ort_cffi.streams.state import State, StateLayout
 from ort_cffi.streams.stepper import Stepper
 from ort_cffi.streams.supplied import MASK, SuppliedInputs
-from ort_cffi.streams.tensors import along, resized
+from ort_cffi.streams.tensors import along, host_array, resized
 from ort_cffi.types.dtypes import Array
 from ort_cffi.types.value_types import TensorType
 from ort_cffi.values.dense import ValueHandle
@@ -108,11 +108,16 @@ class Decoder(Stepper):
         return values
 
     def reordered(self, state: State, rows: Array, axis: int | None) -> State:
+        if axis in self.caches.values():
+            raise InputError(f"Axis {axis} has the cache's positions. Drop some with rewind().")
         picked = super().reordered(state, rows, axis)
         picked.context = state.context.reordered(rows)
         count = self._rows(state, axis)
         picked.encoded = self.encoder.reordered(state.encoded, rows, axis, count)
         picked.claim = state.claim and Claim(state.context.length)
+        if not rows.size:  # A cache of no rows holds no text, so the next feed starts afresh.
+            picked = self._shortened(picked, 0)
+            picked.lacks_rows = True
         return picked
 
     def length(self, state: State) -> int:
@@ -178,4 +183,16 @@ class Decoder(Stepper):
                 f"State {MASK!r} has shape {list(mask.shape)}, but the cache has {rows} rows of "
                 f"{length} positions."
             )
-        return mask.reshape(rows, length)
+        mask = mask.reshape(rows, length)
+        if self.is_in_place:
+            # `read` gives zeros after a row's last token, so a slice that has lost some ends in them.
+            name, axis = next(iter(self.caches.items()))
+            cache = np.moveaxis(
+                host_array(self.model, name, self.layout.read(state, name)), axis, 1
+            )
+            if not all(cache[row, n - 1].any() for row, n in enumerate(mask.sum(axis=1)) if n):
+                raise InputError(
+                    f"State {MASK!r} has more tokens than {name!r}. This model keeps each row's "
+                    "tokens at the start of its cache, so cut positions only from the end."
+                )
+        return mask

@@ -119,7 +119,8 @@ class DecoderStep:
         types = decoder.model.output_types
         token_dim = _second_dim(decoder.model.input_types[decoder.tokens])
         return self.rest.keys() <= set(decoder.encoder.names) - decoder.encoder.caches and all(
-            name == _LOGITS or (token_dim and _second_dim(types[name]) == token_dim)
+            (name == _LOGITS and decoder.model.last_position)
+            or (token_dim and _second_dim(types[name]) == token_dim)
             for name in self._fetched
         )
 
@@ -127,6 +128,8 @@ class DecoderStep:
         start, count = self.done, self.count
         if count == 1 or not self._is_divisible():
             return count
+        if self.decoder.attention.minds_length:
+            most = None
         if self.decoder.is_counted:
             past = self.after.length - count + start
             # GroupQueryAttention takes several tokens after a past only if there is one row.

@@ -7,7 +7,7 @@ from typing import Any, NoReturn, Self
 from ort_cffi.errors import InputError
 from ort_cffi.running import feeds
 from ort_cffi.running.control import RunControl, RunOptions
-from ort_cffi.running.exclusive import CLOSED, Exclusive
+from ort_cffi.running.exclusive import Closed, Exclusive
 from ort_cffi.running.feeds import Feed, OutputNames
 from ort_cffi.running.outputs import Outputs
 from ort_cffi.running.runner import Runner
@@ -19,6 +19,8 @@ from ort_cffi.streams.stepper import Stepper
 from ort_cffi.streams.tensors import as_rows
 from ort_cffi.types.arguments import as_dict, as_integer
 from ort_cffi.types.dtypes import Array
+
+_CLOSED: Any = Closed("stream or its session")
 
 
 class Stream(Exclusive):
@@ -81,7 +83,7 @@ class Stream(Exclusive):
                 context would pass the model's limit.
             RunError: The step fails or is stopped, or the stream is closed or in use.
         """
-        control = None if timeout is None and options is None else self._control(options, timeout)
+        control = self._control(options, timeout)
         named, wanted = self._checked(feed, outputs)
         self._acquire()
         try:
@@ -184,8 +186,8 @@ class Stream(Exclusive):
 
     def close(self) -> None:
         """Let go of the session and the state. The end of a `with` block does this too."""
-        self._stepper = self._start = self._state = CLOSED
-        self._make_step = lambda *_: CLOSED.step
+        self._stepper = self._start = self._state = _CLOSED
+        self._make_step = lambda *_: _CLOSED.step
 
     def __enter__(self) -> Self:
         return self
@@ -225,7 +227,9 @@ class Stream(Exclusive):
         finally:
             self._is_free = True
 
-    def _control(self, options: RunOptions | None, timeout: float | None) -> RunControl:
+    def _control(self, options: RunOptions | None, timeout: float | None) -> RunControl | None:
+        if timeout is None and options is None:
+            return None
         control = RunControl(options, timeout)
         if not self._stepper.model.cpu_only:
             control.refuse_adapters()
@@ -252,9 +256,11 @@ class Stream(Exclusive):
         return self._make_step(self._state, feed, wanted, None)
 
     async def _step_async(
-        self, feed: dict[str, object], wanted: list[str], control: RunControl
+        self, feed: dict[str, object], wanted: list[str], control: RunControl | None
     ) -> tuple[Outputs, State]:
         from ort_cffi.running.event_loops import run_in_worker
 
         step = partial(self._make_step, self._state, feed, wanted)
-        return await run_in_worker(self._stepper.runner.jobs, control, step)
+        return await run_in_worker(
+            self._stepper.runner.jobs, control or RunControl(None, None), step
+        )

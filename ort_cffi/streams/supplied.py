@@ -63,10 +63,11 @@ class SuppliedInputs:
         given = {
             name: host_array(self._model, name, feed[name]) for name in self.dtypes if name in feed
         }
-        length, mask = context.length, context.next_mask(rows, count)
+        length = context.length
+        mask = usual = context.next_mask(rows, count)
         if MASK in given:
-            mask = context.checked_mask(MASK, given.pop(MASK), mask, is_counted)
-        positions, after = counted_positions(mask, length), context.with_mask(mask)
+            mask = context.checked_mask(MASK, given.pop(MASK), usual, is_counted)
+        positions, after = counted_positions(mask, length), context.extended(mask, usual)
         if POSITIONS in given:
             fed = given.pop(POSITIONS)
             if fed.shape not in (positions.shape, (1, count)):

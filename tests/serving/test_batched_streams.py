@@ -255,6 +255,14 @@ def test_a_long_prompt_takes_turns(form):
     assert_close(logits, load(form).stream()([tokens])[0])
 
 
+def test_logits_of_only_the_last_token_are_not_joined():
+    model = models.build("""(int64[batch,n] input_ids, int64[batch,total] attention_mask,
+        int64[batch,past] past) => (int64[batch,1] logits, int64[batch,total] present)
+        <int64[1] one = {1}> {
+            present = Concat<axis=1>(past, input_ids)  logits = ReduceSum(present, one) }""")
+    assert ort.Batcher(ort.Session(model)).stream()([[1] * 300])["logits"].tolist() == [[300]]
+
+
 @each_form
 def test_beams_padding_and_state_outputs_work_too(form):
     ours, theirs = ort.Batcher(load(form)).stream(), load(form).stream()

@@ -349,3 +349,66 @@ def test_other_state_goes_with_a_shared_cache():
     assert stream.state["past_count"] == 2 and stream.length == 3
     with pytest.raises(ort.InputError, match=r"'past_count'.*cannot be rewound"):
         stream.rewind(1)
+
+
+def test_a_rewind_undoes_the_hiding_of_cached_tokens():
+    stream = load("concat").stream()
+    stream([[0, 1, 2], [3, 4, 5]], [[0, 1, 1], [1, 1, 1]])
+    stream([[6], [6]], [[0, 0, 1, 1], [1, 0, 1, 1]])
+    stream([[7], [7]])
+    stream.reorder([1, 0])
+    stream.rewind(1)
+    assert stream.state["attention_mask"].reshape(2, 4).tolist() == [[1, 0, 1, 1], [0, 0, 1, 1]]
+    stream.rewind(1)
+    expected = [last("concat", [3, 4, 5, 8]), last("concat", [1, 2, 8])]
+    assert_close(stream([[8], [8]])[0][:, 0], expected)
+
+
+def test_padding_cannot_be_cut_from_the_start_of_a_shared_cache():
+    stream = load("group_query").stream()
+    stream([[1, 2, 3], [0, 0, 4]], [[1, 1, 1], [0, 0, 1]])
+    with pytest.raises(ort.InputError, match="at the start of its cache"):
+        stream.state = {name: value[1:, :, 2:] for name, value in stream.state.items()}
+    stream.state = {name: value[1:] for name, value in stream.state.items()}
+    assert_close(stream([[5]])[0][0, 0], last("group_query", [4, 5]))
+
+
+@each_form
+def test_once_no_row_is_left_the_next_feed_starts_afresh(form):
+    stream = load(form).stream()
+    stream([[1, 2, 3]])
+    with pytest.raises(ort.InputError, match=r"Axis 2 .* rewind"):
+        stream.reorder([0, 1], axis=2)
+    stream.reorder([])
+    assert_close(stream([[5], [6]])[0][:, 0], [last(form, [5]), last(form, [6])])
+
+
+def test_the_first_feed_may_number_its_tokens_from_one():
+    session = load("concat")
+    stream = session.stream()
+    feed = {"input_ids": [[4, 5]], "attention_mask": [[1, 1]], "position_ids": [[1, 2]]}
+    empty = dict.fromkeys(stream.state, np.zeros((1, 2, 0, 16), "f"))
+    assert_close(stream.run(feed)["logits"], session.run(feed | empty)["logits"])
+    with pytest.raises(ort.InputError, match="needs 'position_ids'"):
+        stream([[6]])
+
+
+def test_a_prompt_stays_whole_if_its_length_chooses_the_rotary_table():
+    model = models.onnx.load_from_string(FORMS["group_query"]())
+    nodes = model.graph.node
+    first = next(n for n, node in enumerate(nodes) if node.op_type == "GroupQueryAttention")
+    nodes[first].input[7] = "table"
+    choice = models.proto("""() => () { most = Constant<value_int=300>()  long = Greater(wide, most)
+        table = If(long) <then_branch = far() => (float[?,?] a) { a = Neg(cos_cache) },
+                          else_branch = near() => (float[?,?] b) { b = Identity(cos_cache) }> }""")
+    for offset, node in enumerate(choice.graph.node):
+        nodes.insert(first + offset, node)
+    session, tokens = ort.Session(model.SerializeToString(), last_position=True), text(400)
+    assert_close(session.stream()([tokens])[0][0], whole_logits(session, tokens))
+
+
+def test_a_closed_stream_does_not_blame_its_session_alone():
+    with load("concat").stream() as stream:
+        stream([[1]])
+    with pytest.raises(ort.RunError, match="stream or its session is closed"):
+        stream([[1]])
