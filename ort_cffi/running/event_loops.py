@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -11,23 +11,23 @@ from ort_cffi.native.cancellable import CancellableRun
 from ort_cffi.running.control import RunControl
 from ort_cffi.running.workers import JobQueue
 
+type _Finished = tuple[asyncio.Future[Any], object, BaseException | None]
+
 
 class _Inbox:
     """The finished work of one event loop, which is woken once for all that are there."""
 
     def __init__(self) -> None:
-        self._finished: deque[tuple[asyncio.Future[Any], object, BaseException | None]] = deque()
+        self._finished: deque[_Finished] = deque()
         self._is_loop_woken = False
 
-    def post(
-        self, future: asyncio.Future[Any], result: object, error: BaseException | None
-    ) -> None:
-        self._finished.append((future, result, error))
+    def post(self, loop: asyncio.AbstractEventLoop, finished: Iterable[_Finished]) -> None:
+        self._finished.extend(finished)
         if not self._is_loop_woken:
             self._is_loop_woken = True
             with suppress(RuntimeError):
-                future.get_loop().call_soon_threadsafe(self._deliver)
-        if future.get_loop().is_closed():
+                loop.call_soon_threadsafe(self._deliver)
+        if loop.is_closed():
             self._finished.clear()
 
     def _deliver(self) -> None:
@@ -49,9 +49,20 @@ def settle(future: asyncio.Future[Any], result: object, error: BaseException | N
     """From any thread, give a future its result or its error, unless it is done by then."""
     if isinstance(error, StopIteration):  # It comes from an operator, and a future would refuse it.
         error = RuntimeError(repr(error)).with_traceback(error.__traceback__)
-    loop = future.get_loop()
-    inbox = _inboxes.get(loop) or _inboxes.setdefault(loop, _Inbox())
-    inbox.post(future, result, error)
+    _post(future.get_loop(), [(future, result, error)])
+
+
+def wake_together(futures: Iterable[asyncio.Future[None]]) -> None:
+    """From any thread, settle these futures so that each loop resumes its tasks in one turn."""
+    by_loop: dict[asyncio.AbstractEventLoop, list[_Finished]] = {}
+    for future in futures:
+        by_loop.setdefault(future.get_loop(), []).append((future, None, None))
+    for loop, finished in by_loop.items():
+        _post(loop, finished)
+
+
+def _post(loop: asyncio.AbstractEventLoop, finished: Iterable[_Finished]) -> None:
+    (_inboxes.get(loop) or _inboxes.setdefault(loop, _Inbox())).post(loop, finished)
 
 
 async def run_in_worker[T](

@@ -96,6 +96,7 @@ class Executor:
         self.verdicts = Verdicts(session, layout, independent_rows)
         self.sizer = BatchSizer()
         self.counters = Counters()
+        self.least_seconds = 0.0  # A batch that takes less may grow, whatever the sizer says.
         self._padding = PaddingChecker(tolerance)
 
     def request(self, feed: Feed, wanted: Wanted) -> Alone:
@@ -136,6 +137,8 @@ class Executor:
         if self.verdicts.has_stopped(first.purpose, padding=True):
             most_padding = 0
 
+        least_size = self.least_seconds / max(self.sizer.seconds_an_element, 1e-12)
+
         def distance(alike: Collection[Divisible]) -> int:
             return abs(next(iter(alike)).rows.form.row_size - first.form.row_size)
 
@@ -149,8 +152,8 @@ class Executor:
             for request in (each for each in alike if not each.done):
                 new_rows, new_useful = rows + request.rows.form.rows, useful + request.size
                 size = new_rows * row_size
-                is_full = len(taken) + 1 >= most or new_rows > self.most_rows or size > most_size
-                if is_full or size - new_useful > most_padding:
+                is_enough = size > least_size and (len(taken) + 1 >= most or size > most_size)
+                if is_enough or new_rows > self.most_rows or size - new_useful > most_padding:
                     break
                 taken.append(request)
                 shapes, rows, useful = padded, new_rows, new_useful

@@ -6,11 +6,14 @@ from contextlib import suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 from time import perf_counter
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from ort_cffi.native.cancellable import CancellableRun
 from ort_cffi.running.control import RunControl
 from ort_cffi.running.outputs import Outputs
+
+if TYPE_CHECKING:
+    from asyncio import Future
 
 type Outcome = Outputs | BaseException
 # A request that gets None has more to do, and goes to the back of its lane.
@@ -41,6 +44,7 @@ class Request(ABC):
         # Unlike an Event, this stays sound whenever a KeyboardInterrupt comes.
         self._wake_ups: SimpleQueue[None] = SimpleQueue()
         self.wake: Callable[[], None] = partial(self._wake_ups.put, None)
+        self.future: Future[None] | None = None  # What its caller awaits, if that is a task.
         self.runs: dict[RunControl, Sequence[Request]] = {}  # Under way, with whom each is for.
 
     @abstractmethod

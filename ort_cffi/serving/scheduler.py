@@ -124,7 +124,7 @@ class Scheduler:
 
         from ort_cffi.running.event_loops import settle
 
-        future = asyncio.get_running_loop().create_future()
+        request.future = future = asyncio.get_running_loop().create_future()
         request.wake = partial(settle, future, None, None)
         try:
             with self._deadline(request, control):
@@ -259,8 +259,13 @@ class Scheduler:
                     request.outcome = outcome
                     finished.append(request)
             self.busy.discard(thread)
+        if futures := [request.future for request in finished if request.future]:
+            from ort_cffi.running.event_loops import wake_together
+
+            wake_together(futures)
         for request in finished:
-            request.wake()
+            if not request.future:
+                request.wake()
 
     def _requeue(self, request: Request) -> None:
         request.made = perf_counter()

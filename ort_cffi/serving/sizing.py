@@ -33,6 +33,7 @@ class BatchSizer:
         self.piece_size = math.inf  # The size of the pieces of a large feed.
         # How long one feed takes. It falls at once and rises slowly, so as to ignore pauses.
         self.single_seconds = math.inf
+        self.seconds_an_element = math.inf  # At the best size.
         self._runs = 0
         self._samples: dict[int, tuple[float, ...]] = {}
         self._costs: dict[int, tuple[float, int]] = {}  # Seconds an element, and when last seen.
@@ -54,7 +55,7 @@ class BatchSizer:
         costs[level] = ordered[len(ordered) // 3], now  # Other work only ever adds time.
         self._costs = costs
 
-        least = min(cost for cost, _ in costs.values())
+        self.seconds_an_element = least = min(cost for cost, _ in costs.values())
         best = min(key for key, (cost, _) in costs.items() if cost <= least * _WORTHWHILE)
         is_untried = best + 1 not in costs or len(self._samples[best + 1]) < _TRIAL_SAMPLES
         self.limit = 2 << best if is_untried or now % _RETRY_INTERVAL == 0 else 1 << best

@@ -21,6 +21,9 @@ from ort_cffi.streams.together import SlottedState
 _TURN_TOKENS = 64
 # How often a run is made ready again for newcomers. Without a limit, a trickle could hold it up.
 _MOST_REGROUPINGS = 2
+# Steps that take less than this together are not divided among workers, since their streams would
+# come back in ever smaller groups, and handing each group over would cost more than its run.
+_LEAST_SECONDS = 0.005
 
 type _Made = tuple[Outputs, State]
 
@@ -30,6 +33,7 @@ class Company:
 
     def __init__(self, executor: Executor) -> None:
         self.executor = executor
+        executor.least_seconds = _LEAST_SECONDS
         self.runs = 0
 
     def run[T](

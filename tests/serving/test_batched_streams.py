@@ -1,7 +1,9 @@
 import asyncio
 import copy
+import gc
 import os
 import random
+import sys
 import threading
 import time
 import tracemalloc
@@ -183,11 +185,17 @@ def test_streams_that_stay_together_are_not_copied(form):
 def test_memory_follows_the_tokens_that_are_held():
     batcher, lengths = ort.Batcher(load("group_query")), [6000] + [60] * 30
     step_together(batcher, started(batcher, [1, 1]))
+
+    def held():
+        if not sys._is_gil_enabled():
+            gc.collect()  # Or what a worker made is freed only when that worker next wakes.
+        return memory()[0]
+
     with traced_memory() as memory:
         streams = started(batcher, lengths)
         for _ in range(5):
             all_step(streams, [[[[1]]]] * len(streams))
-        wait_until(lambda: memory()[0] < 5 * sum(lengths) * BYTES_A_TOKEN, 10)
+        wait_until(lambda: held() < 5 * sum(lengths) * BYTES_A_TOKEN, 10)
 
         streams = started(batcher, [1000] * 12)
         step_together(batcher, streams)
@@ -195,7 +203,7 @@ def test_memory_follows_the_tokens_that_are_held():
         kept, expected = streams[5], streams[5].state[KEY]
         streams.pop().close()
         del streams
-        wait_until(lambda: memory()[0] < 3000 * BYTES_A_TOKEN, 10)
+        wait_until(lambda: held() < 3000 * BYTES_A_TOKEN, 10)
     assert_close(kept.state[KEY], expected)
 
 
@@ -331,6 +339,25 @@ def test_silero_streams_share_runs(silero):
             assert_close(outputs["output"], stream.run(feed)["output"])
     assert_close(copy.copy(ours[3]).state["state"], theirs[3].state["state"])
     assert batcher.stats.requests == 240 and runs_saved(batcher) > 30
+
+
+@pytest.mark.skipif(not sys._is_gil_enabled(), reason="a worker starts on the first step at once")
+def test_quick_steps_are_not_divided_among_workers():
+    model = models.build("""(float[N,1] x, float[N,1] total) => (float[N,1] new_total) {
+        new_total = Add(total, x) }""")
+    batcher = ort.Batcher(ort.Session(model, threads=1))
+    streams = [batcher.stream() for _ in range(32)]
+
+    async def listen(stream):
+        for _ in range(20):
+            await stream.run_async([np.ones((1, 1), "f")])
+
+    async def runs():
+        before = batcher.stats.runs
+        await asyncio.gather(*map(listen, streams))
+        return batcher.stats.runs - before
+
+    assert any(asyncio.run(runs()) < 30 for _ in range(20))
 
 
 def test_overload_timeouts_and_cancellation_leave_the_state():
