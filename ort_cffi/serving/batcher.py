@@ -24,11 +24,13 @@ from ort_cffi.session import Session, runner_of
 from ort_cffi.types.arguments import as_amount, as_flag, as_integer
 
 if TYPE_CHECKING:
-    from ort_cffi.serving.steps import Company
     from ort_cffi.streams.stream import Stream
 
 # From this long a run up, it costs next to nothing to look at a lone feed before running it.
 _LONG_SECONDS = 1e-3
+# Steps that take less than this together are not divided among workers, since their streams would
+# come back in ever smaller groups, and handing each group over would cost more than its run.
+_LEAST_SECONDS = 0.005
 
 
 class Batcher:
@@ -91,7 +93,7 @@ class Batcher:
         independent_rows = as_flag("independent_rows=", independent_rows)
         self._executor = Executor(session, layout, max_rows, tolerance, independent_rows)
         self._settings = dict(axes), max_rows, independent_rows
-        self._companies: dict[Hashable, Company] = {}
+        self._stream_executors: dict[Hashable, Executor] = {}
         self._limits_rows = bool(layout.fixed_rows or max_rows)
         self._max_pending = as_integer("max_pending=", max_pending, least=1)
         self._scheduler = self._new_scheduler()
@@ -235,7 +237,9 @@ class Batcher:
         if self.closed:
             raise RunError("The batcher is closed.")
         runner = runner_of(self.session)
-        return BatchedStream(runner, state, initial, dims, self._company, self._own_scheduler)
+        return BatchedStream(
+            runner, state, initial, dims, self._stream_executor, self._own_scheduler
+        )
 
     @property
     def session(self) -> Session:
@@ -246,7 +250,7 @@ class Batcher:
     def stats(self) -> BatcherStats:
         """The counters, as they are now."""
         scheduler = self._own_scheduler()
-        executors = [self._executor, *(each.executor for each in self._companies.copy().values())]
+        executors = [self._executor, *self._stream_executors.copy().values()]
         return BatcherStats(
             pending=len(scheduler.pending),
             running=len(scheduler.busy),
@@ -307,17 +311,17 @@ class Batcher:
             return False
         return bool((self._layout.fixed_rows or 0) <= array.shape[axis] <= self._executor.most_rows)
 
-    def _company(self, pairs: Mapping[str, str], state_axes: Mapping[str, int | None]) -> Company:
-        """The streams that carry this state. Their feeds are never padded, since it would be too."""
-        from ort_cffi.serving.steps import Company
-
-        if (key := tuple(pairs.items())) not in self._companies:
+    def _stream_executor(
+        self, pairs: Mapping[str, str], state_axes: Mapping[str, int | None]
+    ) -> Executor:
+        """For the streams with this state. Their feeds are never padded, since it would be too."""
+        if (key := tuple(pairs.items())) not in self._stream_executors:
             axes, max_rows, independent_rows = self._settings
             layout = Layout(self.session, None, {**state_axes, **axes})
             executor = Executor(self.session, layout, max_rows, None, independent_rows)
-            executor.counters = self._executor.counters
-            self._companies.setdefault(key, Company(executor))
-        return self._companies[key]
+            executor.counters, executor.least_seconds = self._executor.counters, _LEAST_SECONDS
+            self._stream_executors.setdefault(key, executor)
+        return self._stream_executors[key]
 
     def _own_scheduler(self) -> Scheduler:
         """A forked child has none of its parent's workers, and must not run its requests."""

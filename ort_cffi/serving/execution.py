@@ -96,6 +96,7 @@ class Executor:
         self.verdicts = Verdicts(session, layout, independent_rows)
         self.sizer = BatchSizer()
         self.counters = Counters()
+        self.runs = 0  # It only tells whether any has ended since, so a race does no harm.
         self.least_seconds = 0.0  # A batch that takes less may grow, whatever the sizer says.
         self._padding = PaddingChecker(tolerance)
 
@@ -164,9 +165,9 @@ class Executor:
     ) -> Outputs:
         """Run a feed as it is, on its caller's thread."""
         if control is None:
-            return self._timed(partial(self.session.run, feed, names), True, size)
+            return self.timed(partial(self.session.run, feed, names), True, size)
         run = partial(control.run, runner_of(self.session).run, feed, names, to_python)
-        return self._timed(run, True, size)
+        return self.timed(run, True, size)
 
     def run_alone(self, request: Alone) -> Outcome:
         return self._run(request.feed, [request], request.size)
@@ -285,11 +286,12 @@ class Executor:
         names = None if (wanted := requests[0].wanted) is None else list(wanted)
         try:
             run = partial(runner_of(self.session).run, feed, names, to_python)
-            return self._timed(partial(run_for, requests, run), len(requests) == 1, size)
+            return self.timed(partial(run_for, requests, run), len(requests) == 1, size)
         except BaseException as error:
             return error
 
-    def _timed(self, run: Callable[[], Outputs], is_single: bool, size: int) -> Outputs:
+    def timed[T](self, run: Callable[[], T], is_single: bool = False, size: int = 0) -> T:
+        """Make a run, and count it."""
         counts, start = self.counters.own(), perf_counter()
         counts.runs += 1
         try:
@@ -297,6 +299,7 @@ class Executor:
         finally:
             seconds = perf_counter() - start
             counts.run_seconds += seconds
+            self.runs += 1
         if is_single:
             self.sizer.note_single(seconds)
         if size:

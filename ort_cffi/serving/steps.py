@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import partial
-from time import perf_counter
 from typing import Any
 
 from ort_cffi.native.cancellable import CancellableRun
@@ -21,31 +20,8 @@ from ort_cffi.streams.together import SlottedState
 _TURN_TOKENS = 64
 # How often a run is made ready again for newcomers. Without a limit, a trickle could hold it up.
 _MOST_REGROUPINGS = 2
-# Steps that take less than this together are not divided among workers, since their streams would
-# come back in ever smaller groups, and handing each group over would cost more than its run.
-_LEAST_SECONDS = 0.005
 
 type _Made = tuple[Outputs, State]
-
-
-class Company:
-    """The streams of a batcher that carry the same state."""
-
-    def __init__(self, executor: Executor) -> None:
-        self.executor = executor
-        executor.least_seconds = _LEAST_SECONDS
-        self.runs = 0
-
-    def run[T](
-        self, action: Callable[[CancellableRun | None], T], call: CancellableRun | None
-    ) -> T:
-        counts, start = self.executor.counters.own(), perf_counter()
-        counts.runs += 1
-        try:
-            return action(call)
-        finally:
-            self.runs += 1
-            counts.run_seconds += perf_counter() - start
 
 
 class Step(Request):
@@ -65,27 +41,30 @@ class Configured(Step):
     """A step whose options have settings, which would apply to the whole of a shared run."""
 
     def __init__(
-        self, company: Company, control: RunControl, step: Callable[[CancellableRun | None], _Made]
+        self,
+        executor: Executor,
+        control: RunControl,
+        step: Callable[[CancellableRun | None], _Made],
     ) -> None:
         super().__init__(None)
-        self._control, self._step = control, partial(company.run, step)
+        self._executor, self._control, self._step = executor, control, step
         self.runs[control] = ()  # So it is stopped if its caller goes.
 
     def next_job(self, waiting: Mapping[Hashable, Collection[Any]], most: int) -> Job:
         return Job([self], lambda: [(self, self.run_here(self._control))])
 
     def run_here(self, control: RunControl | None) -> Outputs:
-        results, self.state = self._control.run(self._step)
+        results, self.state = self._executor.timed(partial(self._control.run, self._step))
         return results
 
 
 class TokenStep(Step):
     """A decoder's step. `others` are the requests that wait for the batcher."""
 
-    def __init__(self, company: Company, step: DecoderStep, others: set[Request]) -> None:
-        super().__init__((company, *step.wanted) if together.may_join(step) else None)
-        self.company, self.step, self._others = company, step, others
-        self._regroupings, self._runs_seen = 0, company.runs
+    def __init__(self, executor: Executor, step: DecoderStep, others: set[Request]) -> None:
+        super().__init__((executor, *step.wanted) if together.may_join(step) else None)
+        self.executor, self.step, self._others = executor, step, others
+        self._regroupings, self._runs_seen = 0, executor.runs
 
     def may_run_here(self) -> bool:
         """Nobody could join a run on the caller's thread, or take turns with it."""
@@ -113,7 +92,7 @@ class TokenStep(Step):
         longest = shortest
         for other in sorted(others, key=lambda each: abs(each.step.after.length - shortest)):
             lengths = min(shortest, other.step.after.length), max(longest, other.step.after.length)
-            has_room = len(steps) < self.company.executor.most_rows
+            has_room = len(steps) < self.executor.most_rows
             if has_room and together.may_share(self.step.decoder, *lengths):
                 steps.append(other)
                 shortest, longest = lengths
@@ -127,7 +106,7 @@ class TokenStep(Step):
         return Purpose(None if is_all else wanted, decoder.supplied.switches)
 
     def _may_merge(self) -> bool:
-        executor, purpose = self.company.executor, self._purpose
+        executor, purpose = self.executor, self._purpose
         if executor.verdicts.has_stopped(purpose):
             return False
         reason = together.obstacle(self.step.decoder)
@@ -153,18 +132,18 @@ class TokenStep(Step):
 
     def _advance(self, call: CancellableRun | None) -> _Made | None:
         """Make this step's next run, by itself."""
-        step, company = self.step, self.company
+        step, executor = self.step, self.executor
         if self._stays_in_block():
             with together.arranged([step]) as run:
-                return company.run(run, call)[0]
+                return executor.timed(partial(run, call))[0]
         step.state = together.by_itself(step.decoder, step.state, step.count)
         # A stream that has just had its turn is not waiting yet, but soon will be.
-        most = _TURN_TOKENS if self._others or company.runs != self._runs_seen else step.piece
-        self._runs_seen = company.runs + 1
-        return company.run(partial(step.advance, most=most), call)
+        most = _TURN_TOKENS if self._others or executor.runs != self._runs_seen else step.piece
+        self._runs_seen = executor.runs + 1
+        return executor.timed(partial(step.advance, call, most))
 
     def _run_together(self, steps: list[TokenStep]) -> Outcomes:
-        verdicts = self.company.executor.verdicts
+        verdicts = self.executor.verdicts
         try:
             return self._share_run(steps)
         except Exception as error:
@@ -181,9 +160,9 @@ class TokenStep(Step):
         with together.arranged([each.step for each in steps]) as run:
             if self._has_newcomers(steps):
                 return [(each, None) for each in steps]
-            made = run_for(steps, partial(self.company.run, run))
+            made = self.executor.timed(partial(run_for, steps, run))
         if len(steps) > 1:
-            self.company.executor.verdicts.note_success(self._purpose, False)
+            self.executor.verdicts.note_success(self._purpose, False)
         return _answers(steps, made)
 
     def _has_newcomers(self, steps: list[TokenStep]) -> bool:

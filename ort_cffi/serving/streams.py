@@ -7,10 +7,10 @@ from ort_cffi.errors import InputError
 from ort_cffi.running.control import RunControl
 from ort_cffi.running.outputs import Outputs
 from ort_cffi.running.runner import Runner
-from ort_cffi.serving.execution import Alone, Divisible
+from ort_cffi.serving.execution import Alone, Divisible, Executor
 from ort_cffi.serving.scheduler import Scheduler
 from ort_cffi.serving.sizing import QUICK_SECONDS
-from ort_cffi.serving.steps import Company, Configured, Step, TokenStep
+from ort_cffi.serving.steps import Configured, Step, TokenStep
 from ort_cffi.streams import names, together
 from ort_cffi.streams.decoder import Decoder
 from ort_cffi.streams.pieces import DecoderStep
@@ -28,12 +28,12 @@ class BatchedStream(Stream):
         pairs: Mapping[str, str] | None,
         initial: Mapping[str, object] | Outputs | None,
         dims: Mapping[str, int] | None,
-        company: Callable[[Mapping[str, str], Mapping[str, int | None]], Company],
+        executor: Callable[[Mapping[str, str], Mapping[str, int | None]], Executor],
         scheduler: Callable[[], Scheduler],
     ) -> None:
         super().__init__(runner, pairs, initial, dims)
         stepper = self._stepper
-        self._company = company(stepper.pairs, _batch_axes(stepper))
+        self._executor = executor(stepper.pairs, _batch_axes(stepper))
         self._scheduler = scheduler
         if not isinstance(stepper, Decoder):
             # As arrays, the state is merged and divided like any other input and output.
@@ -44,7 +44,7 @@ class BatchedStream(Stream):
     def _step(
         self, feed: dict[str, object], wanted: list[str], control: RunControl | None
     ) -> tuple[Outputs, State]:
-        scheduler, executor = self._scheduler(), self._company.executor
+        scheduler, executor = self._scheduler(), self._executor
         request = self._request(feed, wanted, control, scheduler)
         results = None
         if isinstance(request, Step):
@@ -79,24 +79,24 @@ class BatchedStream(Stream):
         control: RunControl | None,
         scheduler: Scheduler,
     ) -> Step | Alone:
-        stepper, state, company = self._stepper, self._state, self._company
+        stepper, state, executor = self._stepper, self._state, self._executor
         try:
             if control and control.has_settings:
                 step = partial(self._make_step, self._own(state), feed, wanted)
-                return Configured(company, control, step)
+                return Configured(executor, control, step)
             if isinstance(stepper, Decoder):
                 # The call that this one interrupts may hold the lock of a block.
                 state = self._own(state) if scheduler.is_nested() else state
                 checked = DecoderStep(stepper, state, feed, wanted)
-                return TokenStep(company, checked, scheduler.pending)
+                return TokenStep(executor, checked, scheduler.pending)
             if state.lacks_rows:
                 state = stepper.with_rows(state, feed)
         except InputError:
-            counts = company.executor.counters.own()
+            counts = executor.counters.own()
             counts.requests += 1
             counts.failed += 1
             raise
-        return company.executor.request({**feed, **state.others}, tuple(stepper.fetched(wanted)))
+        return executor.request({**feed, **state.others}, tuple(stepper.fetched(wanted)))
 
     def _outcome(
         self, request: Step | Alone, wanted: list[str], results: Outputs
