@@ -17,6 +17,7 @@ nav:
       - extending.md
   - api.md
   - performance.md
+  - more-figures.md
   - architecture.md
   - coverage.md
   - CHANGELOG.md

@@ -3,6 +3,8 @@ root=$PWD
 work=$root/.ci/work
 export ORT_DISABLE_TELEMETRY=1 HF_HUB_DISABLE_TELEMETRY=1
 export PIP_QUIET=2 PIP_COMPILE=0 UV_PYTHON_DOWNLOADS=never
+# The installs compile nothing, so without a cache each of the tests' processes would compile numpy.
+unset PYTHONDONTWRITEBYTECODE
 
 # What `python3` means can depend on the folder, as with pyenv, so the steps use these whole paths.
 find_python() { PYENV_VERSION=$1 "python$1" -c 'import sys; print(sys._base_executable)'; }
@@ -79,7 +81,7 @@ frozen_app() (
 # use_fixtures: sets up a run of the suite, with what downloads/readme.sh fetched, if it has run.
 use_fixtures() {
   # These belong to the torch step, whose models are being exported meanwhile.
-  export PYTEST_ADDOPTS="--ignore-glob=*/tests/exported --ignore-glob=*/tests/with_torch ${PYTEST_ADDOPTS-}"
+  export PYTEST_ADDOPTS="--ignore-glob=/*/tests/exported --ignore-glob=/*/tests/with_torch ${PYTEST_ADDOPTS-}"
   [[ -d $work/vulkan ]] || return 0
   VK_ICD_FILENAMES=$(compgen -G "$work/vulkan/share/vulkan/icd.d/lvp_icd*.json")
   export VK_ICD_FILENAMES ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1

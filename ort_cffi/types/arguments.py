@@ -3,6 +3,8 @@
 Each takes the argument's name as the error should show it, and gives the value in its plain form.
 """
 
+__lazy_modules__ = ["numpy.typing"]  # Only annotations use it.
+
 import math
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping

@@ -1,5 +1,7 @@
 """The runtime's element types, and the numpy dtypes that stand for them."""
 
+__lazy_modules__ = ["numpy.typing"]  # Only annotations use it.
+
 from functools import cache
 from typing import Any, NamedTuple
 

@@ -1,5 +1,7 @@
 """What a model takes and gives, as plain frozen data."""
 
+__lazy_modules__ = ["numpy.typing"]  # Only annotations use it.
+
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import ClassVar

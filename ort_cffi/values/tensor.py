@@ -1,5 +1,7 @@
 """`Tensor`: a dense value of the runtime, on the CPU or on a device."""
 
+__lazy_modules__ = ["numpy.typing"]  # Only annotations use it.
+
 import operator
 from collections.abc import Iterable
 from contextlib import suppress

@@ -8,6 +8,8 @@ import pytest
 import ort_cffi as ort
 from ort_cffi.cli import main
 
+from support import need
+
 
 def report(capsys, path, flags):
     assert main([str(path), "--json", *flags.split()]) == 0
@@ -52,6 +54,7 @@ def test_a_decoder_is_traced_with_its_last_position_alone(smollm2_int4):
 
 
 def test_t5_overflows_in_float16_until_the_manual_is_followed(t5_small, official):
+    need("sympy")
     import onnx
     from onnxruntime.transformers.onnx_model import OnnxModel
 

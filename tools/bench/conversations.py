@@ -86,7 +86,7 @@ def _on_threads(side: Side, texts: Prompts, count: int) -> Steps:
     yield list(map(next, loops))
     with ThreadPoolExecutor(len(loops)) as pool:
         while True:
-            taken = pool.map(list, (islice(loop, count) for loop in loops))
+            taken = pool.map(lambda loop: list(islice(loop, count)), loops)
             yield from map(list, zip(*taken, strict=True))
 
 

@@ -42,9 +42,9 @@ def _suit_the_runtime(draft: Draft) -> None:
 
         pin_lent_weights(draft)
     if draft.zip_maps:
-        from ort_cffi.loading.rewrites.zip_maps import remove_zip_maps
+        from ort_cffi.loading.rewrites.zip_maps import without_zip_maps
 
-        remove_zip_maps(draft)
+        draft.source = without_zip_maps(draft.source, draft.zip_maps)
     if draft.options.seed is not None:
         from ort_cffi.loading.rewrites.seeds import seed_random_operators
 

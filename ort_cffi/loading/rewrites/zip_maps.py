@@ -3,11 +3,12 @@
 The node is replaced with Identity, and we make the dicts from the tensor of scores.
 """
 
+from collections.abc import Collection
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ort_cffi.errors import RunError
-from ort_cffi.loading.rewrites.draft import Draft
 from ort_cffi.model import walk
 from ort_cffi.model.building import make_value
 from ort_cffi.model.model_file import ONNX_DOMAIN, ModelFile, text
@@ -79,19 +80,19 @@ def find_zip_maps(source: ModelFile) -> dict[str, ZipMap]:
     return found
 
 
-def remove_zip_maps(draft: Draft) -> None:
+def without_zip_maps(source: ModelFile, outputs: Collection[str]) -> ModelFile:
     """Have those outputs hold the tensors of scores."""
-    model = draft.source.copy_outline()
+    model = source.copy_outline()
     for node in model.graph.node:
-        if node.output and text(node.output[0]) in draft.zip_maps:
+        if node.output and text(node.output[0]) in outputs:
             node.op_type, node.domain = "Identity", ""
             node.ClearField("attribute")
     for value in (*model.graph.output, *model.graph.value_info):
-        if text(value.name) in draft.zip_maps:
+        if text(value.name) in outputs:
             value.CopyFrom(make_value(value.name, _FLOAT))
-    if ONNX_DOMAIN not in draft.source.opsets:  # With ai.onnx.ml alone, it has no Identity.
+    if ONNX_DOMAIN not in source.opsets:  # With ai.onnx.ml alone, it has no Identity.
         model.opset_import.add(domain="", version=13)
-    draft.source = draft.source.with_outline(model)
+    return source.with_outline(model)
 
 
 def _labels(node: NodeProto) -> list[Label]:
