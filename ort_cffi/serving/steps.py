@@ -64,7 +64,7 @@ class TokenStep(Step):
     def __init__(self, executor: Executor, step: DecoderStep, others: set[Request]) -> None:
         super().__init__((executor, *step.wanted) if together.may_join(step) else None)
         self.executor, self.step, self._others = executor, step, others
-        self._regroupings, self._runs_seen = 0, executor.runs
+        self.regroupings, self._runs_seen = 0, executor.runs
 
     def may_run_here(self) -> bool:
         """Nobody could join a run on the caller's thread, or take turns with it."""
@@ -84,7 +84,7 @@ class TokenStep(Step):
                 steps = companions
         if len(steps) > 1 or self._stays_in_block():
             return Job(steps, partial(self._run_together, steps))
-        return Job(steps, self._take_turn)
+        return Job(steps, self.take_turn)
 
     def _companions(self, others: list[TokenStep]) -> list[TokenStep]:
         """This step and those that can run with it."""
@@ -123,7 +123,7 @@ class TokenStep(Step):
         step = self.step
         return bool(self.group) and step.decoder.is_in_place and type(step.state) is SlottedState
 
-    def _take_turn(self) -> Outcomes:
+    def take_turn(self) -> Outcomes:
         try:
             made = run_for([self], self._advance)
         except Exception as error:
@@ -151,7 +151,7 @@ class TokenStep(Step):
                 return [(self, error)]
             # Its traceback would hold on to the rows of the run.
             failure = error.with_traceback(None)
-        outcomes = [outcome for each in steps if not each.done for outcome in each._take_turn()]
+        outcomes = [outcome for each in steps if not each.done for outcome in each.take_turn()]
         if sum(isinstance(outcome, Outputs) for _, outcome in outcomes) == len(steps):
             verdicts.note_failure(self._purpose, False, failure)
         return outcomes
@@ -173,10 +173,10 @@ class TokenStep(Step):
         """
         waiting = self._others.copy()
         alike = [each for each in waiting if type(each) is TokenStep and each.group == self.group]
-        if not alike or max(each._regroupings for each in steps) >= _MOST_REGROUPINGS:
+        if not alike or max(each.regroupings for each in steps) >= _MOST_REGROUPINGS:
             return False
         for each in steps:
-            each._regroupings += 1
+            each.regroupings += 1
         return len(self._companions([*steps[1:], *alike])) == len(steps) + len(waiting)
 
 

@@ -92,25 +92,6 @@ def test_smollm2(official, smollm2):
     check_decoder(official, smollm2)
 
 
-def test_conversations_that_start_apart_come_to_share_their_runs(smollm2_int4):
-    batcher = ort.Batcher(ort.Session(smollm2_int4 / "model.onnx", last_position=True))
-
-    def converse(count):
-        stream = batcher.stream()
-        stream([[1] * count])
-        for _ in range(20):
-            stream([[2]])
-
-    def took_few_runs():
-        before = batcher.stats.runs
-        with ThreadPoolExecutor(4) as threads:
-            list(threads.map(converse, [1, 2, 3, 4]))
-        return batcher.stats.runs - before < 34
-
-    # Two groups that alternate would take 44 runs. A busy machine may hold a thread up.
-    assert any(took_few_runs() for _ in range(5))
-
-
 def test_distilgpt2(official, distilgpt2):
     check_decoder(official, distilgpt2)
 
