@@ -13,25 +13,43 @@ from bench.timing import Result
 
 DOCS = Path(__file__).parents[2] / "docs"
 HEADER = "| Workload | Official | ort_cffi | Ratio | C loop |\n|---|---:|---:|---:|---:|"
+_INT4, _FLOAT32 = "SmolLM2 int4", "SmolLM2 float32"
+_LOOP, _LOOPS = "against a plain loop", "against a plain loop for each"
 # The workloads that a user would feel. Those with a label are in the README's chart, from the top.
 MAIN_ROWS: dict[str, str | None] = {
     "CPU time, Silero VAD in real time": "Live audio: CPU time of voice detection",
     "CPU time, a MiniLM query every 50 ms": "A quiet service: CPU time of a query",
     "`map`, against batches of 32 in order": "A corpus, against batches in order",
     "`map`, against batches of 32 sorted by length": "A corpus, against sorted batches",
+    "`map`, against batches of 32 sorted by length, a new batcher": None,
     "`Batcher`, 64 clients, against `asyncio.to_thread`": "A service with 64 clients",
+    "`Batcher`, 64 clients, against the `batched` package": None,
+    "p99 latency, `Batcher`, 64 clients, against the `batched` package": None,
+    f"{_FLOAT32}, a token in 8 conversations, {_LOOPS}": "Eight conversations, float32",
+    f"{_INT4}, a token in 8 conversations, {_LOOPS}": "Eight conversations, int4",
+    f"{_INT4}, a token in 8 conversations, against a genai generator for each": None,
+    f"{_INT4}, a token in 8 conversations, against genai's `Engine`": None,
+    "Silero VAD, a chunk of 64 microphones, against `asyncio.to_thread`": "64 microphones",
+    f"{_INT4}, peak memory at 2,000 tokens, {_LOOP}": "A decoder's memory at 2,000 tokens",
+    f"{_INT4}, a token after 2,000, {_LOOP}": "A decoder's token after 2,000",
+    f"{_INT4}, a token after 2,000, against genai": "The same, against onnxruntime-genai",
+    f"{_INT4}, a token after 32, {_LOOP}": None,
+    f"{_INT4}, a prompt of 2,000, {_LOOP}": None,
+    f"whisper-tiny, a token of the decoder, {_LOOP}": None,
     "`cache_dir=`, Piper voice": "A cached load of a voice",
-    "`cache_dir=`, MiniLM": "A cached load of MiniLM",
+    "`cache_dir=`, MiniLM": None,
     "one record, 20 inputs": "One record of 20 fields",
+    "pandas, 1 by 20, one matrix": "One row from pandas",
+    "pandas, 1,000,000 by 20, 20 inputs": "A million rows from pandas",
     "`run`, 1 tensor": "A small call",
     "back to back, MiniLM": "MiniLM, one run after another",
-    "greedy": "Text generation with distilgpt2",
-    "pandas, 1,000,000 by 20, 20 inputs": "A million rows from pandas",
+    "time to the first result, SmolLM2 in float32 (540 MB)": "Loading a decoder of 540 MB",
+    "peak memory, SmolLM2 in float32 (540 MB)": "Peak memory of that load",
+    "time to the first result, MiniLM": None,
     "time to the first result, small model": "A new process's first result",
     "sentences, 100,000 items": "100,000 sentences as strings",
-    "pandas, 1 by 20, one matrix": "One row from pandas",
     "sequence of changing shapes, 100 items": "A sequence whose shapes change",
-    "time to the first result, a model of 2.2 GB": "Loading 2.2 GB of external data (copied)",
+    "`trace`, 10,000 nodes": None,
 }
 # Two sides that do the same work differ by about this much from one run to the next.
 _NOISE = 0.05
