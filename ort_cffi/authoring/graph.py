@@ -15,7 +15,8 @@ from ort_cffi.errors import InputError, ModelError
 from ort_cffi.loading.options import SessionOptions
 from ort_cffi.loading.recipe import Recipe
 from ort_cffi.model.building import Dims, make_model, make_node, make_value
-from ort_cffi.model.model_file import ONNX_DOMAIN, ModelData, ModelFile, ModelSource, encoded
+from ort_cffi.model.model_file import ModelData, ModelFile, ModelSource
+from ort_cffi.model.names import ONNX_DOMAIN, encoded
 from ort_cffi.model.proto import GraphProto
 from ort_cffi.types.arguments import as_dict, as_dtype, as_integer, as_list, as_path, as_text
 from ort_cffi.types.dtypes import Array

@@ -11,7 +11,8 @@ from ort_cffi.errors import InputError, ModelError, listing
 from ort_cffi.model import walk
 from ort_cffi.model.building import make_attribute
 from ort_cffi.model.declarations import value_info, weight_types
-from ort_cffi.model.model_file import ONNX_DOMAIN, ModelFile, text
+from ort_cffi.model.model_file import ModelFile
+from ort_cffi.model.names import ONNX_DOMAIN, text
 from ort_cffi.model.other_formats import why_not_a_model
 from ort_cffi.model.outline import MAX_BYTES
 from ort_cffi.model.proto import AttributeProto, GraphProto, NodeProto, TensorProto, ValueInfoProto

@@ -16,7 +16,8 @@ from ort_cffi.loading.rewrites.outputs import keep_outputs
 from ort_cffi.model.building import make_node, make_value
 from ort_cffi.model.contents import read_nodes
 from ort_cffi.model.declarations import declared_info, weight_types
-from ort_cffi.model.model_file import ONNX_DOMAIN, ModelFile, ModelSource
+from ort_cffi.model.model_file import ModelFile, ModelSource
+from ort_cffi.model.names import ONNX_DOMAIN
 from ort_cffi.model.tensor_data import make_tensor
 from ort_cffi.session import Session
 from ort_cffi.types.dtypes import Shape

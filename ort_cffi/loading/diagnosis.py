@@ -4,7 +4,8 @@ from ort_cffi.errors import ModelError, OrtError
 from ort_cffi.loading import describe, native_options
 from ort_cffi.loading.options import Options
 from ort_cffi.model.building import make_value
-from ort_cffi.model.model_file import ModelFile, text
+from ort_cffi.model.model_file import ModelFile
+from ort_cffi.model.names import text
 from ort_cffi.model.other_formats import why_not_a_model
 from ort_cffi.native import Handle, fetch, lib, quirks, runtime
 from ort_cffi.types.dtypes import dtype_name

@@ -16,7 +16,8 @@ from ort_cffi.loading.rewrites.subgraphs import copy_subgraph_outputs
 from ort_cffi.model.contents import read_contents
 from ort_cffi.model.declarations import declared_info
 from ort_cffi.model.fingerprint import FileFingerprint
-from ort_cffi.model.model_file import ONNX_DOMAIN, ModelData, ModelFile, ModelSource, changed_files
+from ort_cffi.model.model_file import ModelData, ModelFile, ModelSource, changed_files
+from ort_cffi.model.names import ONNX_DOMAIN
 from ort_cffi.native import c, encode, fetch, lib, quirks
 from ort_cffi.types.metadata import Contents, FrozenDict, ModelInfo
 

@@ -6,7 +6,8 @@ from math import prod
 import numpy as np
 
 from ort_cffi.errors import InputError, unknown
-from ort_cffi.model.model_file import ModelData, ModelFile, text
+from ort_cffi.model.model_file import ModelData, ModelFile
+from ort_cffi.model.names import text
 from ort_cffi.native import Handle, c, create, fetch, lib, runtime
 from ort_cffi.types.arguments import as_dict, as_path
 from ort_cffi.types.dtypes import STRING, Array, from_onnx_code, is_plain

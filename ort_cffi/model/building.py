@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ort_cffi.model.model_file import encoded
+from ort_cffi.model.names import encoded
 from ort_cffi.model.proto import (
     AttributeProto,
     GraphProto,

@@ -8,7 +8,8 @@ import numpy as np
 
 from ort_cffi.model import walk
 from ort_cffi.model.declarations import weight_types
-from ort_cffi.model.model_file import ModelFile, text
+from ort_cffi.model.model_file import ModelFile
+from ort_cffi.model.names import text
 from ort_cffi.model.ort_format import read_ort_outline
 from ort_cffi.model.proto import ModelProto, NodeProto, TensorProto
 from ort_cffi.types.dtypes import from_onnx_code, packed_bytes

@@ -1,6 +1,7 @@
 """The inputs, outputs, weights and metadata that a model's file declares."""
 
-from ort_cffi.model.model_file import ModelFile, text
+from ort_cffi.model.model_file import ModelFile
+from ort_cffi.model.names import text
 from ort_cffi.model.proto import GraphProto, TypeProto, ValueInfoProto
 from ort_cffi.model.tensor_data import type_of
 from ort_cffi.types.dtypes import from_onnx_code

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from ort_cffi.errors import ModelError, listing
 from ort_cffi.model.fingerprint import FileFingerprint, wait_out
+from ort_cffi.model.names import ONNX_DOMAIN, text
 from ort_cffi.model.outline import MAX_BYTES, Damaged, Outline, Reader, Truncated
 from ort_cffi.types.paths import StrPath, absolute
 
@@ -30,7 +31,6 @@ class BinaryFile(Protocol):
 
 type ModelData = StrPath | bytes | bytearray | memoryview
 type ModelSource = ModelData | OnnxModel | BinaryFile
-ONNX_DOMAIN = "ai.onnx"
 _TOO_LARGE = "it is over the format's 2 GB limit. Save it with external data."
 _HEAD_SIZE = 1024
 
@@ -250,18 +250,6 @@ class ModelFile:
     def error(self, cause: str, found: ModelError | None = None) -> ModelError:
         code, detail = (found.code, found.detail) if found else (None, None)
         return ModelError(f"Cannot load {self.label}: {cause}", code, detail)
-
-
-def text(name: bytes | str) -> str:
-    """A name from a model, as text. `encoded` gives the same bytes back, UTF-8 or not.
-
-    Protobuf gives bytes even for a field of the type `string`, if that is not UTF-8.
-    """
-    return name if isinstance(name, str) else name.decode(errors="surrogateescape")
-
-
-def encoded(name: bytes | str) -> bytes:
-    return name.encode(errors="surrogateescape") if isinstance(name, str) else name
 
 
 def opsets_of(owner: ModelProto | FunctionProto) -> dict[str, int]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ort_cffi.model import walk
-from ort_cffi.model.model_file import encoded, text
+from ort_cffi.model.names import encoded, text
 from ort_cffi.model.packing import pack
 from ort_cffi.model.proto import TensorProto
 from ort_cffi.types.dtypes import STRING, Array, element, from_onnx_code, is_plain, packed_bytes

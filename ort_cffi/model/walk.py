@@ -5,7 +5,7 @@ What these give are the model's own messages, so changing one edits the model.
 
 from collections.abc import Iterator, Sequence
 
-from ort_cffi.model.model_file import ONNX_DOMAIN, text
+from ort_cffi.model.names import ONNX_DOMAIN, text
 from ort_cffi.model.proto import (
     AttributeProto,
     FunctionProto,

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.model import walk
-from ort_cffi.model.model_file import text
+from ort_cffi.model.names import text
 from ort_cffi.model.proto import GraphProto, NodeProto
 
 # For each such operator, the position of each past among its inputs, and of its present among its

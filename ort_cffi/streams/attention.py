@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.model import walk
-from ort_cffi.model.model_file import text
+from ort_cffi.model.names import text
 from ort_cffi.model.proto import GraphProto, ModelProto, NodeProto
 
 _GROUP_QUERY = "com.microsoft", "GroupQueryAttention"

@@ -5,7 +5,7 @@ LightGBM and XGBoost train on the codes of a categorical column, and the file ke
 
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.model import walk
-from ort_cffi.model.model_file import encoded
+from ort_cffi.model.names import encoded
 from ort_cffi.model.proto import ModelProto, NodeProto
 from ort_cffi.model.tensor_data import array_of
 from ort_cffi.types.dtypes import STRING

@@ -4,7 +4,8 @@ from collections.abc import Callable, MutableSequence
 from typing import TYPE_CHECKING
 
 from ort_cffi.loading.options import Options
-from ort_cffi.model.model_file import ModelFile, encoded
+from ort_cffi.model.model_file import ModelFile
+from ort_cffi.model.names import encoded
 from ort_cffi.native import Handle, c
 from ort_cffi.types.dtypes import Array
 

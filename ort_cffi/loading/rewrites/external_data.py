@@ -24,7 +24,8 @@ from ort_cffi.model.external_data import (
     read_extents,
     why_missing,
 )
-from ort_cffi.model.model_file import ModelFile, text
+from ort_cffi.model.model_file import ModelFile
+from ort_cffi.model.names import text
 from ort_cffi.model.outline import MAX_BYTES
 from ort_cffi.model.proto import GraphProto, ModelProto, TensorProto
 from ort_cffi.model.tensor_data import (

@@ -3,7 +3,7 @@
 from ort_cffi.loading import weights
 from ort_cffi.loading.rewrites.draft import Draft
 from ort_cffi.model.building import make_value
-from ort_cffi.model.model_file import text
+from ort_cffi.model.names import text
 from ort_cffi.model.tensor_data import REPLACED, make_tensor
 
 

@@ -12,7 +12,7 @@ from ort_cffi.errors import listing
 from ort_cffi.loading.rewrites.draft import Draft
 from ort_cffi.model import walk
 from ort_cffi.model.building import make_node
-from ort_cffi.model.model_file import ONNX_DOMAIN, text
+from ort_cffi.model.names import ONNX_DOMAIN, text
 from ort_cffi.model.proto import GraphProto, NodeProto
 from ort_cffi.model.tensor_data import make_tensor
 

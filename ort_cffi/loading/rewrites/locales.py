@@ -9,7 +9,7 @@ import sys
 
 from ort_cffi.loading.rewrites.attributes import AttributeRule, with_attribute
 from ort_cffi.loading.rewrites.draft import Draft
-from ort_cffi.model.model_file import text
+from ort_cffi.model.names import text
 from ort_cffi.model.proto import AttributeProto, NodeProto
 
 DEFAULT_LOCALE = "en_US.UTF-8"

@@ -10,7 +10,7 @@ from ort_cffi.errors import InputError, listing, unknown
 from ort_cffi.loading.rewrites.draft import Draft, keep_only
 from ort_cffi.model import walk
 from ort_cffi.model.building import make_value
-from ort_cffi.model.model_file import encoded, text
+from ort_cffi.model.names import encoded, text
 from ort_cffi.model.proto import GraphProto, ModelProto, NodeProto
 
 

@@ -17,7 +17,8 @@ import numpy as np
 from ort_cffi.loading.rewrites.draft import Draft
 from ort_cffi.model import walk
 from ort_cffi.model.building import make_node, make_value
-from ort_cffi.model.model_file import ONNX_DOMAIN, opsets_of
+from ort_cffi.model.model_file import opsets_of
+from ort_cffi.model.names import ONNX_DOMAIN
 from ort_cffi.model.proto import FunctionProto, GraphProto, ModelProto, NodeProto
 from ort_cffi.model.tensor_data import make_tensor
 from ort_cffi.native import quirks, runtime

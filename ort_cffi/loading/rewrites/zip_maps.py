@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 from ort_cffi.errors import RunError
 from ort_cffi.model import walk
 from ort_cffi.model.building import make_value
-from ort_cffi.model.model_file import ONNX_DOMAIN, ModelFile, text
+from ort_cffi.model.model_file import ModelFile
+from ort_cffi.model.names import ONNX_DOMAIN, text
 from ort_cffi.model.proto import NodeProto
 from ort_cffi.types.dtypes import STRING, Array
 from ort_cffi.types.value_types import MapType, SequenceType, tensor_type

@@ -9,7 +9,7 @@ import numpy as np
 
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.model import walk
-from ort_cffi.model.model_file import encoded
+from ort_cffi.model.names import encoded
 from ort_cffi.model.proto import AttributeProto, FunctionProto, GraphProto, NodeProto
 from ort_cffi.serving.independence import computing, shaping  # noqa: F401  # They fill RULES.
 from ort_cffi.serving.independence.contents import add_contents, as_items, constant

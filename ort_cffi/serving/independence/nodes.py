@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ort_cffi.model.model_file import text
+from ort_cffi.model.names import text
 from ort_cffi.model.proto import AttributeProto, NodeProto
 from ort_cffi.serving.independence.sizes import Size, unknown
 from ort_cffi.serving.independence.values import Item, Mixes, Value
