@@ -1,20 +1,20 @@
 """Ctrl-C during a call into the runtime, where the main thread cannot run signal handlers.
 
-A helper thread looks in on the main thread. Finding it in the runtime, it has `faulthandler` report
-SIGINT to a pipe until that call ends. `faulthandler` passes the signal on, so Python's handler and
-asyncio's wake-up socket are never touched, and calls that end unseen pay nothing.
+A helper thread looks in on the main thread. Finding it in the runtime, it makes a pipe Python's
+wake-up descriptor until that call ends. Python writes each signal's number there, whichever thread
+the signal reaches. No handler is touched, an event loop's own descriptor is passed what it would have
+got, and calls that end unseen pay nothing.
 
 This is done only under Python's default handler, which is sure to raise. Under any other, the call
 is left to finish, as it would be without us.
 """
 
 import ctypes
-import faulthandler
 import os
 import signal
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
 from typing import Protocol
 
 from ort_cffi.native.callbacks import pending
@@ -22,10 +22,12 @@ from ort_cffi.native.threads import HelperThread, main_thread, real
 
 _TICK = 0.02
 _TICKS_BEFORE_SLEEP = 50
-_IS_SUPPORTED = hasattr(faulthandler, "register")  # Windows lacks it.
+_IS_SUPPORTED = sys.platform != "win32"  # There, the descriptor may have to be a socket.
+_NO_DESCRIPTOR = -1
 
-_system_handler = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_int)(
-    ("PyOS_getsig", ctypes.pythonapi)
+# Unlike `signal.set_wakeup_fd`, this may be called from any thread.
+_swap_wake_up = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_int)(
+    ("PySignal_SetWakeupFd", ctypes.pythonapi)
 )
 
 
@@ -43,12 +45,14 @@ class InterruptWatch:
         self._thread = HelperThread(self._look)
         self._is_armed = self._is_closed = False
         self._interrupted: list[Interruptible] = []
+        self._displaced = _NO_DESCRIPTOR
         self.reset()
 
     def reset(self) -> None:
         """Start afresh, as in a forked child, which must not share its parent's pipe."""
         self._lock = real.RLock()
         self._thread.reset()
+        self._give_back()
         self._pipe: tuple[int, int] | None = None
         self._quiet_ticks = 0
         self.is_asleep = _IS_SUPPORTED
@@ -77,6 +81,7 @@ class InterruptWatch:
                 else:
                     self._arm()
                 return _TICK
+            self._give_back()  # A second Ctrl-C may have kept the main thread from doing so.
         self._quiet_ticks += 1
         if self._quiet_ticks < _TICKS_BEFORE_SLEEP:
             return _TICK
@@ -94,47 +99,40 @@ class InterruptWatch:
             self._pipe = os.pipe()
             for end in self._pipe:
                 os.set_blocking(end, False)
-        self._read_pipe()
-        is_default = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-        is_taken = _system_handler(signal.SIGINT) == _faulthandler_address()
+        with suppress(BlockingIOError):  # A signal from before must not stop this call.
+            os.read(self._pipe[0], 1 << 16)
         # Look again, since only a call that is still under way will disarm as it ends.
-        if is_default and not is_taken and self._main_calls() and self._disarm in pending:
-            # The signal may reach one of the runtime's threads, of which Python has no traceback.
-            faulthandler.register(signal.SIGINT, self._pipe[1], all_threads=True, chain=True)
-            self._is_armed = True
+        if _has_default_handler() and self._main_calls() and self._disarm in pending:
+            self._displaced, self._is_armed = _swap_wake_up(self._pipe[1]), True
 
-    def _read_pipe(self) -> bool:
-        with suppress(BlockingIOError):
-            return bool(self._pipe and os.read(self._pipe[0], 1 << 16))
-        return False
+    def _pass_on_signals(self) -> bytes:
+        """Give the numbers of the signals that have come, and write them where they were due."""
+        numbers = b""
+        with suppress(OSError):  # The pipe may be empty, and the other descriptor full or closed.
+            numbers = os.read(self._pipe[0], 1 << 16) if self._pipe else b""
+            if numbers and self._displaced != _NO_DESCRIPTOR:
+                os.write(self._displaced, numbers)
+        return numbers
 
     def _interrupt_if_signalled(self) -> None:
-        if self._read_pipe() and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        if signal.SIGINT in self._pass_on_signals() and _has_default_handler():
             self._interrupted = self._main_calls()
             for call in self._interrupted:
                 call.set_stop_flag(True)
 
     def _disarm(self) -> None:
         with self._lock:
+            self._give_back()
+            self._pass_on_signals()
             while self._interrupted:
                 self._interrupted.pop().set_stop_flag(False)
-            if self._is_armed:
-                faulthandler.unregister(signal.SIGINT)
-                self._is_armed = False
-                # That restored the old handler. A Python operator may have set another meanwhile.
-                handler = signal.getsignal(signal.SIGINT)
-                if handler is not signal.default_int_handler:
-                    signal.signal(signal.SIGINT, handler)
+
+    def _give_back(self) -> None:
+        if self._is_armed and self._pipe:
+            self._is_armed, current = False, _swap_wake_up(self._displaced)
+            if current != self._pipe[1]:  # A Python operator has set another meanwhile.
+                _swap_wake_up(current)
 
 
-@cache
-def _faulthandler_address() -> int:
-    """Of faulthandler's own C handler, by which we see that the user has given it SIGINT already.
-
-    It is found by lending it, for a moment, a signal that processes ignore.
-    """
-    with open(os.devnull, "wb") as nowhere:
-        faulthandler.register(signal.SIGURG, nowhere, chain=True)
-        address: int = _system_handler(signal.SIGURG)
-        faulthandler.unregister(signal.SIGURG)
-    return address
+def _has_default_handler() -> bool:
+    return signal.getsignal(signal.SIGINT) is signal.default_int_handler

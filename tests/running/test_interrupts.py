@@ -92,6 +92,26 @@ def test_a_run_is_left_alone_under_the_users_handler():
     asyncio.run(main())
 
 
+@linux_only
+@in_subprocess(quiet=True)
+def test_an_event_loop_hears_of_the_signals_that_came_during_a_run():
+    async def main():
+        heard = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, heard.set)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        options = ort.RunOptions()
+        ctrl_c_during_the_next_run(lambda: (os.kill(os.getpid(), signal.SIGUSR1), options.cancel()))
+        with pytest.raises(ort.RunCancelled):
+            looping_session().run(ENDLESS, options=options)
+        for _ in range(2):
+            await asyncio.wait_for(heard.wait(), 60)
+            heard.clear()
+            os.kill(os.getpid(), signal.SIGUSR1)
+        await heard.wait()
+
+    asyncio.run(main())
+
+
 def is_ignored_by_the_system(number):
     [mask] = re.findall(r"SigIgn:\s*(\w+)", Path("/proc/self/status").read_text())
     return bool(int(mask, 16) >> (number - 1) & 1)
