@@ -15,6 +15,7 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from io import FileIO
 from typing import Protocol
 
 from ort_cffi.native.callbacks import pending
@@ -81,7 +82,8 @@ class InterruptWatch:
                 else:
                     self._arm()
                 return _TICK
-            self._give_back()  # A second Ctrl-C may have kept the main thread from doing so.
+            if self._is_armed:  # A second Ctrl-C may have kept the main thread from disarming.
+                self._disarm()
         self._quiet_ticks += 1
         if self._quiet_ticks < _TICKS_BEFORE_SLEEP:
             return _TICK
@@ -99,19 +101,24 @@ class InterruptWatch:
             self._pipe = os.pipe()
             for end in self._pipe:
                 os.set_blocking(end, False)
-        with suppress(BlockingIOError):  # A signal from before must not stop this call.
-            os.read(self._pipe[0], 1 << 16)
+        self._read_pipe()  # A signal from before must not stop this call.
         # Look again, since only a call that is still under way will disarm as it ends.
         if _has_default_handler() and self._main_calls() and self._disarm in pending:
             self._displaced, self._is_armed = _swap_wake_up(self._pipe[1]), True
 
+    def _read_pipe(self) -> bytes:
+        # eventlet patches `os.read` and `os.write` to wait, which here would be for ever.
+        with suppress(OSError):
+            if self._pipe:
+                return FileIO(self._pipe[0], closefd=False).read(1 << 16) or b""
+        return b""
+
     def _pass_on_signals(self) -> bytes:
         """Give the numbers of the signals that have come, and write them where they were due."""
-        numbers = b""
-        with suppress(OSError):  # The pipe may be empty, and the other descriptor full or closed.
-            numbers = os.read(self._pipe[0], 1 << 16) if self._pipe else b""
-            if numbers and self._displaced != _NO_DESCRIPTOR:
-                os.write(self._displaced, numbers)
+        numbers = self._read_pipe()
+        if numbers and self._displaced != _NO_DESCRIPTOR:
+            with suppress(OSError):  # Its owner may have closed it.
+                FileIO(self._displaced, "w", closefd=False).write(numbers)
         return numbers
 
     def _interrupt_if_signalled(self) -> None:

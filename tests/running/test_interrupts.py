@@ -112,6 +112,40 @@ def test_an_event_loop_hears_of_the_signals_that_came_during_a_run():
     asyncio.run(main())
 
 
+@linux_only
+@in_subprocess(quiet=True)
+def test_ctrl_c_where_reading_and_writing_are_patched_to_wait():
+    loop_reads, loop_writes = os.pipe()
+    os.set_blocking(loop_writes, False)
+    signal.set_wakeup_fd(loop_writes)
+    read = os.read
+    os.read = os.write = lambda *_: time.sleep(3600)  # eventlet's versions wait in its hub.
+    session = looping_session()
+    ctrl_c_during_the_next_run()
+    with pytest.raises(KeyboardInterrupt):
+        session.run(ENDLESS)
+    assert read(loop_reads, 8) == bytes([signal.SIGINT])
+
+
+@linux_only
+@in_subprocess(quiet=True)
+def test_a_second_ctrl_c_during_the_tidying_up_does_not_stop_later_runs():
+    def press_again(frame, event, _):
+        if (event, frame.f_code.co_name) == ("call", "_disarm"):
+            raise KeyboardInterrupt
+
+    session, options = looping_session(), ort.RunOptions()
+    ctrl_c_during_the_next_run()
+    with pytest.raises(KeyboardInterrupt):
+        sys.setprofile(press_again)
+        session.run(ENDLESS, options=options)
+    sys.setprofile(None)
+    wait_until(lambda: cancellable.watch.is_asleep)
+    assert session.run([5], options=options)[0] == 5
+    assert_still_works(session)
+    assert signal.set_wakeup_fd(-1) == -1
+
+
 def is_ignored_by_the_system(number):
     [mask] = re.findall(r"SigIgn:\s*(\w+)", Path("/proc/self/status").read_text())
     return bool(int(mask, 16) >> (number - 1) & 1)
