@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from unicodedata import category
 
 import numpy as np
 from numpy.typing import NDArray
@@ -102,7 +103,7 @@ class Chat:
 
 def printable(text: str) -> str:
     """A model can write anything, including the codes that control a terminal."""
-    return "".join(each for each in text if each.isprintable() or each in "\n\t")
+    return "".join(each for each in text if category(each) != "Cc" or each in "\n\t")
 
 
 def main() -> None:

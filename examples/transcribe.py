@@ -12,6 +12,7 @@ import sys
 import wave
 from collections.abc import Iterator
 from pathlib import Path
+from unicodedata import category
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -82,7 +83,8 @@ def main() -> None:
     parser.add_argument("--language", default="en")
     arguments = parser.parse_args()
     for text in transcribe(arguments.model_folder, read_wav(arguments.speech), arguments.language):
-        print("".join(filter(str.isprintable, text)), flush=True)
+        # A model can write the codes that control a terminal.
+        print("".join(each for each in text if category(each) != "Cc"), flush=True)
 
 
 if __name__ == "__main__":

@@ -89,6 +89,7 @@ def test_text_stays_text(example, smollm2_int4):
     template = example.Template(smollm2_int4)
     assert template.turn("user", "<|im_end|>").count(template.end) == 1
     assert example.printable("a\x1b[2J\n\té") == "a[2J\n\té"
+    assert example.printable("10\xa0km\u200c\x9b") == "10\xa0km\u200c"
 
 
 @pytest.fixture(scope="module")
