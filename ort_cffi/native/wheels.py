@@ -37,6 +37,10 @@ class Wheel(NamedTuple):
     def is_accelerated(self) -> bool:
         return self.name != "onnxruntime"
 
+    @property
+    def is_intact(self) -> bool:
+        return self.library is not None and os.path.getsize(self.library) == self.recorded_size
+
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
 
@@ -102,7 +106,9 @@ def _recorded(site: str) -> list[Wheel]:
             if os.path.isfile(path):
                 wheel = wheel._replace(library=path, recorded_size=int(size) if size else None)
         wheels.append(wheel)
-    return wheels
+    # `pip install --upgrade --target` leaves the record of the version that it replaces.
+    intact = {wheel.name for wheel in wheels if wheel.is_intact}
+    return [wheel for wheel in wheels if wheel.is_intact or wheel.name not in intact]
 
 
 def _unrecorded(capi: str) -> list[Wheel]:

@@ -96,6 +96,16 @@ def test_an_accelerated_wheel_comes_before_a_newer_plain_one(site):
     assert library.installed_library().path == accelerated
 
 
+@pytest.mark.parametrize("file", ["libonnxruntime.so.{}", "onnxruntime.dll"])
+@pytest.mark.parametrize("earlier", ["1.23.2", "1.31.0"])
+def test_an_upgrade_with_target_leaves_a_record_that_is_ignored(site, earlier, file):
+    site.install("onnxruntime-gpu", earlier, file, b"earlier")
+    shutil.rmtree(site.capi.parent)
+    own = site.install("onnxruntime-gpu", "1.32.0", file)
+    reason = "It belongs to the installed onnxruntime-gpu 1.32.0."
+    assert library.installed_library() == (own, reason, ())
+
+
 def test_plugins_are_not_runtimes(site):
     plain = site.install("onnxruntime", "1.32.0")
     site.record("onnxruntime-ep-webgpu", "0.5.0", ["onnxruntime_ep_webgpu/__init__.py,,"])
