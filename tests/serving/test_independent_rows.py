@@ -16,7 +16,7 @@ from ort_cffi.session import runner_of
 
 import models
 import pretrained
-from support import in_subprocess, need
+from support import in_subprocess, need, runtime_is_at_least
 
 # Each step makes $y from earlier tensors $a and $b. $i and $j are axes of $a, and $k is a small
 # number. <[1, 2]> is a constant, $S is a list of sizes, $n one size, and $W a weight.
@@ -212,6 +212,8 @@ def check_random_graph(seed):
 
 @in_subprocess
 def test_wherever_merging_is_allowed_no_row_affects_another():
+    if not runtime_is_at_least(32):
+        pytest.skip("some of the random graphs abort an older runtime")
     allowed, refused = np.sum([check_random_graph(seed) for seed in range(40)], axis=0)
     assert allowed > 200 and refused > 200
 
