@@ -7,12 +7,12 @@ from uuid import uuid4
 
 import numpy as np
 
-from ort_cffi.errors import ModelError
 from ort_cffi.loading.inspection import inspect_model
 from ort_cffi.loading.options import Options, SessionOptions
 from ort_cffi.loading.recipe import Builder, Recipe
 from ort_cffi.loading.rewrites.draft import Draft
 from ort_cffi.loading.rewrites.outputs import keep_outputs
+from ort_cffi.model import walk
 from ort_cffi.model.building import make_node, make_value
 from ort_cffi.model.contents import read_nodes
 from ort_cffi.model.declarations import declared_info, weight_types
@@ -72,7 +72,11 @@ class Subject:
             # Where the file has no graph to read, the runtime describes it or says what is wrong.
             has_graph = outline.HasField("graph")
             self.info = declared_info(source) if has_graph else inspect_model(self.model)
-            self.producers = _in_graph_order(read_nodes(outline))
+            nodes = walk.in_order(read_nodes(outline), sources, lambda node: node.outputs)
+            # The C API cannot ask for a name that holds a NUL.
+            self.producers = {
+                name: node for node in nodes for name in node.outputs if name and "\0" not in name
+            }
             self.weights = weight_types(outline.graph)
         given = {key: value for key, value in options.items() if value is not None}
         # Every run must draw the same random numbers, but a model in ORT format cannot be seeded.
@@ -229,26 +233,3 @@ def _size(declared: Type, dims: Mapping[str, int]) -> int | None:
 def _item_size(declared: Type) -> int:
     dtype = declared.dtype if isinstance(declared, TensorType) else None
     return _BYTES_OF_A_STRING if dtype is None or dtype.hasobject else dtype.itemsize
-
-
-def _in_graph_order(nodes: Iterable[Node]) -> dict[str, Node]:
-    """The file's order is kept where it is valid, but the runtime takes nodes in any order."""
-    # The C API cannot ask for a name that holds a NUL.
-    unsorted = {name: node for node in nodes for name in node.outputs if name and "\0" not in name}
-    ordered: dict[str, Node] = {}
-    visited: set[str] = set()
-    pending = list(reversed(unsorted))
-    while pending:
-        name = pending.pop()
-        if name in ordered:
-            continue
-        node = unsorted[name]
-        missing = [each for each in sources(node) if each in unsorted and each not in ordered]
-        if not missing:
-            ordered[name] = node
-        elif name in visited:
-            raise ModelError(f"The model's graph has a cycle through {name!r}.")
-        else:
-            visited.add(name)
-            pending += [name, *reversed(missing)]
-    return ordered

@@ -3,8 +3,9 @@
 What these give are the model's own messages, so changing one edits the model.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from ort_cffi.errors import ModelError
 from ort_cffi.model.names import ONNX_DOMAIN, text
 from ort_cffi.model.proto import (
     AttributeProto,
@@ -125,6 +126,29 @@ def used_names(graph: GraphProto) -> set[bytes]:
     """The values that a graph's nodes read, or that it gives."""
     read = {name for node in graph.node for name in read_names(node)}
     return read | {value.name for value in graph.output}
+
+
+def in_order[Node, Name](
+    nodes: Sequence[Node],
+    reads: Callable[[Node], Iterable[Name]],
+    gives: Callable[[Node], Iterable[Name]],
+) -> list[Node]:
+    """Each node after those that it reads from. A file's order is kept where it is valid."""
+    producers = {name: at for at, node in enumerate(nodes) for name in gives(node) if name}
+    ordered: dict[int, Node] = {}
+    visited: set[int] = set()
+    pending = list(reversed(range(len(nodes))))
+    while pending:
+        at = pending.pop()
+        sources = (producers[name] for name in reads(nodes[at]) if name in producers)
+        if not (missing := [source for source in sources if source not in ordered]):
+            ordered[at] = nodes[at]
+        elif at in visited:
+            raise ModelError("The model's nodes form a cycle.")
+        else:
+            visited.add(at)
+            pending += [at, *reversed(missing)]
+    return list(ordered.values())
 
 
 def _attributes(owner: NodeProto | FunctionProto) -> Sequence[AttributeProto]:

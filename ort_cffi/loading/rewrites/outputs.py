@@ -4,7 +4,6 @@ The runtime would run the whole graph for any one of them, so what is not needed
 """
 
 from collections.abc import Collection, Iterable
-from graphlib import CycleError, TopologicalSorter
 
 from ort_cffi.errors import InputError, listing, unknown
 from ort_cffi.loading.rewrites.draft import Draft, keep_only
@@ -28,10 +27,7 @@ def keep_outputs(draft: Draft) -> None:
     graph.output.extend(outputs)
 
     exposed = () if options.expose == "all" else options.expose
-    try:
-        needed = _prune(graph, map(encoded, exposed))
-    except CycleError:
-        raise draft.source.error("its nodes form a cycle.") from None
+    needed = _prune(graph, map(encoded, exposed))
     keep_only(graph.input, lambda value: value.name in needed)
     _drop_idle_functions(model)
     draft.source = draft.source.with_outline(model)
@@ -72,7 +68,7 @@ def _check_names(model: ModelProto, wanted: Collection[str], valid: Collection[s
 def _prune(graph: GraphProto, others: Iterable[bytes] = ()) -> set[bytes]:
     """Keep what a graph's outputs and these other values need, and give the names of that."""
     needed = {*others, *(value.name for value in graph.output)}
-    for node in reversed(_in_order(graph)):
+    for node in reversed(walk.in_order(graph.node, walk.read_names, lambda node: node.output)):
         if not needed.isdisjoint(node.output):
             if walk.operator_of(node) == ("", "If"):
                 _prune_branches(node, needed)
@@ -93,15 +89,6 @@ def _prune_branches(node: NodeProto, needed: set[bytes]) -> None:
                 del branch.output[index : index + 1]
     for branch in branches:
         _prune(branch)
-
-
-def _in_order(graph: GraphProto) -> list[NodeProto]:
-    """Each node after those that it reads from. The runtime takes them in any order."""
-    producers = {name: at for at, node in enumerate(graph.node) for name in node.output if name}
-    sorter: TopologicalSorter[int] = TopologicalSorter()
-    for at, node in enumerate(graph.node):
-        sorter.add(at, *(producers[name] for name in walk.read_names(node) if name in producers))
-    return [graph.node[at] for at in sorter.static_order()]
 
 
 def _drop_idle_functions(model: ModelProto) -> None:
