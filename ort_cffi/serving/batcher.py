@@ -14,7 +14,7 @@ from ort_cffi.native.cores import usable_cores
 from ort_cffi.running.control import RunControl
 from ort_cffi.running.feeds import Feed, OutputNames
 from ort_cffi.running.outputs import Outputs
-from ort_cffi.serving.execution import Divisible, Executor
+from ort_cffi.serving.execution import Executor
 from ort_cffi.serving.layout import Layout, Wanted
 from ort_cffi.serving.mapping import OrderedMap
 from ort_cffi.serving.scheduler import Scheduler
@@ -286,20 +286,17 @@ class Batcher:
     def _run(
         self, feed: Feed, outputs: OutputNames, control: RunControl | None, lane: str | None = None
     ) -> Outputs:
-        """Run on the caller's thread if the feed can run as it is and there is room, or else queue it."""
         executor, scheduler = self._executor, self._own_scheduler()
-        seconds, request, size, is_whole = executor.sizer.single_seconds, None, 0, True
-        if seconds >= _LONG_SECONDS or (self._limits_rows and not self._has_right_rows(feed)):
-            request = executor.request(feed, wanted := _wanted(outputs))
-            feed, outputs, size = request.feed, None if wanted is None else [*wanted], request.size
-            is_whole = not (isinstance(request, Divisible) and executor.piece_rows(request.rows))
-        if is_whole or scheduler.is_nested():
-            run = partial(executor.run_here, feed, outputs, control, size)
-            if (results := scheduler.run_here(run, seconds <= QUICK_SECONDS)) is not None:
+        seconds, run = executor.sizer.single_seconds, scheduler.run
+        # To make a request of a feed would cost a short run much of its time.
+        if seconds < _LONG_SECONDS and (not self._limits_rows or self._has_right_rows(feed)):
+            as_it_is = partial(executor.run_here, feed, outputs, 0, control)
+            if (results := scheduler.run_here(as_it_is, seconds <= QUICK_SECONDS)) is not None:
                 return results
-        request = request or executor.request(feed, _wanted(outputs))
+            run = scheduler.queue
+        request = executor.request(feed, _wanted(outputs))
         request.lane = lane
-        return scheduler.run(request, control)
+        return run(request, control)
 
     def _has_right_rows(self, feed: Feed) -> bool:
         """Whether a glance shows that a feed needs no splitting and no filling up."""

@@ -17,7 +17,7 @@ from ort_cffi.serving.layout import Layout, OutputAxes, Wanted
 from ort_cffi.serving.merging import Mismatch
 from ort_cffi.serving.padding import PaddingChecker
 from ort_cffi.serving.requests import Job, Outcome, Outcomes, Request, run_for
-from ort_cffi.serving.sizing import BatchSizer
+from ort_cffi.serving.sizing import QUICK_SECONDS, BatchSizer
 from ort_cffi.serving.stats import Counters
 from ort_cffi.serving.verdicts import Verdicts
 from ort_cffi.session import Session, runner_of
@@ -38,6 +38,12 @@ class Alone(Request):
     def next_job(self, waiting: Mapping[Hashable, Collection[Any]], most: int) -> Job:
         return Job([self], lambda: [(self, self.executor.run_alone(self))])
 
+    def is_quick(self) -> bool:
+        return self.executor.sizer.single_seconds <= QUICK_SECONDS
+
+    def run_here(self, control: RunControl | None) -> Outputs:
+        return self.executor.run_here(self.feed, self.wanted, self.size, control)
+
 
 class Divisible(Alone):
     """A feed whose rows may run with those of others, or a few at a time."""
@@ -46,6 +52,9 @@ class Divisible(Alone):
         super().__init__(executor, rows.arrays, rows.purpose.wanted, rows.size)
         self.group, self.shape, self.rows = rows.group, rows.form.row_shapes, rows
         self._split: _Split | None = None
+
+    def may_run_here(self) -> bool:
+        return not self.executor.piece_rows(self.rows)
 
     def next_job(self, waiting: Mapping[Hashable, Collection[Divisible]], most: int) -> Job:
         executor = self.executor
@@ -161,7 +170,7 @@ class Executor:
         return taken
 
     def run_here(
-        self, feed: Feed, names: OutputNames, control: RunControl | None, size: int
+        self, feed: Feed, names: OutputNames, size: int, control: RunControl | None
     ) -> Outputs:
         """Run a feed as it is, on its caller's thread."""
         if control is None:

@@ -56,6 +56,18 @@ class Request(ABC):
             most: How many requests to take at most, so as to leave work for idle workers.
         """
 
+    def is_quick(self) -> bool:
+        """Whether running it takes less time than handing it to another thread would."""
+        return False
+
+    def may_run_here(self) -> bool:
+        """Whether its caller's thread may run it, if a core is free."""
+        return True
+
+    @abstractmethod
+    def run_here(self, control: RunControl | None) -> Outputs:
+        """Do all of it on this thread."""
+
     def wait(self, seconds: float) -> bool:
         """Wait that long at most, or until woken, and tell whether there is an outcome."""
         if self.outcome is None and seconds > 0:

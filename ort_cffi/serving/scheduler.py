@@ -110,7 +110,15 @@ class Scheduler:
         return get_ident() in self.busy
 
     def run(self, request: Request, control: RunControl | None) -> Outputs:
-        """Queue a request, and wait for its outcome."""
+        """Run on the caller's thread if the request allows it and there is room, or else queue it."""
+        if request.may_run_here() or self.is_nested():
+            results = self.run_here(partial(request.run_here, control), request.is_quick())
+            if results is not None:
+                return results
+        return self.queue(request, control)
+
+    def queue(self, request: Request, control: RunControl | None) -> Outputs:
+        """Leave a request to the workers, and wait for its outcome."""
         try:
             with self._deadline(request, control):
                 self.submit(request)

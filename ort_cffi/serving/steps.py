@@ -1,6 +1,5 @@
 """A decoder's steps as requests: which of them share a run, and how a long prompt takes turns."""
 
-from abc import abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -29,13 +28,6 @@ class Step(Request):
 
     state: State
 
-    def may_run_here(self) -> bool:
-        return False
-
-    @abstractmethod
-    def run_here(self, control: RunControl | None) -> Outputs:
-        """Make the whole step on this thread."""
-
 
 class Configured(Step):
     """A step whose options have settings, which would apply to the whole of a shared run."""
@@ -49,6 +41,9 @@ class Configured(Step):
         super().__init__(None)
         self._executor, self._control, self._step = executor, control, step
         self.runs[control] = ()  # So it is stopped if its caller goes.
+
+    def may_run_here(self) -> bool:
+        return False
 
     def next_job(self, waiting: Mapping[Hashable, Collection[Any]], most: int) -> Job:
         return Job([self], lambda: [(self, self.run_here(self._control))])

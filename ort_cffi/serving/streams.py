@@ -7,9 +7,8 @@ from ort_cffi.errors import InputError
 from ort_cffi.running.control import RunControl
 from ort_cffi.running.outputs import Outputs
 from ort_cffi.running.runner import Runner
-from ort_cffi.serving.execution import Alone, Divisible, Executor
+from ort_cffi.serving.execution import Alone, Executor
 from ort_cffi.serving.scheduler import Scheduler
-from ort_cffi.serving.sizing import QUICK_SECONDS
 from ort_cffi.serving.steps import Configured, Step, TokenStep
 from ort_cffi.streams import names, together
 from ort_cffi.streams.decoder import Decoder
@@ -44,18 +43,9 @@ class BatchedStream(Stream):
     def _step(
         self, feed: dict[str, object], wanted: list[str], control: RunControl | None
     ) -> tuple[Outputs, State]:
-        scheduler, executor = self._scheduler(), self._executor
+        scheduler = self._scheduler()
         request = self._request(feed, wanted, control, scheduler)
-        results = None
-        if isinstance(request, Step):
-            if request.may_run_here() or scheduler.is_nested():
-                results = scheduler.run_here(partial(request.run_here, control), False)
-        elif not (isinstance(request, Divisible) and executor.piece_rows(request.rows)):
-            run = partial(executor.run_here, request.feed, request.wanted, control, request.size)
-            results = scheduler.run_here(run, executor.sizer.single_seconds <= QUICK_SECONDS)
-        if results is None:
-            results = scheduler.run(request, control)
-        return self._outcome(request, wanted, results)
+        return self._outcome(request, wanted, scheduler.run(request, control))
 
     async def _step_async(
         self, feed: dict[str, object], wanted: list[str], control: RunControl | None
