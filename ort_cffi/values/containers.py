@@ -29,7 +29,7 @@ def empty_sequence(item: Type) -> ValueHandle:
     """The C API cannot make one, but a model can."""
     with suppress(OrtError):
         if isinstance(item, MapType):
-            zip_rows = helper_models.row_zipper(("label",) if item.key is STRING else (0,))
+            zip_rows = helper_models.row_zipper(("label",) if item.key == STRING else (0,))
             no_rows = dense.from_array(np.empty((0, 1), np.float32))
             return zip_rows(no_rows.pointer)
         if isinstance(item, TensorType) and item.dtype is not None:
@@ -47,6 +47,7 @@ class SequenceMaker:
         self._kept: tuple[list[int], ValueArray, ValueHandle] | None = None
 
     def make(self, arrays: Sequence[Array]) -> ValueHandle:
+        """The arrays must share one dtype, since their bytes are divided up by their shapes."""
         dtype, count = arrays[0].dtype, len(arrays)
         if not is_plain(dtype) or arrays[0].nbytes > dense.SMALL:
             return make_container(lib.ONNX_TYPE_SEQUENCE, list(map(dense.copy_of, arrays)))

@@ -165,7 +165,7 @@ def _make_sequence(source: object, item: Type, maker: SequenceMaker) -> ValueHan
         parts = [to_native(part, item) for part in source]
         return containers.make_container(lib.ONNX_TYPE_SEQUENCE, parts)
     # Items may differ from their declared shape, since the runtime does not hold them to it.
-    dtype = item.dtype
+    dtype = as_array(source[0], ANY_TENSOR).dtype if item.dtype is None else item.dtype
     return maker.make(
         [part if is_ready(part, dtype) else as_array(part, TensorType(dtype)) for part in source]
     )

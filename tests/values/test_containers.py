@@ -1,12 +1,14 @@
 """Sequences and maps."""
 
+import pickle
+
 import numpy as np
 import pytest
 
 import ort_cffi as ort
 
 import models
-from support import f32, in_subprocess
+from support import assert_same, f32, in_subprocess
 
 
 def test_containers_refuse_other_things():
@@ -22,6 +24,21 @@ def test_containers_refuse_other_things():
         ort.Value({"a": 1.0, b"a": 2.0})
     with pytest.raises(ort.InputError, match="type must be given"):
         ort.Value([])
+
+
+@in_subprocess
+def test_the_first_item_gives_a_sequence_its_unknown_dtype():
+    any_tensors = ort.SequenceType(ort.TensorType(None))
+    _, second = ort.Value([f32(1), [2, 3]], any_tensors).to_python()
+    assert_same(second, f32(2, 3))
+    with pytest.raises(ort.InputError, match="never cast"):
+        ort.Value([np.ones(1), np.ones(10**7, np.int8)], any_tensors)
+
+
+@pytest.mark.parametrize("key", [object, np.int64])
+def test_an_empty_sequence_of_maps_keeps_its_type_through_a_pickle(key):
+    rows = ort.SequenceType(ort.MapType(np.dtype(key), ort.tensor_type(np.float32)))
+    assert pickle.loads(pickle.dumps(ort.Value([], rows))).type.element.key == key
 
 
 @in_subprocess
