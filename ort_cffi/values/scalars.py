@@ -2,6 +2,7 @@
 
 import math
 import struct
+import sys
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, reduce
 from numbers import Integral, Real
@@ -108,7 +109,8 @@ def _plain_number(item: Any, dtype: DType) -> float:
         if exact % 1:
             raise InputError(f"got {exact}, which does not fit in {dtype_name(dtype)}")
         return int(exact)
-    return float(number)
+    # Beyond the range of floats it must stay finite, so that it is refused.
+    return int(exact) if sys.float_info.max < abs(exact) < math.inf else float(number)
 
 
 def _fits(item: float, dtype: DType) -> bool:

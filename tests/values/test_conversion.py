@@ -105,6 +105,8 @@ REFUSED = [
     ("string[N]", [1, 1], "1, which is not a str"),
     ("string[N]", ["a", "\ud800"], "surrogate"),
     ("int64[N]", [fractions.Fraction(10**17 + 1, 10**17)], "does not fit"),
+    ("double[N]", [fractions.Fraction(10**400)], "does not fit"),
+    ("float[N]", [np.finfo(np.longdouble).max], "does not fit"),
     ("string[N]", f32(1), "float32"),
 ]
 
