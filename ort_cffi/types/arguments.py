@@ -3,8 +3,6 @@
 Each takes the argument's name as the error should show it, and gives the value in its plain form.
 """
 
-__lazy_modules__ = ["numpy.typing"]  # Only annotations use it.
-
 import math
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -12,10 +10,9 @@ from contextlib import suppress
 from typing import Any, SupportsIndex
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from ort_cffi.errors import InputError, unknown
-from ort_cffi.types.dtypes import DType, canonical
+from ort_cffi.types.dtypes import canonical
 from ort_cffi.types.paths import absolute
 
 _MOST_THREADS = 4096
@@ -80,13 +77,7 @@ def as_verbosity(what: str, value: object) -> int:
     return as_integer(what, value, least=-(2**31), most=2**31 - 1)
 
 
-def as_dtype(value: DTypeLike) -> DType:
-    try:
-        return canonical(value)
-    except InputError:
-        raise
-    except ValueError, SyntaxError:  # How numpy refuses some malformed ones.
-        raise InputError(f"{value!r:.60} is not a dtype.") from None
+as_dtype = canonical
 
 
 def as_choice(what: str, value: object, choices: Collection[str]) -> str:

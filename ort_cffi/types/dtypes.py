@@ -104,8 +104,8 @@ def _as_dtype(dtype: DTypeLike) -> DType:
             from_code(_BY_NAME[dtype].code)  # This imports ml_dtypes if the name is one of its own.
     try:
         return np.dtype(dtype)
-    except TypeError:
-        raise InputError(f"{dtype!r} is not a dtype.") from None
+    except TypeError, ValueError, SyntaxError:
+        raise InputError(f"{dtype!r:.60} is not a dtype.") from None
 
 
 @cache

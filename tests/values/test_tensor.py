@@ -12,6 +12,12 @@ import models
 from support import f32, in_subprocess
 
 
+@pytest.mark.parametrize("dtype", ["flaot32", "f4,,(", "(2,f4"])
+def test_what_is_not_a_dtype_is_refused(dtype):
+    with pytest.raises(ort.InputError, match="is not a dtype"):
+        ort.Tensor([1], dtype)
+
+
 def test_tensor_borrows():
     source = f32(1, 2)
     view = ort.Tensor(source).numpy()
