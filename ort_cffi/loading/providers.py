@@ -152,10 +152,6 @@ def as_setting(what: str, value: object) -> str:
     return as_text(what, str(value))
 
 
-def option_text(value: OptionValue) -> str:
-    return as_setting("An option", value)
-
-
 def as_settings(provider: str, options: object) -> dict[str, str]:
     """A provider's options as text, with bools spelled as that provider reads them."""
 

@@ -110,12 +110,10 @@ def _borrowing(array: Array) -> Handle[c.OrtValue]:
 def _declared(source: ModelFile, names: Iterable[str]) -> Iterator[tuple[str, TensorType]]:
     from ort_cffi.model.declarations import weight_types  # Most loads never import protobuf.
 
-    types = {} if source.is_ort_format else weight_types(source.outline.graph)
+    if source.is_ort_format:
+        raise InputError("Initializers cannot be replaced in ORT format, which is already folded.")
+    types = weight_types(source.outline.graph)
     for name in names:
-        if source.is_ort_format:
-            raise InputError(
-                "Initializers cannot be replaced in ORT format, which is already folded."
-            )
         if name not in types:
             raise InputError(unknown("initializer", name, types))
         yield name, TensorType(types[name].dtype, types[name].shape)

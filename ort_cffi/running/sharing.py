@@ -44,9 +44,7 @@ def shared_caches(model: LoadedModel) -> dict[str, SharedCache]:
 
 
 def _find(graph: GraphProto) -> dict[str, SharedCache]:
-    readers = Counter(
-        name for node in graph.node for name in (*node.input, *walk.captured_names(node))
-    )
+    readers = Counter(name for node in graph.node for name in walk.read_names(node))
     found = {}
     for node in graph.node:
         for taken, given in _UPDATES_IN_PLACE.get(walk.operator_of(node), ()):

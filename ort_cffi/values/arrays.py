@@ -125,7 +125,8 @@ def _any_array(source: object, dtype: DType | None, depth: int) -> Array:
         refuse_sparse(source, dtype)
         if isinstance(source, (list, tuple, range)):
             return _from_nested(source, dtype, depth)
-        if isinstance(source, SCALARS) or (isinstance(source, bytes) and _may_be_text(dtype)):
+        may_be_text = dtype is None or dtype == STRING
+        if isinstance(source, SCALARS) or (may_be_text and isinstance(source, bytes)):
             return from_scalars([source], {type(source)}, dtype).reshape(())
     array = foreign_array(source)
     if dtype is not None and array.dtype != dtype and not _same_elements(array.dtype, dtype):
@@ -135,10 +136,6 @@ def _any_array(source: object, dtype: DType | None, depth: int) -> Array:
         got = "object" if array.dtype == STRING else dtype_name(array.dtype)
         raise InputError(f"got an array of {got}; arrays are never cast, so use .astype({target})")
     return array
-
-
-def _may_be_text(dtype: DType | None) -> bool:
-    return dtype is None or dtype == STRING
 
 
 def _same_elements(given: DType, wanted: DType) -> bool:

@@ -62,16 +62,6 @@ class _Producer:
         return CPU, 0
 
 
-def is_on_foreign_device(source: object) -> bool:
-    """Whether an object's DLPack protocol says that its memory is not the host's."""
-    if not hasattr(source, "__dlpack_device__") or isinstance(source, np.ndarray):
-        return False
-    try:
-        return source.__dlpack_device__()[0] not in HOST_TYPES
-    except TypeError, ValueError, BufferError:  # Arrow's strings have only other protocols.
-        return False
-
-
 def produce(
     array: Array, device: tuple[int, int], max_version: tuple[int, int] | None, is_copy: bool
 ) -> object:

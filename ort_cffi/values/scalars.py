@@ -12,27 +12,16 @@ from typing import Any
 import numpy as np
 
 from ort_cffi.errors import InputError
-from ort_cffi.types.dtypes import STRING, Array, DType, dtype_name
+from ort_cffi.types.dtypes import STRING, Array, DType, canonical, dtype_name
 
 SCALARS = (float, int, str, np.generic, Real, complex)
 MAX_RANK = 64  # This is numpy's limit.
 _TEXT = (str, bytes)
 _PLAIN_NUMBERS = frozenset({float, int, bool})
 
-# struct refuses what does not fit, where numpy would wrap, truncate or parse.
-_FORMATS: dict[DType, str] = {
-    np.dtype(np.float16): "e",
-    np.dtype(np.float32): "f",
-    np.dtype(np.float64): "d",
-    np.dtype(np.int8): "b",
-    np.dtype(np.uint8): "B",
-    np.dtype(np.int16): "h",
-    np.dtype(np.uint16): "H",
-    np.dtype(np.int32): "i",
-    np.dtype(np.uint32): "I",
-    np.dtype(np.int64): "q",
-    np.dtype(np.uint64): "Q",
-}
+# struct refuses what does not fit, where numpy would wrap, truncate or parse. Its codes for
+# floats and integers are numpy's too.
+_FORMATS = {canonical(code): code for code in "efdbBhHiIqQ"}
 
 
 def from_plain_lists(source: Any, dtype: DType | None) -> Array | None:

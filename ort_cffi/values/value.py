@@ -134,7 +134,12 @@ def has_value(value: c.OrtValue) -> bool:
 
 def is_on_foreign_device(source: object) -> bool:
     """Whether this is another library's tensor, in a device's memory."""
-    return not isinstance(source, Value) and capsules.is_on_foreign_device(source)
+    if not hasattr(source, "__dlpack_device__") or isinstance(source, (np.ndarray, Value)):
+        return False
+    try:
+        return source.__dlpack_device__()[0] not in capsules.HOST_TYPES
+    except TypeError, ValueError, BufferError:  # Arrow's strings have only other protocols.
+        return False
 
 
 def _checked_handle(value: Value, declared: Type) -> ValueHandle:

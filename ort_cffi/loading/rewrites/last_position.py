@@ -15,8 +15,7 @@ from ort_cffi.model.building import make_node
 from ort_cffi.model.names import ONNX_DOMAIN, text
 from ort_cffi.model.proto import GraphProto, NodeProto
 from ort_cffi.model.tensor_data import make_tensor
-
-type Shape = tuple[int, ...]
+from ort_cffi.types.dtypes import Shape
 
 _LOGITS = b"logits"
 _POSITIONS = 1  # Their axis, in [batch, positions, vocabulary].
