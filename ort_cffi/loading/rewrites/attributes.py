@@ -2,66 +2,52 @@
 
 from collections.abc import Callable, Collection, Mapping
 from copy import deepcopy
-from typing import NamedTuple
 
 from ort_cffi.model import walk
 from ort_cffi.model.building import AttributeValue, make_attribute
 from ort_cffi.model.model_file import ModelFile
-from ort_cffi.model.proto import AttributeProto, ModelProto, NodeProto
+from ort_cffi.model.proto import AttributeProto, NodeProto
 
+# Given a node and the attribute that it has, if any: its new value, or None to leave it.
+type _Choose = Callable[[NodeProto, AttributeProto | None], AttributeValue | None]
 # The attributes that a function is called with, by name.
 type _Arguments = Mapping[str, AttributeProto]
 
 
-class AttributeRule(NamedTuple):
-    """Which nodes get an attribute, and what its value is.
+def with_attribute(
+    source: ModelFile, operators: Collection[tuple[str, str]], name: str, choose: _Choose
+) -> ModelFile:
+    """The model with an attribute set. It is `source` itself if no node needs that.
 
-    Attributes:
-        operators: The domain and name of each operator to look at. ONNX's own domain is "".
-        name: The attribute's name.
-        value: Given a node and the attribute that it has, if any: its new value, or None.
+    `operators` has the domain and name of each operator to look at. ONNX's own domain is "".
     """
-
-    operators: Collection[tuple[str, str]]
-    name: str
-    value: Callable[[NodeProto, AttributeProto | None], AttributeValue | None]
-
-
-def with_attribute(source: ModelFile, rule: AttributeRule) -> ModelFile:
-    """The model with the rule applied. It is `source` itself if no node needs that."""
-    if not source.encoded_outline.may_use(*(name for _, name in rule.operators)):
+    if not source.encoded_outline.may_use(*(operator for _, operator in operators)):
         return source
     model = source.copy_outline()
-    return source.with_outline(model) if _Editor(model, rule).edit(model.graph, {}) else source
+    functions = walk.functions_of(model)
 
+    def edit(body: walk.Body, arguments: _Arguments) -> int:
+        """Count the nodes that change in a graph or a function."""
+        return sum(edit_node(node, arguments) for node in list(walk.nodes(body)))
 
-class _Editor:
-    """Gives each call a copy of its function, since two calls may need different values."""
-
-    def __init__(self, model: ModelProto, rule: AttributeRule) -> None:
-        self._model, self._rule = model, rule
-        self._functions = walk.functions_of(model)
-
-    def edit(self, body: walk.Body, arguments: _Arguments) -> int:
-        """Apply the rule to a graph or a function, and count the nodes that it changes."""
-        return sum(self._edit_node(node, arguments) for node in list(walk.nodes(body)))
-
-    def _edit_node(self, node: NodeProto, arguments: _Arguments) -> bool:
-        rule, function = self._rule, self._functions.get(walk.call_of(node))
-        if walk.operator_of(node) in rule.operators:
-            value = rule.value(node, _resolved(node, arguments).get(rule.name))
+    def edit_node(node: NodeProto, arguments: _Arguments) -> bool:
+        if walk.operator_of(node) in operators:
+            value = choose(node, _resolved(node, arguments).get(name))
             if value is not None:
-                attribute = walk.attributes_of(node).get(rule.name) or node.attribute.add()
-                attribute.CopyFrom(make_attribute(rule.name, value))
+                attribute = walk.attributes_of(node).get(name) or node.attribute.add()
+                attribute.CopyFrom(make_attribute(name, value))
                 return True
+        function = functions.get(walk.call_of(node))
         if function is None:
             return False
-        copy = deepcopy(function)
-        if not self.edit(copy, walk.attributes_of(function) | _resolved(node, arguments)):
+        copy = deepcopy(function)  # Two calls of a function may need different values.
+        if not edit(copy, walk.attributes_of(function) | _resolved(node, arguments)):
             return False
-        copy.name = node.op_type = f"{copy.name}_with_{rule.name}_{len(self._model.functions)}"
-        self._model.functions.append(copy)
+        copy.name = node.op_type = f"{copy.name}_with_{name}_{len(model.functions)}"
+        model.functions.append(copy)
         return True
+
+    return source.with_outline(model) if edit(model.graph, {}) else source
 
 
 def _resolved(node: NodeProto, arguments: _Arguments) -> dict[str, AttributeProto]:

@@ -7,7 +7,7 @@ same rules, and comes with the C library.
 import re
 import sys
 
-from ort_cffi.loading.rewrites.attributes import AttributeRule, with_attribute
+from ort_cffi.loading.rewrites.attributes import with_attribute
 from ort_cffi.loading.rewrites.draft import Draft
 from ort_cffi.model.names import text
 from ort_cffi.model.proto import AttributeProto, NodeProto
@@ -18,8 +18,7 @@ _is_english = re.compile(r"en([_-]\w+)?(\.[\w-]+)?", re.ASCII).fullmatch
 
 
 def replace_absent_locales(draft: Draft) -> None:
-    rule = AttributeRule([("", "StringNormalizer")], "locale", _substitute)
-    draft.source = with_attribute(draft.source, rule)
+    draft.source = with_attribute(draft.source, [("", "StringNormalizer")], "locale", _substitute)
 
 
 def is_absent(name: str) -> bool:

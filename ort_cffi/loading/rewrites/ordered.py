@@ -48,7 +48,7 @@ def _suit_the_runtime(draft: Draft) -> None:
     if draft.options.seed is not None:
         from ort_cffi.loading.rewrites.seeds import seed_random_operators
 
-        seed_random_operators(draft)
+        seed_random_operators(draft, draft.options.seed)
     if outline.may_use("StringNormalizer"):
         from ort_cffi.loading.rewrites.locales import replace_absent_locales
 

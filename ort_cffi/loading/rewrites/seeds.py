@@ -23,17 +23,15 @@ class CannotSeed(ModelError):
     """The model has random operators, but is in a format that we cannot edit."""
 
 
-def seed_random_operators(draft: Draft) -> None:
+def seed_random_operators(draft: Draft, seed: int) -> None:
     """Give each random node a seed of its own, unless the model has given it one."""
     # `compat` imports this module for its error alone, so what is slow to import waits until now.
-    from ort_cffi.loading.rewrites.attributes import AttributeRule, with_attribute
+    from ort_cffi.loading.rewrites.attributes import with_attribute
 
-    if draft.options.seed is None:
-        return
     if draft.source.is_ort_format:
         _check_has_no_random_operator(draft.source)
         return
-    seeds = _node_seeds(draft.options.seed)
+    seeds = _node_seeds(seed)
 
     def next_seed(node: NodeProto, own: AttributeProto | None) -> int | float | None:
         # Dropout is random only with its third input, `training_mode`. Early opsets refuse a seed.
@@ -41,7 +39,7 @@ def seed_random_operators(draft: Draft) -> None:
             return None
         return next(seeds) if node.op_type.endswith("Dropout") else float(next(seeds))
 
-    draft.source = with_attribute(draft.source, AttributeRule(_OPERATORS, "seed", next_seed))
+    draft.source = with_attribute(draft.source, _OPERATORS, "seed", next_seed)
 
 
 def _node_seeds(seed: int) -> Iterator[int]:
