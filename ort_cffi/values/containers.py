@@ -2,17 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import cache, lru_cache
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ort_cffi.errors import InputError, OrtError, RunError
-from ort_cffi.native import c, check, create, fetch, lib, quirks, runtime
+from ort_cffi.native import c, check, create, fetch, ffi, lib, quirks, runtime, text_array
 from ort_cffi.native.calls import int64s
 from ort_cffi.types.dtypes import STRING, Array, DType, element, is_plain
 from ort_cffi.types.value_types import MapType, TensorType, Type
-from ort_cffi.values import dense, helper_models
+from ort_cffi.values import dense
 from ort_cffi.values.dense import ValueHandle
 from ort_cffi.values.output_buffer import OutputBuffer, ValueArray, value_array
+
+if TYPE_CHECKING:
+    from ort_cffi.model.building import AttributeValue
 
 _ITEMS_AT_ONCE = 256
 _MOST_KEPT_BYTES = 4 * 1024 * 1024
@@ -29,12 +34,48 @@ def empty_sequence(item: Type) -> ValueHandle:
     """The C API cannot make one, but a model can."""
     with suppress(OrtError):
         if isinstance(item, MapType):
-            zip_rows = helper_models.row_zipper(("label",) if item.key == STRING else (0,))
+            zip_rows = row_zipper(("label",) if item.key == STRING else (0,))
             no_rows = dense.from_array(np.empty((0, 1), np.float32))
             return zip_rows(no_rows.pointer)
         if isinstance(item, TensorType) and item.dtype is not None:
-            return helper_models.empty_sequence_maker(item.dtype)()
+            return _empty_sequence_maker(item.dtype)()
     raise InputError(f"the runtime cannot make an empty sequence of {item}")
+
+
+class _Helper:
+    """A loaded model of one node, which is called with its inputs and gives its one output."""
+
+    def __init__(
+        self, operator: str, inputs: dict[str, DType], domain: str, **attributes: AttributeValue
+    ) -> None:
+        from ort_cffi.model.building import one_node_model  # Most programs never import protobuf.
+
+        model = one_node_model(operator, inputs, domain, **attributes)
+        options = create(lib.CreateSessionOptions)
+        check(lib.SetIntraOpNumThreads(options.pointer, 1))
+        check(lib.DisableCpuMemArena(options.pointer))
+        check(lib.DisableMemPattern(options.pointer))  # It would remember every shape.
+        check(lib.SetSessionLogSeverityLevel(options.pointer, lib.ORT_LOGGING_LEVEL_FATAL))
+        self._session = create(
+            lib.CreateSessionFromArray, runtime().env, model, len(model), options.pointer
+        )
+        self._inputs, self._outputs = text_array(inputs), text_array(["result"])
+
+    def __call__(self, *inputs: c.OrtValue) -> ValueHandle:
+        fed = self._inputs, inputs, len(inputs)
+        return create(lib.Run, self._session.pointer, ffi.NULL, *fed, self._outputs, 1)
+
+
+@cache
+def _empty_sequence_maker(dtype: DType) -> _Helper:
+    return _Helper("SequenceEmpty", {}, "", dtype=element(dtype).onnx_code)
+
+
+@lru_cache(maxsize=16)
+def row_zipper(labels: tuple[Any, ...]) -> _Helper:
+    """Makes a sequence of maps from a matrix of floats."""
+    name = "classlabels_strings" if isinstance(labels[0], str) else "classlabels_int64s"
+    return _Helper("ZipMap", {"scores": np.dtype(np.float32)}, "ai.onnx.ml", **{name: labels})
 
 
 class SequenceMaker:

@@ -17,7 +17,7 @@ from ort_cffi.model.proto import NodeProto
 from ort_cffi.types.dtypes import STRING, Array
 from ort_cffi.types.value_types import MapType, SequenceType, tensor_type
 from ort_cffi.values import dense
-from ort_cffi.values.helper_models import row_zipper
+from ort_cffi.values.containers import row_zipper
 from ort_cffi.values.value import Value
 
 type Label = str | int
