@@ -3,8 +3,9 @@
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from types import TracebackType
-from typing import Final, NamedTuple, Protocol, cast
+from typing import Any, Final, NamedTuple, Protocol, cast
 
 import numpy as np
 
@@ -39,35 +40,19 @@ class Implementation(Protocol):
     signature: Signature
 
 
-def _read_list[T](
-    function: Callable[
-        [c.OrtKernelInfo, bytes, c.Pointer[T] | c.Null, c.Pointer[int]], c.OrtStatus
-    ],
-    allocate: Callable[[int], c.Pointer[T]],
-    info: c.OrtKernelInfo,
-    name: bytes,
-) -> list[T]:
-    """The runtime gives the size first, and then fills an array of that size."""
+def _read_list(
+    read: Callable[..., c.OrtStatus], item: str, info: c.OrtKernelInfo, name: bytes
+) -> list[Any]:
+    """The runtime gives the size first, and then fills an array of so many of the C type `item`."""
     size = ffi.new("size_t *")
-    check(function(info, name, ffi.NULL, size))
-    items = allocate(size[0])
-    check(function(info, name, items, size))
+    check(read(info, name, ffi.NULL, size))
+    items: Any = ffi.new(f"{item}[]", size[0])
+    check(read(info, name, items, size))
     return list(items)
 
 
-def _read_integers(info: c.OrtKernelInfo, name: bytes) -> list[int]:
-    read = lib.KernelInfoGetAttributeArray_int64
-    return _read_list(read, lambda size: ffi.new("int64_t[]", size), info, name)
-
-
-def _read_floats(info: c.OrtKernelInfo, name: bytes) -> list[float]:
-    read = lib.KernelInfoGetAttributeArray_float
-    return _read_list(read, lambda size: ffi.new("float[]", size), info, name)
-
-
 def _read_bytes(info: c.OrtKernelInfo, name: bytes) -> bytes:
-    read = lib.KernelInfoGetAttribute_string
-    characters = _read_list(read, lambda size: ffi.new("char[]", size), info, name)
+    characters = _read_list(lib.KernelInfoGetAttribute_string, "char", info, name)
     return b"".join(characters[:-1])  # The last is the NUL that ends it.
 
 
@@ -84,8 +69,8 @@ ATTRIBUTE_READERS: dict[object, Callable[[c.OrtKernelInfo, bytes], object]] = {
     float: lambda info, name: fetch(lib.KernelInfoGetAttribute_float, info, name),
     bytes: _read_bytes,
     str: lambda info, name: _read_bytes(info, name).decode(errors="surrogateescape"),
-    list[int]: _read_integers,
-    list[float]: _read_floats,
+    list[int]: partial(_read_list, lib.KernelInfoGetAttributeArray_int64, "int64_t"),
+    list[float]: partial(_read_list, lib.KernelInfoGetAttributeArray_float, "float"),
     np.ndarray: _read_tensor,
 }
 
@@ -111,13 +96,8 @@ class _Kernel:
         for attribute in signature.attributes:
             if (value := self._read_attribute(info, attribute)) is not None:
                 self._attributes[attribute.name] = value
-        self._lists = {
-            name: value for name, value in self._attributes.items() if isinstance(value, list)
-        }
         self._output_types = list(map(TensorType, signature.outputs))
-        self._optional = range(
-            _first_optional(signature), len(signature.inputs) - signature.variadic
-        )
+        self._defaults = dict(enumerate(signature.defaults, _first_optional(signature)))
 
     def _read_attribute(self, info: c.OrtKernelInfo, attribute: Attribute) -> object:
         name, kind, required = attribute
@@ -136,9 +116,10 @@ class _Kernel:
         return None
 
     def compute(self, context: c.OrtKernelContext) -> None:
-        attributes = self._attributes
-        if self._lists:  # The function may change them.
-            attributes = attributes | {name: list(items) for name, items in self._lists.items()}
+        attributes = {  # The function may change the lists.
+            name: value.copy() if isinstance(value, list) else value
+            for name, value in self._attributes.items()
+        }
         operator = self._operator()
         assert operator is not None  # The loaded model holds it.
         results = operator.function(*self._read_inputs(context), **attributes)
@@ -151,14 +132,11 @@ class _Kernel:
             self._write_output(context, index, result)
 
     def _read_inputs(self, context: c.OrtKernelContext) -> list[object]:
-        inputs: list[object] = []
+        """Copies, which the function may keep or change, and defaults for those left out."""
+        inputs = []
         for index in range(fetch(lib.KernelContext_GetInputCount, context)):
-            if value := fetch(lib.KernelContext_GetInput, context, index):
-                inputs.append(dense.read(value))  # A copy, which the function may keep or change.
-            elif index in self._optional:
-                inputs.append(self._signature.defaults[index - self._optional.start])
-            else:
-                inputs.append(None)
+            value = fetch(lib.KernelContext_GetInput, context, index)
+            inputs.append(dense.read(value) if value else self._defaults.get(index))
         return inputs
 
     def _write_output(self, context: c.OrtKernelContext, index: int, result: object) -> None:
