@@ -161,7 +161,7 @@ def _attribute(function: Callable[..., Any], parameter: inspect.Parameter) -> At
         raise InputError(
             f"Cannot read the type of attribute {parameter.name!r}: {error}."
         ) from None
-    if kind not in ATTRIBUTE_READERS:
+    if kind not in list(ATTRIBUTE_READERS):  # An annotation such as `[int]` cannot be hashed.
         raise InputError(
             f"Annotate attribute {parameter.name!r} as int, bool, float, str, bytes, list[int], "
             "list[float] or numpy.ndarray."

@@ -138,6 +138,14 @@ def test_bad_declaration():
             session_of(function)
 
 
+def test_an_annotation_that_is_no_type_is_refused():
+    def listed(x, *, k: [int]):
+        return x
+
+    with pytest.raises(ort.InputError, match="Annotate attribute 'k'"):
+        session_of(listed)
+
+
 def test_operator_may_run_its_own_session_and_is_still_collected():
     def factorial(x):
         return x * box[0](x - 1)[0] if x[0] > 1 else x
