@@ -8,6 +8,7 @@ import numpy as np
 
 from ort_cffi.debugging.rows import RANDOM, WEIGHT, TraceRow, flatten, is_float, measure
 from ort_cffi.debugging.subject import Subject, sources
+from ort_cffi.model import operators
 from ort_cffi.types.metadata import Node
 
 # These work element by element, and can make NaN from finite numbers as well.
@@ -16,15 +17,7 @@ _HAVE_A_LIMITED_DOMAIN = {"Acos", "Acosh", "Asin", "Atanh", "Div", "Log", "Mod",
 _DIVIDE = {"Div", "Reciprocal"}
 # A fault makes the error at least this many times any before it.
 _LEAST_STEP = 10
-_RANDOM_OPERATORS = {
-    "Bernoulli",
-    "Dropout",
-    "Multinomial",
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-}
+_RANDOM_OPERATORS = {name for _, name in operators.RANDOM}
 
 
 def with_faulty_weights(subject: Subject, rows: list[TraceRow]) -> list[TraceRow]:
@@ -67,11 +60,8 @@ def infinity_behind(subject: Subject, rows: list[TraceRow], nan: TraceRow) -> Tr
     return origins[-1] if origins else None
 
 
-def excuse_chance(row: TraceRow, node: Node | None, earlier: Mapping[str, TraceRow]) -> TraceRow:
+def excuse_chance(row: TraceRow, node: Node, inputs: Sequence[TraceRow]) -> TraceRow:
     """Withdraw the comparison of a value that differs because random numbers do."""
-    if node is None:
-        return row
-    inputs = [earlier[name] for name in sources(node) if name in earlier]
     follows_chance = any(each.note == RANDOM for each in inputs)
     starts_chance = row.differs and _is_random(node) and not any(each.differs for each in inputs)
     if not (follows_chance or starts_chance):
@@ -93,14 +83,13 @@ def is_only_rounding(rows: Sequence[TraceRow], outputs: Sequence[TraceRow]) -> b
     return True
 
 
-def mark_overflow(row: TraceRow, node: Node | None, earlier: Mapping[str, TraceRow]) -> TraceRow:
+def mark_overflow(row: TraceRow, node: Node, inputs: Sequence[TraceRow]) -> TraceRow:
     """Tell an overflow from a float16 value alone, by infinities that nothing else explains.
 
     Negative ones are left out, since a mask makes them on purpose.
     """
-    if row.type != "float16" or node is None or not _has_positive_infinity(row):
+    if row.type != "float16" or not _has_positive_infinity(row):
         return row
-    inputs = [earlier[name] for name in sources(node) if name in earlier]
     if infinite := [each for each in inputs if _has_positive_infinity(each)]:
         return replace(row, overflows=any(each.overflows for each in infinite))
     return replace(row, overflows=bool(inputs) and node.operator not in _DIVIDE)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import batched
+from itertools import batched, groupby
 
 from ort_cffi.debugging.rows import TraceRow
 from ort_cffi.types.text_tables import Bar, Row, Table, as_html, as_text, can_print_blocks, escaped
@@ -147,14 +147,10 @@ class Report:
             centres += [-1, len(rows)]
         offsets = range(-_CONTEXT_ROWS, _CONTEXT_ROWS + 1)
         nearby = {centre + offset for centre in centres for offset in offsets}
-        shown = sorted(index for index in nearby if 0 <= index < len(rows))
         items: list[TraceRow | int] = []
-        next_index = 0
-        for index in [*shown, len(rows)]:
-            if index > next_index:
-                items.append(index - next_index)
-            items += rows[index : index + 1]
-            next_index = index + 1
+        for is_shown, indices in groupby(range(len(rows)), lambda index: index in nearby):
+            stretch = [rows[index] for index in indices]
+            items += stretch if is_shown else [len(stretch)]
         return items
 
 

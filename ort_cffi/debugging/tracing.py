@@ -154,21 +154,20 @@ class _Tracer:
 
     def _row(self, name: str, value: object, *compared: object) -> TraceRow:
         """`compared` is this model's side of the comparison and then the other's, if there is one."""
-        node, earlier = self._subject.producers.get(name), self._rows
-        flat, read = flatten(value), sources(node) if node else []
+        node, flat = self._subject.producers.get(name), flatten(value)
+        read = sources(node) if node else []
+        inputs = [self._rows[each] for each in read if each in self._rows]
         if node:
-            row = measure(name, node.operator, node.name, flat)
+            row = causes.mark_overflow(measure(name, node.operator, node.name, flat), node, inputs)
         else:
             row = measure(name, INPUT if name in self._inputs else WEIGHT, "", flat)
-        row = causes.mark_overflow(row, node, earlier)
         if not self._other:
             return row
         sides = list(map(flatten, compared))
         tolerance = self._tolerance_of(name, read, sides or [flat])
         if sides:
-            inputs = [earlier[each] for each in read if each in earlier]
             row = compare(row, sides[0], sides[1], tolerance, inputs)
-        return causes.excuse_chance(row, node, earlier)
+        return causes.excuse_chance(row, node, inputs) if node else row
 
     def _tolerance_of(self, name: str, read: list[str], sides: list[Flat]) -> float:
         """A float32 value that is made of float16 ones is no more exact than they are."""
