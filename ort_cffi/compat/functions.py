@@ -4,6 +4,7 @@ import os
 import warnings
 from collections.abc import Mapping
 from dataclasses import asdict
+from typing import Any
 
 import ort_cffi as ort
 from ort_cffi.compat.descriptions import OrtArenaCfg, OrtEpDevice, OrtMemoryInfo
@@ -95,25 +96,22 @@ def set_global_thread_pool_sizes(
 
     Here `inter_op_num_threads` is ignored, and a change after the runtime's first use only warns.
     """
-    try:
-        ort.configure(threads=intra_op_num_threads or None)
-    except ort.LibraryError as error:
-        warnings.warn(str(error), stacklevel=2)
+    _configure_or_warn(threads=intra_op_num_threads or None)
 
 
 def disable_telemetry_events() -> None:
     """Turn telemetry off. Here it is off already, unless the program has asked for it."""
-    _set_telemetry(False)
+    _configure_or_warn(telemetry=False)
 
 
 def enable_telemetry_events() -> None:
     """Turn telemetry on. Here that works only before the runtime's first use, and else warns."""
-    _set_telemetry(True)
+    _configure_or_warn(telemetry=True)
 
 
-def _set_telemetry(wanted: bool) -> None:
+def _configure_or_warn(**settings: Any) -> None:
     try:
-        ort.configure(telemetry=wanted)
+        ort.configure(**settings)
     except ort.LibraryError as error:
         warnings.warn(str(error), stacklevel=3)
 

@@ -1,7 +1,7 @@
 """`OrtValue`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -18,13 +18,6 @@ from ort_cffi.values.arrays import why_not_borrowable
 type ElementType = DTypeLike | int
 
 
-class _Shaped(Protocol):
-    """An array, a `Tensor` or a sparse array."""
-
-    shape: tuple[int, ...]
-    dtype: DType
-
-
 class OrtValue:
     """A value that a session takes or gives. Make one with a class method.
 
@@ -35,7 +28,7 @@ class OrtValue:
     __slots__ = ("__weakref__", "_content", "_declared")
 
     def __init__(self, content: object, declared: Type | None = None) -> None:
-        self._content = content
+        self._content: Any = content
         self._declared = declared
 
     @property
@@ -113,16 +106,16 @@ class OrtValue:
 
     def shape(self) -> list[int]:
         """The size of each of a tensor's dimensions."""
-        return list(cast(_Shaped, self._content).shape)
+        return list(self._content.shape)
 
     def data_type(self) -> str:
         """The type as ONNX writes it, such as "tensor(float)"."""
-        return type_text(self._declared or ort.tensor_type(cast(_Shaped, self._content).dtype))
+        return type_text(self._declared or ort.tensor_type(self._content.dtype))
 
     def element_type(self) -> int:
         """ONNX's number for the type of the elements of a tensor, or of a sequence's tensors."""
         item = self._content[0] if isinstance(self._content, list) else self._content
-        return element(canonical(cast(_Shaped, item).dtype)).onnx_code
+        return element(canonical(item.dtype)).onnx_code
 
     def device_name(self) -> str:
         """Where the value is, such as "cpu" or "cuda"."""
