@@ -239,7 +239,7 @@ class Binding(Exclusive):
                 array = self._array_in_place(new.get(name))
                 if array is None or self._array_in_place(old.get(name)) is None:
                     return
-                run.replace_array(name, array)
+                run.bind_array(name, array)
             self._run = run
         finally:
             self._is_free = True

@@ -57,8 +57,8 @@ class BoundRun:
         dtypes = [self._copyable_dtype(name, bound) for name, bound in outputs.items()]
         self._buffer = OutputBuffer(dtypes, needs=None if model.cpu_only else model.handle)
 
-    def replace_array(self, name: str, array: Array) -> None:
-        """Use another array in place, for an input that already has one."""
+    def bind_array(self, name: str, array: Array) -> None:
+        """Have the CPU read an input in place. The `Binding` keeps the array alive."""
         if name not in self._binders:
             self._binders[name] = ArrayBinder(self.binding, name, array.dtype, is_output=False)
         self._binders[name].bind(array)
@@ -85,6 +85,9 @@ class BoundRun:
         is_text = isinstance(target, np.ndarray) and target.dtype.kind in "OSUT"
         if is_text or self._model.may_empty(name):
             self.preparations.append(partial(_bind_copy, self.binding, self._model, name, target))
+            return
+        if bound.value is None and self._model.cpu_only:
+            self.bind_array(name, np.asarray(target))
             return
         if bound.refresh:
             self.preparations.append(bound.refresh)

@@ -1,6 +1,7 @@
 import copy
 import pickle
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -65,6 +66,19 @@ def test_rebind_and_clear():
     binding.clear_inputs()
     with pytest.raises(ort.InputError, match="Missing input: 'x'"):
         binding.run()
+
+
+def test_an_input_that_is_replaced_is_let_go():
+    binding = ort.Session(NEGATE).bind()
+    arrays = []
+    for step in range(3):
+        array = np.full((1, 2), step, np.float32)
+        arrays.append(weakref.ref(array))
+        binding.bind_input("x", array)
+        del array
+        binding.run()
+        assert binding.outputs["y"].tolist() == [[-step, -step]]
+    assert [each() is None for each in arrays] == [True, True, False]
 
 
 BLOCK = np.zeros((4, 2), np.float32)
