@@ -2,11 +2,10 @@
 
 import asyncio
 import time
-from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import islice
+from itertools import batched, chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +25,8 @@ type Prompts = Sequence[list[int]]
 type Steps = Iterator[list[int]]  # Each item has the next token of every conversation.
 type Converse = Callable[[list[int]], AsyncIterator[int]]
 
+_ENGINE_ROWS = 4
+
 
 def conversations(_: Path) -> Iterator[Workload]:
     """Many conversations and microphones at once"""
@@ -43,7 +44,7 @@ def _eight(label: str, folder: Path) -> Iterator[Workload]:
     texts = prompts(folder, np.linspace(50, 200, 8, dtype=int).tolist())
     peers, count = _loops(texts, official, genai), 4
     if genai:
-        peers["genai's `Engine`"] = _with_engine(genai, texts)
+        peers["genai's `Engine`"] = _with_engines(genai, texts)
     if "int4" in label:
         peers["a plain loop on a thread for each"] = _on_threads(official, texts, count)
     yield from _for_each_token(f"{label}, a token in 8 conversations", ours, texts, peers, count, 5)
@@ -57,6 +58,10 @@ def _other_numbers(label: str, folder: Path) -> Iterator[Workload]:
     yield from contest.rows(f"{label}, a token in 1 conversation")
     peers = _loops(two, official, genai)
     yield from _for_each_token(f"{label}, a token in 2 conversations", ours, two, peers, 8, 5)
+    assert genai
+    four = prompts(folder, [50, 100, 150, 200])
+    peers = {"genai's `Engine`": _with_engine(genai, four)}
+    yield from _for_each_token(f"{label}, a token in 4 conversations", ours, four, peers, 8, 5)
     many = prompts(folder, [25 + number % 10 for number in range(80)])
     peers = _loops(many, official, genai)
     yield from _for_each_token(f"{label}, a token in 80 conversations", ours, many, peers, 2, 3)
@@ -90,8 +95,14 @@ def _on_threads(side: Side, texts: Prompts, count: int) -> Steps:
             yield from map(list, zip(*taken, strict=True))
 
 
+def _with_engines(side: Side, texts: Prompts) -> Steps:
+    """On the CPU an engine serves four requests to their end before others, so there are several."""
+    engines = [_with_engine(side, four) for four in batched(texts, _ENGINE_ROWS, strict=True)]
+    return (list(chain(*tokens)) for tokens in zip(*engines, strict=True))
+
+
 def _with_engine(side: Side, texts: Prompts) -> Steps:
-    """On the CPU it runs a fixed batch, so this is its best case: all start and end together."""
+    """It runs a fixed batch, so this is its best case: all start and end together."""
     import onnxruntime_genai as genai
 
     engine, options = genai.Engine(load(side)), genai.RequestOptions()
@@ -99,12 +110,11 @@ def _with_engine(side: Side, texts: Prompts) -> Steps:
     requests = [engine.create_request(options=options) for _ in texts]
     for request, text in zip(requests, texts, strict=True):
         request.begin_turn(np.array(text, np.int32))
-    events, tokens = engine.create_event_buffer(len(texts)), [deque[int]() for _ in texts]
+    events = engine.create_event_buffer(len(texts))
     while True:
-        while not all(tokens):
-            for event in engine.run(events):
-                tokens[requests.index(event.request)].append(event.token)
-        yield [each.popleft() for each in tokens]
+        # A run that left a request out would fail here, and not pass for a quick one.
+        tokens = {requests.index(event.request): event.token for event in engine.run(events)}
+        yield [tokens[number] for number in range(len(texts))]
 
 
 def _blocking(side: Side, prompt: list[int]) -> Steps:
@@ -154,7 +164,7 @@ def _arrivals(label: str, folder: Path) -> Iterator[Workload]:
     texts = prompts(folder, random.integers(50, 200, 10).tolist())
     serve = partial(_serve, texts, random.exponential(0.5, len(texts)).cumsum().tolist())
 
-    def batched() -> Figures:
+    def merged() -> Figures:
         with ort.Batcher(load(ours)) as batcher:
             return serve(partial(_on_batcher, batcher))
 
@@ -166,7 +176,7 @@ def _arrivals(label: str, folder: Path) -> Iterator[Workload]:
         "a plain loop in `asyncio.to_thread`": partial(threaded, official),
         "genai in `asyncio.to_thread`": partial(threaded, genai),
     }
-    contest, name = Contest(batched, peers, rounds=1), f"{label}, two random arrivals a second"
+    contest, name = Contest(merged, peers, rounds=3), f"{label}, two random arrivals a second"
     yield from contest.rows(f"{name}: a whole reply")
     yield from contest.rows(f"{name}: p99 between tokens", "p99")
 

@@ -52,7 +52,6 @@ def load(side: Side) -> Any:
     config = genai.Config(str(side.model.parent))
     settings = {
         "model": {"decoder": {"session_options": {"intra_op_num_threads": side.threads}}},
-        "engine": {"static_batching": {"max_batch_size": 8}},
         "search": {"chunk_size": side.chunk_size} if side.chunk_size else {},
     }
     config.overlay(json.dumps(settings))
