@@ -7,6 +7,7 @@ import numpy as np
 
 from ort_cffi.errors import InputError, OrtError
 from ort_cffi.native import c, check, create, fetch, ffi, lib, runtime
+from ort_cffi.types.arguments import as_integer
 from ort_cffi.types.dtypes import Array, DType, element, is_plain
 from ort_cffi.types.value_types import TensorType
 from ort_cffi.values import dense
@@ -62,7 +63,8 @@ def make_sparse(source: Any, dtype: DType | None) -> ValueHandle:
         raise InputError(f"got a {type(source).__name__}; give a SciPy sparse array, Coo or Csr")
     if not isinstance(source, Coo | Csr):
         source = _from_scipy(source)
-    data, shape = as_array(source.data, TensorType(dtype)), tuple(source.shape)
+    data = as_array(source.data, TensorType(dtype))
+    shape = tuple(as_integer("A sparse tensor's shape", size) for size in source.shape)
     if data.ndim != 1 or not is_plain(data.dtype):
         raise InputError("got sparse data that is not a vector of whole-byte numbers")
     arguments = runtime().allocator, shape, len(shape), element(data.dtype).code
