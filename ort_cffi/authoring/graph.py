@@ -18,8 +18,8 @@ from ort_cffi.model.building import Dims, make_model, make_node, make_value
 from ort_cffi.model.model_file import ModelData, ModelFile, ModelSource
 from ort_cffi.model.names import ONNX_DOMAIN, encoded
 from ort_cffi.model.proto import GraphProto
-from ort_cffi.types.arguments import as_dict, as_dtype, as_integer, as_list, as_path, as_text
-from ort_cffi.types.dtypes import Array
+from ort_cffi.types.arguments import as_dict, as_integer, as_list, as_path, as_text
+from ort_cffi.types.dtypes import Array, canonical
 from ort_cffi.types.paths import StrPath
 from ort_cffi.types.value_types import TensorType
 from ort_cffi.values.arrays import as_array
@@ -113,7 +113,7 @@ class Graph:
             The name.
         """
         try:
-            array = as_array(value, TensorType(None if dtype is None else as_dtype(dtype))).copy()
+            array = as_array(value, TensorType(None if dtype is None else canonical(dtype))).copy()
         except InputError as error:
             raise InputError(f"Cannot make an initializer: {error}.") from None
         name = as_text("name=", "" if name is None else name) or self._fresh_name("constant")
@@ -236,7 +236,7 @@ def _as_domain(domain: object) -> str:
 
 def _declare(name: str, dtype: DTypeLike, shape: Dims | None) -> bytes:
     dims = None if shape is None else [_as_dim(dim) for dim in as_list("shape=", shape)]
-    return make_value(as_text("name=", name), as_dtype(dtype), dims).SerializeToString()
+    return make_value(as_text("name=", name), canonical(dtype), dims).SerializeToString()
 
 
 def _as_dim(dim: object) -> int | str | None:

@@ -14,8 +14,8 @@ from numpy.typing import DTypeLike
 from ort_cffi.authoring.kernels import ATTRIBUTE_READERS, Attribute, Signature, register
 from ort_cffi.errors import InputError
 from ort_cffi.native import c
-from ort_cffi.types.arguments import as_dtype, as_text, refusal
-from ort_cffi.types.dtypes import DType
+from ort_cffi.types.arguments import as_text, refusal
+from ort_cffi.types.dtypes import DType, canonical
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
@@ -149,7 +149,7 @@ def operator(
 def _as_dtypes(what: str, dtypes: Iterable[DTypeLike]) -> tuple[DType, ...]:
     if not isinstance(dtypes, Iterable):
         raise refusal(what, "a list of dtypes", dtypes)
-    return tuple(map(as_dtype, dtypes))
+    return tuple(map(canonical, dtypes))
 
 
 def _attribute(function: Callable[..., Any], parameter: inspect.Parameter) -> Attribute:

@@ -12,7 +12,6 @@ from typing import Any, SupportsIndex
 import numpy as np
 
 from ort_cffi.errors import InputError, unknown
-from ort_cffi.types.dtypes import canonical
 from ort_cffi.types.paths import absolute
 
 _MOST_THREADS = 4096
@@ -75,9 +74,6 @@ def as_thread_count(what: str, value: object) -> int:
 
 def as_verbosity(what: str, value: object) -> int:
     return as_integer(what, value, least=-(2**31), most=2**31 - 1)
-
-
-as_dtype = canonical
 
 
 def as_choice(what: str, value: object, choices: Collection[str]) -> str:
