@@ -25,6 +25,8 @@ from ort_cffi.serving.stats import Counters
 
 # No wait is longer, so that a wake-up that an interrupt has swallowed causes no hang.
 _RECHECK_SECONDS = 0.2
+# A round of fewer requests would leave too few of each shape to batch.
+_SMALL_ROUND = 16
 
 
 class Overloaded(RunError):
@@ -302,14 +304,16 @@ class Scheduler:
 
     def _admit_arrivals(self) -> None:
         """The shared lane is served in rounds, or a request would often be passed by later ones."""
-        is_mid_round = None in self._turns
-        for request in self._arrivals.copy():
-            if request.lane is not None or not is_mid_round:
-                self._arrivals.pop(request, None)
-                lane = self._turns.get(request.lane)
-                if not isinstance(lane, _Lane):
-                    lane = self._turns[request.lane] = _Lane()
-                lane.add(request)
+        arrivals = self._arrivals.copy()
+        admitted = [request for request in arrivals if request.lane is not None]
+        if None not in self._turns:
+            admitted += _next_round([request for request in arrivals if request.lane is None])
+        for request in admitted:
+            self._arrivals.pop(request, None)
+            lane = self._turns.get(request.lane)
+            if not isinstance(lane, _Lane):
+                lane = self._turns[request.lane] = _Lane()
+            lane.add(request)
 
     def _job_of(self, first: Request, lane: _Lane) -> Job:
         """Each job starts from the oldest request of its lane, so that none starves."""
@@ -329,3 +333,10 @@ class Scheduler:
         if job.has_more:
             self._turns[first] = first
         return job
+
+
+def _next_round(waiting: list[Request]) -> list[Request]:
+    """Requests of like shape pass others within a round, so a mixed crowd sends its older half."""
+    if len({request.shape for request in waiting} - {None}) > 1:
+        return waiting[: max(_SMALL_ROUND, len(waiting) // 2)]
+    return waiting

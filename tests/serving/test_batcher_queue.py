@@ -56,6 +56,23 @@ def test_a_lone_caller_runs_on_its_own_thread():
     assert (batcher.stats.requests, batcher.stats.runs, batcher.stats.pending) == (3, 3, 0)
 
 
+def test_the_newest_of_a_mixed_crowd_does_not_pass_the_oldest():
+    model = Doubler("N,L")
+    batcher = warmed(model)
+    # Only the first and the last have two columns, so they could share a batch.
+    feeds = [{"x": np.full((1, 2 if n in (0, 63) else 1), n, np.float32)} for n in range(64)]
+
+    async def main():
+        occupant = await model.occupy(batcher)
+        tasks = await submitted(batcher, feeds)
+        model.release.set()
+        await asyncio.gather(occupant, *tasks)
+
+    asyncio.run(main())
+    order = [number for batch in model.batches for number in batch[:, 0]]
+    assert order.index(63) > max(map(order.index, range(32)))
+
+
 def test_threads_and_event_loops_share_batches():
     batcher = Doubler(seconds=0.002).batcher()
 
