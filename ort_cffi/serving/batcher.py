@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 _LONG_SECONDS = 1e-3
 # Steps that take less than this together are not divided among workers, since their streams would
 # come back in ever smaller groups, and handing each group over would cost more than its run.
-_LEAST_SECONDS = 0.005
+_LEAST_SECONDS = 0.002
 
 
 class Batcher:

@@ -15,8 +15,9 @@ from ort_cffi.streams.pieces import DecoderStep
 from ort_cffi.streams.state import State
 from ort_cffi.streams.together import SlottedState
 
-# The most tokens of a prompt that run while other steps wait.
-_TURN_TOKENS = 64
+# The most tokens of a prompt that run while other steps wait. With fewer, reading the weights for
+# each piece would slow the prompt by more than the others gain.
+_TURN_TOKENS = 32
 # How often a run is made ready again for newcomers. Without a limit, a trickle could hold it up.
 _MOST_REGROUPINGS = 2
 
