@@ -23,6 +23,9 @@ _MOST_FEEDS = 1024
 _MOST_BYTES = 64 * 2**20  # Of feeds, and of the results that they are likely to give.
 # These run one by one, to show how long the model takes and how large its results are.
 _FIRST_FEEDS = 3
+# A short run takes several times as long when it is cold. So feeds go on running one by one until
+# this many in a row have failed to be quick.
+_SHORT_SECONDS, _SHORT_TRIALS = 4 * QUICK_SECONDS, 32
 # Feeds that cannot merge are worth spreading over the workers only if they take longer than this.
 _SPREAD_SECONDS = 500e-6
 # A source that takes longer than this for a feed does not get to hold up finished results.
@@ -51,6 +54,7 @@ class OrderedMap:
         self._lane = object()
         self._window: deque[tuple[Request, int]] = deque()  # With each feed's size in bytes.
         self._given = 0  # How many results have come out.
+        self._last_quick = 0  # How many had when a run was last quick.
         self._feed_bytes = 0
         self._result_bytes = 0
         self._read_seconds = 0.0
@@ -120,6 +124,8 @@ class OrderedMap:
     def _gains_from_workers(self) -> bool:
         executor, seconds = self._executor, self._executor.sizer.single_seconds
         if seconds <= QUICK_SECONDS:
+            self._last_quick = self._given
+        if seconds <= _SHORT_SECONDS and self._given < self._last_quick + _SHORT_TRIALS:
             return False
         if self._scheduler.slots > 1 and seconds > _SPREAD_SECONDS:
             return True
