@@ -63,8 +63,7 @@ def make_sparse(source: Any, dtype: DType | None) -> ValueHandle:
         raise InputError(f"got a {type(source).__name__}; give a SciPy sparse array, Coo or Csr")
     if not isinstance(source, Coo | Csr):
         source = _from_scipy(source)
-    data = as_array(source.data, TensorType(dtype))
-    shape = tuple(as_integer("A sparse tensor's shape", size) for size in source.shape)
+    data, shape = as_array(source.data, TensorType(dtype)), _shape(source.shape)
     if data.ndim != 1 or not is_plain(data.dtype):
         raise InputError("got sparse data that is not a vector of whole-byte numbers")
     arguments = runtime().allocator, shape, len(shape), element(data.dtype).code
@@ -111,6 +110,12 @@ def _from_scipy(matrix: Any) -> Coo | Csr:
     if matrix.format == "csr":
         return Csr(matrix.data, matrix.indices, matrix.indptr, matrix.shape)
     return Coo(matrix.data, matrix.coords, matrix.shape)
+
+
+def _shape(source: Any) -> tuple[int, ...]:
+    with suppress(InputError, TypeError):
+        return tuple(as_integer("A size", size) for size in source)
+    raise InputError(f"got the sparse shape {source!r:.40}; give a tuple of whole numbers")
 
 
 def _indices(source: object) -> Array:

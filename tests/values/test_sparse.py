@@ -18,8 +18,8 @@ def test_sparse_is_checked_and_summed():
     for bad in ort.Coo(f32(1), [[5], [0]], (2, 2)), ort.Csr(f32(1), [0], [0, 2, 1], (2, 2)):
         with pytest.raises(ort.InputError, match="ind"):
             ort.Value(bad)
-    for shape in (2.5, 2), (2**70, 2):
-        with pytest.raises(ort.InputError, match="shape takes a whole number"):
+    for shape in (2.5, 2), (2**70, 2), 4, None:
+        with pytest.raises(ort.InputError, match=r"sparse shape .* whole numbers\.$"):
             ort.Value(ort.Coo(f32(1), [[0], [0]], shape))
     session = ort.Session(models.passthrough(helper.make_sparse_tensor_type_proto(1, [2, 2])))
     assert session(repeated)[0].toarray().tolist() == [[0, 3], [0, 0]]
