@@ -158,6 +158,36 @@ def test_the_steps_of_one_turn_of_a_loop_share_a_run(form):
     assert any(takes_one_run() for _ in range(10))
 
 
+def test_steps_that_arrive_while_a_run_is_made_ready_join_it():
+    batcher, lengths = ort.Batcher(load("group_query")), [5, 6, 7]
+    streams = started(batcher, lengths)
+    count = step_together(batcher, streams)
+    # A full block would be left for a new one.
+    while (block := streams[0]._state.slot.place.block).width == streams[-1].length:
+        count += step_together(batcher, streams)
+    before = batcher.stats
+
+    async def submit(stream, pending):
+        requests = batcher.stats.requests
+        task = asyncio.create_task(stream.run_async([[[2]]]))
+        while batcher.stats.requests == requests:
+            await asyncio.sleep(0)
+        wait_until(lambda: batcher.stats.pending == pending)
+        return task
+
+    async def main():
+        # The worker takes the first step, and waits for this lock while the others arrive.
+        with block.lock:
+            tasks = [await submit(stream, pending) for pending, stream in enumerate(streams)]
+        return await asyncio.gather(*tasks)
+
+    outcomes = asyncio.run(main())
+    assert batcher.stats.runs == before.runs + 1
+    for seed, (length, (logits,)) in enumerate(zip(lengths, outcomes, strict=True)):
+        tokens = [*text(length, seed), *[1] * count, 2]
+        assert_close(logits[0], whole_logits(load("group_query"), tokens))
+
+
 @contextmanager
 def traced_memory():
     """Gives a function for the bytes in numpy's arrays, now and at their peak."""
