@@ -12,6 +12,7 @@ from ort_cffi.types.dtypes import Array, DType, dtype_name
 
 # These take the place of an operator for the values that no node computes.
 INPUT, WEIGHT = "input", "weight"
+OUTPUT = "output"  # ORT format does not show which node gave it.
 # The note of a value that is not compared, because it depends on random numbers that differ.
 RANDOM = "random"
 # Work is done on this many elements at a time, so that its temporary arrays stay small.
@@ -24,7 +25,7 @@ class TraceRow:
 
     Attributes:
         name: The value's name.
-        operator: The operator that gave it, or "input" or "weight".
+        operator: The operator that gave it, or "input" or "weight"; in ORT format, "output".
         node: The name of the node that gave it, which may be empty.
         type: A tensor's dtype, such as "float32" or "string"; or "sequence", "map", "sparse", or
             "none" for an empty optional.

@@ -10,7 +10,16 @@ from ort_cffi.debugging import causes, counterparts
 from ort_cffi.debugging.comparison import compare
 from ort_cffi.debugging.progress import Progress
 from ort_cffi.debugging.results import Trace
-from ort_cffi.debugging.rows import INPUT, WEIGHT, Flat, TraceRow, flatten, is_float, measure
+from ort_cffi.debugging.rows import (
+    INPUT,
+    OUTPUT,
+    WEIGHT,
+    Flat,
+    TraceRow,
+    flatten,
+    is_float,
+    measure,
+)
 from ort_cffi.debugging.subject import Model, Subject, sources
 from ort_cffi.errors import InputError, ModelError, RunError
 from ort_cffi.loading.options import SessionOptions
@@ -160,7 +169,8 @@ class _Tracer:
         if node:
             row = causes.mark_overflow(measure(name, node.operator, node.name, flat), node, inputs)
         else:
-            row = measure(name, INPUT if name in self._inputs else WEIGHT, "", flat)
+            origin = OUTPUT if self._subject.is_ort_format else WEIGHT
+            row = measure(name, INPUT if name in self._inputs else origin, "", flat)
         if not self._other:
             return row
         sides = list(map(flatten, compared))

@@ -245,6 +245,7 @@ def test_ort_format_has_only_its_outputs(tmp_path):
     ort.Graph(model).save(tmp_path / "m.ort")
     found = ort.trace(tmp_path / "m.ort", [[1]])
     assert not found.rows and found.first_nan is found.outputs[0] and "ORT format" in str(found)
+    assert found.first_nan.operator == "output"
     found = ort.trace(model, [[-1]], against=tmp_path / "m.ort")
     assert found.outputs[0].differs is False and found.unmatched == ("a",)
 
