@@ -1,6 +1,6 @@
 """A loaded model: the runtime's session, and the facts that running it needs."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
@@ -78,6 +78,8 @@ class LoadedModel:
         }
         self.required = [info.name for info in self.inputs if info.name not in self.optional]
         self.input_names = [info.name for info in self.inputs]
+        # The order in which each set of a frame's columns first made up an input.
+        self.column_orders: dict[Hashable, tuple[Hashable, ...]] = {}
         self.providers = providers
         if options.policy:
             chosen = dict.fromkeys([*describe.placement(session), *self._providers_at_the_edges()])

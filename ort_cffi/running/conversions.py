@@ -7,7 +7,7 @@ from numpy import ndarray
 
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.native import lib
-from ort_cffi.running.feeds import to_input
+from ort_cffi.running.feeds import check_frame, to_input
 from ort_cffi.types.dtypes import BOOL, Array
 from ort_cffi.types.value_types import SequenceType, TensorType, Type, plain_dtype, present
 from ort_cffi.values.arrays import as_array
@@ -57,7 +57,9 @@ class InputRule:
             if isinstance(source, Tensor) and is_viewable(source) and source.dtype is self.dtype:
                 return as_array(source.numpy(), self._tensor)
             if not (isinstance(source, Value) or is_on_foreign_device(source)):
-                return as_array(source, self._tensor)
+                array = as_array(source, self._tensor)
+                check_frame(self._model, self._name, source)
+                return array
         return Converted(to_input(self._model, self._name, source, self._sequences))
 
 

@@ -108,7 +108,11 @@ class Runner:
         """A feed in any form, as a new dict. A list or a frame has to supply these `positions`."""
         if not isinstance(feed, (dict, list, tuple)) and feeds.is_frame(feed):
             feed = self.preparer_for(tuple(positions)).prepare(feed)
-        return feeds.as_dict(feed, self.model, positions)
+        named = feeds.as_dict(feed, self.model, positions)
+        for name, source in named.items():  # A batcher makes its own arrays, which have no names.
+            if type(source) is not ndarray:
+                feeds.check_frame(self.model, name, source)
+        return named
 
     def plan_steps(
         self, feed: Mapping[str, object], wanted: list[str], state: Mapping[str, str], in_place: int

@@ -4,35 +4,21 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import cached_property, lru_cache, partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ort_cffi.errors import InputError
 from ort_cffi.loading.loaded_model import LoadedModel
-from ort_cffi.running.feeds import Columns, is_frame
+from ort_cffi.running.feeds import Columns, Names, check_order, is_frame, quoted
 from ort_cffi.tables import matching
 from ort_cffi.tables.assembler import assemble
 from ort_cffi.tables.columns import is_series, is_single
 from ort_cffi.tables.matching import Choice, Match
 from ort_cffi.tables.records import record_packer
-from ort_cffi.tables.tables import (
-    Frame,
-    Names,
-    Record,
-    Records,
-    Table,
-    as_table,
-    from_frame,
-    quoted,
-)
+from ort_cffi.tables.tables import Frame, Record, Records, Table, as_table, from_frame
 from ort_cffi.types.arguments import refusal
 from ort_cffi.types.value_types import present
 from ort_cffi.values.categories import has_categories
-
-# The order in which each set of columns first made up an input. A model's preparers share them.
-_orders: WeakKeyDictionary[LoadedModel, dict[Hashable, Names]] = WeakKeyDictionary()
-_MOST_ORDERS = 1000
 
 
 class Preparer:
@@ -45,7 +31,6 @@ class Preparer:
         self._model = model
         self._types = {name: present(declared) for name, declared in model.input_types.items()}
         self._required = [name for name in inputs if name not in model.optional]
-        self._orders = _orders.setdefault(model, {})
         match = partial(matching.match, self._types, model.input_names, self._required)
         self._match = lru_cache(64)(match)
         self._packer = lru_cache(64)(partial(record_packer, self._types, self._match))
@@ -206,18 +191,8 @@ class Preparer:
                     )
 
     def _check_order(self, match: Match) -> None:
-        """The model does not know its columns' names, but two orders cannot both be right."""
-        if match.by_order is None:
-            return
-        if len(self._orders) > _MOST_ORDERS:
-            self._orders.clear()
-        names = match.sources[match.by_order]
-        first = self._orders.setdefault((match.by_order, frozenset(names)), names)
-        if first != names:
-            raise InputError(
-                f"The columns {quoted(names)} came in another order before: {quoted(first)}. Give "
-                f"the one that input {match.by_order!r} was trained on, with prepare's columns=."
-            )
+        if match.by_order is not None:
+            check_order(self._model, match.by_order, match.sources[match.by_order])
 
 
 def _is_one_record(values: Record) -> bool:

@@ -1,18 +1,15 @@
 """Every form that a table may come in, as named columns."""
 
-import json
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from ort_cffi.errors import InputError, listing
-from ort_cffi.running.feeds import is_frame
+from ort_cffi.errors import InputError
+from ort_cffi.running.feeds import Names, columns_of, is_frame, quoted
 from ort_cffi.values.sparse import is_sparse
 
-type Names = tuple[Hashable, ...]
 type Record = Mapping[Hashable, object]
 TOKEN_IDS = "input_ids"
 _FEW_ROWS, _FEW_COLUMNS = 32, 100
@@ -48,12 +45,7 @@ class Frame(Table):
         self.source = frame
         self._is_arrow = hasattr(type(frame), "itercolumns")
         self._is_pandas = hasattr(type(frame), "iloc")
-        if self._is_arrow:
-            names = frame.schema.names
-            self.stored_index = _index_columns((frame.schema.metadata or {}).get(b"pandas"))
-        else:
-            names = frame.columns
-        self.names = tuple(names.tolist() if hasattr(names, "tolist") else names)
+        self.names, self.stored_index = columns_of(frame)
 
     def read(self, names: Iterable[Hashable]) -> Record:
         try:
@@ -124,10 +116,6 @@ class Records(Table):
             ) from None
 
 
-def quoted(names: Iterable[Hashable]) -> str:
-    return listing([str(name) for name in names])
-
-
 def as_table(data: Any) -> Table | None:
     """None for anything that has no names in it, such as an array or an empty list."""
     if is_frame(data):
@@ -164,12 +152,6 @@ def from_frame(frame: Any) -> Table:
     if isinstance(wrapped, narwhals.LazyFrame):
         return _LazyFrame(wrapped, tuple(wrapped.collect_schema()), has_order=True)
     return Frame(frame)
-
-
-@lru_cache(maxsize=64)
-def _index_columns(pandas_metadata: bytes | None) -> Names:
-    described = json.loads(pandas_metadata or b"{}").get("index_columns", ())
-    return tuple(name for name in described if isinstance(name, str))  # A range has no column.
 
 
 def _as_mapping(data: Any) -> Record | None:

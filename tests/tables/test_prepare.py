@@ -212,6 +212,34 @@ def test_frames_must_agree_on_their_order(form, rows):
     assert session.prepare(form({"b": b, "c": a}))["X"][0].tolist() == [2, 1]
 
 
+def plain_routes(session, batcher):
+    """The ways in which a frame is given as one input's array."""
+    by_name = session.run, batcher.run, lambda feed: asyncio.run(session.run_async(feed))
+    return [session, *(lambda frame, run=run: run({"X": frame}) for run in by_name)]
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch])
+def test_a_frame_that_is_given_as_an_array_must_agree_too(form):
+    session, a, b = fresh("float[N,2] X"), f32(1), f32(2)
+    with ort.Batcher(session) as batcher:
+        for route in plain_routes(session, batcher):
+            route(form({"a": a, "b": b}))
+            with pytest.raises(ort.InputError, match="another order before: 'a', 'b'"):
+                route(form({"b": b, "a": a}))
+    with pytest.raises(ort.InputError, match="another order before: 'a', 'b'"):
+        session.run(form({"b": b, "a": a}))
+
+
+@pytest.mark.parametrize("wrap", [lambda table: table, narwhals.from_native])
+def test_a_stored_index_is_no_part_of_an_array(wrap):
+    session = fresh("float[N,2] X")
+    frame = pd.DataFrame({"a": f32(1, 2), "id": f32(7, 9)}).set_index("id")
+    with ort.Batcher(session) as batcher:
+        for route in plain_routes(session, batcher):
+            with pytest.raises(ort.InputError, match=r"pandas index.*'id'.*prepare"):
+                route(wrap(pa.Table.from_pandas(frame)))
+
+
 def test_a_stream_knows_the_order_that_its_session_saw():
     session = ort.Session(
         models.build("""(float[N,2] X, float[1] s) => (float[N,2] y, float[1] t) {
