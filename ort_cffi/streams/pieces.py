@@ -76,11 +76,11 @@ class DecoderStep:
         decoder, start = self.decoder, self.done
         stop = self._end_of_piece(most)
         feed, order = self._piece(start, stop)
-        if not start:
-            self._prepare_state(feed)
         filled = [] if start else self._filled
         if filled:
             feed |= decoder.encoder.empty_caches(len(self.tokens))
+        if not start:
+            self._prepare_state(feed)
         results, made = decoder.step(self.state, feed, [*self._fetched, *filled], call)
         parts = list(results)
         if filled:

@@ -126,3 +126,9 @@ def test_t5(official, t5_small):
     (states,) = ort.Session(t5_small / "encoder_model.onnx")(text, np.ones_like(text))
     encoded = {"encoder_hidden_states": states, "encoder_attention_mask": np.ones_like(text)}
     check_encoder_decoder(official, t5_small, [0], encoded)
+
+
+def test_a_missing_mask_is_not_blamed_on_the_caches(t5_small):
+    stream = ort.Session(t5_small / "decoder_model_merged.onnx").stream()
+    with pytest.raises(ort.InputError, match=r"^Missing input: 'encoder_attention_mask'\.$"):
+        stream.run({"input_ids": [[0]], "encoder_hidden_states": np.ones((1, 3, 512), "f")})
