@@ -29,7 +29,6 @@ from ort_cffi.loading.rewrites.seeds import CannotSeed
 from ort_cffi.session import runner_of
 
 type Names = Sequence[str] | None
-type Feed = Mapping[str, object]
 type Providers = Sequence[str | tuple[str, Mapping[str, object]]] | None
 type ProviderOptions = Sequence[Mapping[str, object]] | None
 
@@ -125,7 +124,10 @@ class InferenceSession:
         return ort.Session(path, **keywords)
 
     def run(
-        self, output_names: Names, input_feed: Feed, run_options: RunOptions | None = None
+        self,
+        output_names: Names,
+        input_feed: Mapping[str, object],
+        run_options: RunOptions | None = None,
     ) -> list[Any]:
         """Run the model, and give the named outputs, or all of them for None.
 
@@ -166,7 +168,7 @@ class InferenceSession:
     def run_async(
         self,
         output_names: Names,
-        input_feed: Feed,
+        input_feed: Mapping[str, object],
         callback: Callable[[list[Any], Any, str], None],
         user_data: Any,
         run_options: RunOptions | None = None,
@@ -176,7 +178,7 @@ class InferenceSession:
         The official method needs a session with two threads, but this one always works.
         """
 
-        def work(feed: Feed) -> None:
+        def work(feed: Mapping[str, object]) -> None:
             try:
                 results, problem = InferenceSession.run(self, output_names, feed, run_options), ""
             except Exception as error:
@@ -291,7 +293,7 @@ class InferenceSession:
         """The moment that the profile's times count from, in nanoseconds."""
         return self._native.profiling_start_ns
 
-    def _with_text(self, feed: Feed) -> Feed:
+    def _with_text(self, feed: Mapping[str, object]) -> Mapping[str, object]:
         types = runner_of(self._native).model.input_types
         return with_text(feed, types, self._takes_none_as_text)
 
@@ -302,7 +304,7 @@ class InferenceSession:
             {(node.domain, node.operator) for each in placed for node in each}
         )
 
-    def _check_complete(self, feed: Feed) -> None:
+    def _check_complete(self, feed: Mapping[str, object]) -> None:
         """Raise the official `ValueError` if the feed lacks an input."""
         missing = [
             arg.name

@@ -1,6 +1,6 @@
 """A loaded model: the runtime's session, and the facts that running it needs."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
@@ -27,6 +27,7 @@ from ort_cffi.types.value_types import (
     present,
     scalars_as_any_shape,
 )
+from ort_cffi.values.frames import Orders
 
 if TYPE_CHECKING:
     from ort_cffi.loading.saving import TemporaryProfile
@@ -78,8 +79,7 @@ class LoadedModel:
         }
         self.required = [info.name for info in self.inputs if info.name not in self.optional]
         self.input_names = [info.name for info in self.inputs]
-        # The order in which each set of a frame's columns first made up an input.
-        self.column_orders: dict[Hashable, tuple[Hashable, ...]] = {}
+        self.column_orders: Orders = {}
         self.providers = providers
         if options.policy:
             chosen = dict.fromkeys([*describe.placement(session), *self._providers_at_the_edges()])

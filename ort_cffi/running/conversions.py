@@ -7,12 +7,13 @@ from numpy import ndarray
 
 from ort_cffi.loading.loaded_model import LoadedModel
 from ort_cffi.native import lib
-from ort_cffi.running.feeds import check_frame, to_input
+from ort_cffi.running.feeds import to_input
 from ort_cffi.types.dtypes import BOOL, Array
 from ort_cffi.types.value_types import SequenceType, TensorType, Type, plain_dtype, present
 from ort_cffi.values.arrays import as_array
 from ort_cffi.values.containers import SequenceMaker, read_plain_sequence
 from ort_cffi.values.dense import ValueHandle
+from ort_cffi.values.frames import check_frame
 from ort_cffi.values.output_buffer import OutputBuffer
 from ort_cffi.values.tensor import Tensor, is_viewable
 from ort_cffi.values.value import Value, is_on_foreign_device, to_python
@@ -58,7 +59,7 @@ class InputRule:
                 return as_array(source.numpy(), self._tensor)
             if not (isinstance(source, Value) or is_on_foreign_device(source)):
                 array = as_array(source, self._tensor)
-                check_frame(self._model, self._name, source)
+                check_frame(self._model.column_orders, self._name, source)
                 return array
         return Converted(to_input(self._model, self._name, source, self._sequences))
 

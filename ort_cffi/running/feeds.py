@@ -1,8 +1,7 @@
 """What the caller feeds and asks for: the forms it may take, and what is wrong with it."""
 
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
-from typing import Any, Protocol, cast
+from typing import Protocol, cast
 
 import numpy as np
 
@@ -32,63 +31,8 @@ type Feed = Mapping[str, object] | Sequence[object] | Frame
 type OutputNames = Iterable[str] | str | None
 # What `columns=` takes: the columns of the only input, or those of any inputs by name.
 type Columns = Sequence[Hashable] | Mapping[str, Hashable | Sequence[Hashable]]
-type Names = tuple[Hashable, ...]
 
 _MOST_PROBLEMS = 10
-_MOST_ORDERS = 1000
-
-
-def is_frame(data: object) -> bool:
-    # The class is asked first, since asking a lazy frame for its columns sets it to work.
-    return hasattr(type(data), "columns") or hasattr(data, "columns")
-
-
-def columns_of(frame: Any) -> tuple[Names, Names]:
-    """The names of a frame's columns, and of those in which Arrow keeps a pandas frame's index."""
-    if hasattr(type(frame), "itercolumns"):
-        schema = frame.schema
-        return tuple(schema.names), _index_columns((schema.metadata or {}).get(b"pandas"))
-    names = frame.columns
-    return tuple(names.tolist() if hasattr(names, "tolist") else names), ()
-
-
-@lru_cache(maxsize=64)
-def _index_columns(pandas_metadata: bytes | None) -> Names:
-    import json
-
-    described = json.loads(pandas_metadata or b"{}").get("index_columns", ())
-    return tuple(name for name in described if isinstance(name, str))  # A range has no column.
-
-
-def quoted(names: Iterable[Hashable]) -> str:
-    return listing([str(name) for name in names])
-
-
-def check_order(model: LoadedModel, name: str, columns: Names) -> None:
-    """The model does not know its columns' names, but two orders cannot both be right."""
-    if len(model.column_orders) > _MOST_ORDERS:
-        model.column_orders.clear()
-    first = model.column_orders.setdefault((name, frozenset(columns)), columns)
-    if first != columns:
-        raise InputError(
-            f"The columns {quoted(columns)} came in another order before: {quoted(first)}. Give "
-            f"the one that input {name!r} was trained on, with prepare's columns=."
-        )
-
-
-def check_frame(model: LoadedModel, name: str, source: Any) -> None:
-    """A frame that is given as one input's array must have only features, in a steady order."""
-    if not (hasattr(type(source), "columns") and hasattr(type(source), "__array__")):
-        return
-    columns, index = columns_of(
-        source.to_native() if hasattr(type(source), "to_native") else source
-    )
-    if stored := [column for column in index if column in columns]:
-        raise InputError(
-            f"The table for input {name!r} keeps a pandas index in {quoted(stored)}, which is not "
-            "a feature. Give it through session.prepare."
-        )
-    check_order(model, name, columns)
 
 
 def is_record(data: object) -> bool:

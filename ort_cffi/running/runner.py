@@ -19,6 +19,7 @@ from ort_cffi.running.general_run import GeneralRun
 from ort_cffi.running.outputs import Outputs
 from ort_cffi.running.plan import Plan
 from ort_cffi.running.workers import JobQueue
+from ort_cffi.values.frames import check_frame, is_frame
 from ort_cffi.values.tensor import Tensor, to_value
 from ort_cffi.values.value import to_python
 
@@ -106,12 +107,12 @@ class Runner:
 
     def named(self, feed: Feed, positions: Sequence[str]) -> dict[str, object]:
         """A feed in any form, as a new dict. A list or a frame has to supply these `positions`."""
-        if not isinstance(feed, (dict, list, tuple)) and feeds.is_frame(feed):
+        if not isinstance(feed, (dict, list, tuple)) and is_frame(feed):
             feed = self.preparer_for(tuple(positions)).prepare(feed)
         named = feeds.as_dict(feed, self.model, positions)
         for name, source in named.items():  # A batcher makes its own arrays, which have no names.
             if type(source) is not ndarray:
-                feeds.check_frame(self.model, name, source)
+                check_frame(self.model.column_orders, name, source)
         return named
 
     def plan_steps(

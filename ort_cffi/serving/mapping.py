@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ort_cffi.errors import OrtError, RunError
-from ort_cffi.running.feeds import Feed, is_frame
+from ort_cffi.running.feeds import Feed
 from ort_cffi.running.outputs import Outputs
 from ort_cffi.serving.execution import Alone, Executor
 from ort_cffi.serving.feeds import Purpose
@@ -18,6 +18,7 @@ from ort_cffi.serving.layout import Wanted
 from ort_cffi.serving.requests import Request
 from ort_cffi.serving.scheduler import Scheduler
 from ort_cffi.serving.sizing import QUICK_SECONDS
+from ort_cffi.values.frames import is_frame
 
 _MOST_FEEDS = 1024
 _MOST_BYTES = 64 * 2**20  # Of feeds, and of the results that they are likely to give.

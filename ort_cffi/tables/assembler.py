@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from ort_cffi.errors import InputError
-from ort_cffi.running.feeds import Names, quoted
 from ort_cffi.tables.columns import BadItem, needs_only_rounding, to_array, unwrap
 from ort_cffi.tables.matching import width_of, wrong_count
 from ort_cffi.tables.tables import TOKEN_IDS, Record, Table
 from ort_cffi.types.dtypes import Array, DType, Shape, dtype_name
 from ort_cffi.types.value_types import DeclaredShape, TensorType, Type
+from ort_cffi.values.frames import Names, quoted
 from ort_cffi.values.value import Value, is_on_foreign_device
 
 # A matrix is filled in blocks of this many bytes, which stay in the processor's cache.

@@ -8,10 +8,11 @@ from math import prod
 from typing import Any, NamedTuple
 
 from ort_cffi.errors import InputError, listing, unknown
-from ort_cffi.running.feeds import Columns, Names, quoted
+from ort_cffi.running.feeds import Columns
 from ort_cffi.tables.tables import TOKEN_IDS
 from ort_cffi.types.arguments import refusal
 from ort_cffi.types.value_types import TensorType, Type
+from ort_cffi.values.frames import Names, quoted
 
 # `Columns` in one form, which can be hashed.
 type Choice = tuple[tuple[str, Names], ...]

@@ -9,7 +9,7 @@ import numpy as np
 
 from ort_cffi.errors import InputError
 from ort_cffi.loading.loaded_model import LoadedModel
-from ort_cffi.running.feeds import Columns, Names, check_order, is_frame, quoted
+from ort_cffi.running.feeds import Columns
 from ort_cffi.tables import matching
 from ort_cffi.tables.assembler import assemble
 from ort_cffi.tables.columns import is_series, is_single
@@ -18,7 +18,7 @@ from ort_cffi.tables.records import record_packer
 from ort_cffi.tables.tables import Frame, Record, Records, Table, as_table, from_frame
 from ort_cffi.types.arguments import refusal
 from ort_cffi.types.value_types import present
-from ort_cffi.values.categories import has_categories
+from ort_cffi.values.frames import Names, check_order, has_categories, is_frame, quoted
 
 
 class Preparer:
@@ -192,7 +192,7 @@ class Preparer:
 
     def _check_order(self, match: Match) -> None:
         if match.by_order is not None:
-            check_order(self._model, match.by_order, match.sources[match.by_order])
+            check_order(self._model.column_orders, match.by_order, match.sources[match.by_order])
 
 
 def _is_one_record(values: Record) -> bool:

@@ -8,12 +8,12 @@ from functools import reduce
 from operator import iadd, ior, itemgetter
 
 from ort_cffi.errors import InputError
-from ort_cffi.running.feeds import Names
 from ort_cffi.tables.assembler import fitted
 from ort_cffi.tables.matching import Match
 from ort_cffi.tables.tables import Record
 from ort_cffi.types.dtypes import Array, DType, Shape
 from ort_cffi.types.value_types import TensorType, Type
+from ort_cffi.values.frames import Names
 from ort_cffi.values.scalars import from_plain_lists, tuple_packer
 
 

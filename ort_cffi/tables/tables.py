@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ort_cffi.errors import InputError
-from ort_cffi.running.feeds import Names, columns_of, is_frame, quoted
+from ort_cffi.values.frames import Names, columns_of, is_frame, quoted
 from ort_cffi.values.sparse import is_sparse
 
 type Record = Mapping[Hashable, object]

@@ -13,7 +13,7 @@ from ort_cffi.native import ffi, lib
 from ort_cffi.types.dtypes import BOOL, STRING, Array, DType, canonical, dtype_name, is_plain
 from ort_cffi.types.value_types import TensorType
 from ort_cffi.values import capsules
-from ort_cffi.values.categories import refuse_categories
+from ort_cffi.values.frames import refuse_categories
 from ort_cffi.values.scalars import MAX_RANK, SCALARS, from_numbers, from_plain_lists, from_scalars
 
 _NESTED = frozenset({list, tuple, range})
