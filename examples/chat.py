@@ -1,4 +1,4 @@
-"""Chat in the terminal: python examples/chat.py MODEL_FOLDER [--temperature 0.7] [--stop WORD]
+"""Chat in the terminal: python examples/chat.py MODEL_FOLDER [--temperature 0.2] [--stop WORD]
 
 The folder holds HuggingFaceTB/SmolLM2-135M-Instruct. This exports it, and prints the folder:
 
@@ -28,7 +28,10 @@ class Template:
 
     def __init__(self, folder: Path) -> None:
         self.tokenizer = Tokenizer.from_file(folder / "tokenizer.json").compile()
-        self.start, self.end = self.tokenizer.encode("<|im_start|><|im_end|>").ids
+        start, end = map(self.tokenizer.token_to_id, ("<|im_start|>", "<|im_end|>"))
+        if start is None or end is None:
+            sys.exit(f"The model in {folder} does not use SmolLM2's chat template.")
+        self.start, self.end = start, end
 
     def turn(self, role: str, text: str) -> list[int]:
         return [self.start, *self.encode(f"{role}\n{text}"), self.end, *self.encode("\n")]
@@ -44,7 +47,7 @@ class Template:
 
 @dataclass
 class Settings:
-    temperature: float = 0.7  # At 0, the likeliest token always wins.
+    temperature: float = 0.2  # At 0, the likeliest token wins. At 0.7, this model often babbles.
     max_tokens: int = 256
     stop: Sequence[str] = ()
     seed: int | None = None

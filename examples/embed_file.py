@@ -1,7 +1,10 @@
 """Embed each line of a text file: python examples/embed_file.py MODEL_FOLDER TEXT OUTPUT.npy
 
-The folder holds tokenizer.json and onnx/model.onnx, as Xenova/all-MiniLM-L6-v2 does. This needs the
-`tokenizers` package.
+The folder holds tokenizer.json and onnx/model.onnx. This fetches MiniLM's, and prints the folder:
+
+    hf download Xenova/all-MiniLM-L6-v2 tokenizer.json onnx/model.onnx --quiet
+
+That needs `huggingface_hub`, and embedding needs `tokenizers`. Only a line's first 256 tokens count.
 """
 
 import argparse

@@ -62,6 +62,8 @@ def main() -> None:
     parser.add_argument("--beams", type=int, default=1, help="how many texts to keep; 1 is greedy")
     parser.add_argument("--tokens", type=int, default=20, help="the most tokens to add")
     arguments = parser.parse_args()
+    if arguments.beams < 1:
+        parser.error("--beams must be at least 1")
 
     folder = arguments.model_folder
     session = ort.Session(folder / "model.onnx", last_position=True)

@@ -11,6 +11,7 @@ import argparse
 import sys
 import wave
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from unicodedata import category
 
@@ -27,10 +28,11 @@ RATE = 16_000
 CLIP = 30 * RATE  # Whisper always hears 30 seconds.
 WINDOW, HOP, BANDS = 400, 160, 80
 MAX_TOKENS = 224
+SILENCE = 1e-3  # In a clip that is quieter than this, Whisper would hear "you".
 
 
 def transcribe(folder: Path, audio: Floats, language: str) -> Iterator[str]:
-    """The text of each 30 seconds. A word that straddles two of them may be lost."""
+    """The text of each clip. Whisper may make up words for one that has only noise."""
     tokenizer = Tokenizer.from_file(folder / "tokenizer.json").compile()
     names = "startoftranscript", language, "transcribe", "notimestamps", "endoftext"
     *prompt, end = (tokenizer.token_to_id(f"<|{name}|>") for name in names)
@@ -39,8 +41,10 @@ def transcribe(folder: Path, audio: Floats, language: str) -> Iterator[str]:
     encoder = ort.Session(folder / "encoder_model.onnx")
     decoder = ort.Session(folder / "decoder_model_merged.onnx")
 
-    for start in range(0, len(audio), CLIP):
-        (heard,) = encoder(log_mel(audio[start : start + CLIP])[None])
+    for clip in clips(audio):
+        if np.abs(clip).max() < SILENCE:
+            continue
+        (heard,) = encoder(log_mel(clip)[None])
         stream, tokens = decoder.stream(), list[int]()
         # The stream keeps what the encoder heard, so only the first step needs it.
         (logits,) = stream.run({"input_ids": [prompt], "encoder_hidden_states": heard})
@@ -48,6 +52,17 @@ def transcribe(folder: Path, audio: Floats, language: str) -> Iterator[str]:
             tokens.append(token)
             (logits,) = stream.run({"input_ids": [[token]]})
         yield tokenizer.decode(tokens).strip()
+
+
+def clips(audio: Floats) -> Iterator[Floats]:
+    """Up to 30 seconds each, cut at the quietest moment of the last five, to keep words whole."""
+    while len(audio) > CLIP:
+        tenths = audio[CLIP - 5 * RATE : CLIP].reshape(-1, RATE // 10)
+        end = CLIP - int(np.square(tenths[::-1]).sum(axis=1).argmin()) * RATE // 10
+        yield audio[:end]
+        audio = audio[end:]
+    if len(audio):
+        yield audio
 
 
 def log_mel(audio: Floats) -> Floats:
@@ -70,10 +85,10 @@ def mel_filters() -> Floats:
 
 
 def read_wav(path: str) -> Floats:
-    with wave.open(path) as file:
-        if (file.getframerate(), file.getnchannels(), file.getsampwidth()) != (RATE, 1, 2):
-            sys.exit("Whisper needs 16-bit mono at 16 kHz: ffmpeg -i IN -ar 16000 -ac 1 OUT.wav")
-        return np.frombuffer(file.readframes(file.getnframes()), np.int16) / 2**15
+    with suppress(wave.Error, EOFError), wave.open(path) as file:
+        if (file.getframerate(), file.getnchannels(), file.getsampwidth()) == (RATE, 1, 2):
+            return np.frombuffer(file.readframes(file.getnframes()), np.int16) / 2**15
+    sys.exit("Whisper needs a WAV of 16-bit mono at 16 kHz: ffmpeg -i IN -ar 16000 -ac 1 OUT.wav")
 
 
 def main() -> None:
