@@ -12,12 +12,6 @@ import models
 from support import ROOT, need, run_printed, run_process, run_scenario
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUNNING_TOTAL = models.build("""(float[batch,2] x, float[1] total)
-    => (float[batch,2] y, float[1] new_total) {
-        y = Relu(x)  sum = ReduceSum<keepdims=0>(x)  new_total = Add(total, sum) }""")
-NEGATED_TOKENS = models.build(
-    "(int64[batch,length] tokens) => (int64[batch,length] scores) { scores = Neg(tokens) }"
-)
 
 
 def blocks(page, language):
@@ -39,9 +33,6 @@ def test_first_run():
     "page", [page for page in PAGES if blocks(page, "pycon")], ids=lambda page: page.name
 )
 def test_examples(page, tmp_path):
-    (tmp_path / "model.onnx").write_bytes(RUNNING_TOTAL)
-    (tmp_path / "tokens.onnx").write_bytes(NEGATED_TOKENS)
-    (tmp_path / "relu.onnx").write_bytes(models.relus(1))
     (tmp_path / "adaptable.onnx").write_bytes(models.low_rank_adaptable())
     models.save_adapter(
         tmp_path / "style.onnx_adapter", a=np.ones((4, 1), "f"), b=np.ones((1, 4), "f")
