@@ -27,10 +27,9 @@ from ort_cffi.types.value_types import TensorType, Type, ValueInfo
 type Model = ModelSource | Builder
 
 # Unless the caller chooses otherwise, the graph stays as it is written. A session that runs once
-# gains nothing from a memory plan, or from its own copy of the weights.
+# gains nothing from its own copy of the weights.
 _INNER_DEFAULTS: SessionOptions = {
     "optimization": "none",
-    "memory_pattern": False,
     "map_weights": True,
     "log_level": "error",  # The real session gives the warnings, once.
 }

@@ -79,7 +79,8 @@ class SessionOptions(TypedDict, total=False):
         optimization: How far the graph is optimised. The default is "all".
         arena: Whether working memory is kept between runs, as it is by default. With "shared",
             sessions take turns with one pool of it.
-        memory_pattern: Whether to keep a memory plan for each set of input shapes. On by default.
+        memory_pattern: Whether to keep a memory plan for each set of input shapes. It is off by
+            default, since no plan is ever freed.
         deterministic: Whether providers must prefer kernels that give repeatable results.
         seed: Makes the random operators give the same series in every session that has this seed.
             A node that the model seeds keeps its own. A model that is saved keeps the seeds.
@@ -226,7 +227,7 @@ class Options:
     inter_threads: int | None = _option(None, as_thread_count)
     optimization: Optimization | None = _option(None, _one_of(Optimization))
     arena: bool | Literal["shared"] = _option(True, _as_arena)
-    memory_pattern: bool = _option(True, as_flag)
+    memory_pattern: bool = _option(False, as_flag)
     deterministic: bool = _option(False, as_flag)
     seed: int | None = _option(None, partial(as_integer, least=-(2**63), most=2**64 - 1))
     dims: Mapping[str, int] = _option(FrozenDict(), _dict_of(as_integer))

@@ -109,4 +109,4 @@ def _gather_model(device: Device, dtype: DType, axis: int) -> LoadedModel:
     from ort_cffi.model.building import one_node_model
 
     model = one_node_model("Gather", {"data": dtype, "rows": _INDEX}, axis=axis)
-    return Recipe(model, {"providers": [device], "threads": 1, "memory_pattern": False}).load()
+    return Recipe(model, {"providers": [device], "threads": 1}).load()

@@ -21,7 +21,7 @@ ADD = "(float[N] x) => (float[N] y) { v = Neg(w)  y = Add(x, v) }"
     [
         {"threads": 1},
         {"threads": 2, "execution_mode": "parallel", "inter_threads": 2},
-        {"arena": False, "memory_pattern": False, "deterministic": True},
+        {"arena": False, "memory_pattern": True, "deterministic": True},
         {"arena": "shared", "name": "mine", "log_level": "error", "verbosity": 1},
         {"config": {"session.disable_prepacking": True, "session.intra_op.allow_spinning": 0}},
         *({"optimization": level} for level in ("none", "basic", "extended", "layout", "all")),

@@ -57,6 +57,20 @@ def test_memory_is_flat_over_many_runs_and_shapes():
     assert growth(lambda step: distinct(step, 10), 10_000) < 8
 
 
+@in_subprocess(env=UNPOISONED)
+def test_clips_of_every_length_leave_nothing_behind():
+    nodes = " ".join(f"v{n + 1} = Pad(v{n}, pads)" for n in range(30))
+    graph = f"(float[N] v0) => (float[M] v30) {{ {nodes} }}"
+    session = ort.Session(models.build(graph, pads=np.array([0, 1])), optimization="none")
+    clip = np.zeros(10_000, "f")
+    for _ in range(3):
+        session(clip)
+    before = resident_bytes()
+    for length in range(1, len(clip)):
+        session(clip[:length])
+    assert resident_bytes() - before < 4 * 2**20
+
+
 @in_subprocess(quiet=True, timeout=600)
 def test_soak():
     """16 threads mix runs, errors, timeouts, closes and collection. Every answer is checked."""
