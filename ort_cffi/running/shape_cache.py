@@ -87,6 +87,7 @@ class ShapeCache:
             return True
         if len(self._sightings) >= 4 * _MOST_SHAPES:
             self._sightings.clear()
+            return bool(self._runs)  # If none of so many shapes has recurred, none will.
         self._sightings[shapes] += 1
         if self._sightings[shapes] != self._patience:
             return True
