@@ -19,6 +19,7 @@ from ort_cffi.running.general_run import GeneralRun
 from ort_cffi.types.value_types import TensorType, present
 from ort_cffi.values import dense
 from ort_cffi.values.dense import ValueHandle
+from ort_cffi.values.frames import check_frame
 from ort_cffi.values.tensor import adopt_tensor
 from ort_cffi.values.value import has_value, to_python
 
@@ -41,6 +42,8 @@ class CapturedGeneralRun(GeneralRun):
 
     def run(self, feed: Mapping[str, Any], call: CancellableRun) -> list[object]:
         inputs = {name: feeds.to_input(self._model, name, feed[name]) for name in self._fed}
+        for name in self._fed:
+            check_frame(self._model.column_orders, name, feed[name])
         for index, name in enumerate(self._state.values()):
             if (value := self.pointer.state[index]) and has_value(value):
                 inputs[name] = Handle(value, release=None)  # The stream owns it.

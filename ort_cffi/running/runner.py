@@ -19,7 +19,7 @@ from ort_cffi.running.general_run import GeneralRun
 from ort_cffi.running.outputs import Outputs
 from ort_cffi.running.plan import Plan
 from ort_cffi.running.workers import JobQueue
-from ort_cffi.values.frames import check_frame, is_frame
+from ort_cffi.values.frames import is_frame
 from ort_cffi.values.tensor import Tensor, to_value
 from ort_cffi.values.value import to_python
 
@@ -109,11 +109,7 @@ class Runner:
         """A feed in any form, as a new dict. A list or a frame has to supply these `positions`."""
         if not isinstance(feed, (dict, list, tuple)) and is_frame(feed):
             feed = self.preparer_for(tuple(positions)).prepare(feed)
-        named = feeds.as_dict(feed, self.model, positions)
-        for name, source in named.items():  # A batcher makes its own arrays, which have no names.
-            if type(source) is not ndarray:
-                check_frame(self.model.column_orders, name, source)
-        return named
+        return feeds.as_dict(feed, self.model, positions)
 
     def plan_steps(
         self, feed: Mapping[str, object], wanted: list[str], state: Mapping[str, str], in_place: int

@@ -11,6 +11,7 @@ from ort_cffi.running.feeds import Feed
 from ort_cffi.serving.layout import Layout, Wanted
 from ort_cffi.session import Session, runner_of
 from ort_cffi.types.dtypes import Array, Shape
+from ort_cffi.values.frames import check_frame
 from ort_cffi.values.tensor import Tensor
 
 # Comparing larger inputs for each request would cost more than merging is likely to save.
@@ -86,9 +87,9 @@ class FeedReader:
             return None
 
     def _arrays(self, feed: Feed) -> dict[str, Array] | None:
-        layout = self._layout
+        layout, runner = self._layout, runner_of(self._session)
         arrays = {}
-        for name, value in runner_of(self._session).named(feed, layout.positions).items():
+        for name, value in runner.named(feed, layout.positions).items():
             if name not in layout.inputs:
                 return None
             dtype = layout.inputs[name].dtype
@@ -96,6 +97,7 @@ class FeedReader:
                 tensor = Tensor(value, dtype)
                 if not tensor.on_host:
                     return None
+                check_frame(runner.model.column_orders, name, value)
                 value = tensor.numpy()
             arrays[name] = value
         return arrays

@@ -12,14 +12,12 @@ from ort_cffi.running.feeds import Columns
 from ort_cffi.tables.tables import TOKEN_IDS
 from ort_cffi.types.arguments import refusal
 from ort_cffi.types.value_types import TensorType, Type
-from ort_cffi.values.frames import Names, quoted
+from ort_cffi.values.frames import Names, features, quoted
 
 # `Columns` in one form, which can be hashed.
 type Choice = tuple[tuple[str, Names], ...]
 
 _MOST_PROBLEMS = 10
-# Arrow gives this name, and a number, to the column in which it keeps an index that has none.
-_UNNAMED_INDEX = "__index_level_"
 
 
 class Match(NamedTuple):
@@ -80,15 +78,6 @@ def match(
         _check_columns(name, types[name], columns, counts)
     sources = {name: sources[name] for name in types if name in sources}
     return Match(sources, dict.fromkeys(chain.from_iterable(sources.values())), by_order)
-
-
-def features(names: Names, stored_index: Names) -> Names:
-    """The columns that make up a matrix when none are chosen."""
-    return tuple(
-        name
-        for name in names
-        if name not in stored_index and not str(name).startswith(_UNNAMED_INDEX)
-    )
 
 
 def width_of(declared: Type) -> int | None:

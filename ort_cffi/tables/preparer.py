@@ -18,7 +18,7 @@ from ort_cffi.tables.records import record_packer
 from ort_cffi.tables.tables import Frame, Record, Records, Table, as_table, from_frame
 from ort_cffi.types.arguments import refusal
 from ort_cffi.types.value_types import present
-from ort_cffi.values.frames import Names, check_order, has_categories, is_frame, quoted
+from ort_cffi.values.frames import Names, check_order, features, has_categories, is_frame, quoted
 
 
 class Preparer:
@@ -149,7 +149,7 @@ class Preparer:
         """Whether the only input is named like one of its own columns, as in x, y and z."""
         if len(self._required) != 1 or self._required[0] not in table.names:
             return False
-        names = matching.features(table.names, table.stored_index)
+        names = features(table.names, table.stored_index)
         width = matching.width_of(self._types[self._required[0]])
         if not 1 < len(names) == len(set(names)) == width or self._required[0] not in names:
             return False
@@ -170,7 +170,7 @@ class Preparer:
         for name, columns in sources.items():
             for column in filter(lambda column: is_frame(values[column]), columns):
                 frame = from_frame(values[column])
-                names = matching.features(frame.names, frame.stored_index)
+                names = features(frame.names, frame.stored_index)
                 matching.refuse_repeats(names, Counter(names))
                 matches.append(Match({name: names}, dict.fromkeys(names), name))
                 values[column] = inner = Table(frame.read(names), names)

@@ -9,9 +9,11 @@ from ort_cffi.types.dtypes import Array
 
 type Names = tuple[Hashable, ...]
 # The order in which each set of columns first made up one of a model's inputs.
-type Orders = dict[tuple[str, frozenset[Hashable]], Names]
+type Orders = dict[tuple[str, frozenset[Hashable], int], Names]
 
 _MOST_ORDERS = 1000
+# Arrow gives this name, and a number, to the column in which it keeps an index that has none.
+_UNNAMED_INDEX = "__index_level_"
 
 
 def is_frame(data: object) -> bool:
@@ -36,6 +38,15 @@ def _index_columns(pandas_metadata: bytes | None) -> Names:
     return tuple(name for name in described if isinstance(name, str))  # A range has no column.
 
 
+def features(names: Names, stored_index: Names) -> Names:
+    """The columns that make up a matrix when none are chosen."""
+    return tuple(
+        name
+        for name in names
+        if name not in stored_index and not str(name).startswith(_UNNAMED_INDEX)
+    )
+
+
 def quoted(names: Iterable[Hashable]) -> str:
     return listing([str(name) for name in names])
 
@@ -44,7 +55,8 @@ def check_order(orders: Orders, name: str, columns: Names) -> None:
     """The model does not know its columns' names, but two orders cannot both be right."""
     if len(orders) > _MOST_ORDERS:
         orders.clear()
-    first = orders.setdefault((name, frozenset(columns)), columns)
+    key = name, frozenset(columns), len(columns)  # A name may repeat.
+    first = orders.setdefault(key, columns)
     if first != columns:
         raise InputError(
             f"The columns {quoted(columns)} came in another order before: {quoted(first)}. Give "
@@ -53,13 +65,17 @@ def check_order(orders: Orders, name: str, columns: Names) -> None:
 
 
 def check_frame(orders: Orders, name: str, source: Any) -> None:
-    """A frame that is given as one input's array must have only features, in a steady order."""
+    """A frame that is given as one input's array must have only features, in a steady order.
+
+    Call this once the array is made, so that a frame that fails sets no order.
+    """
     if not (hasattr(type(source), "columns") and hasattr(type(source), "__array__")):
         return
     columns, index = columns_of(
         source.to_native() if hasattr(type(source), "to_native") else source
     )
-    if stored := [column for column in index if column in columns]:
+    if (kept := features(columns, index)) != columns:
+        stored = [column for column in columns if column not in kept]
         raise InputError(
             f"The table for input {name!r} keeps a pandas index in {quoted(stored)}, which is not "
             "a feature. Give it through session.prepare."

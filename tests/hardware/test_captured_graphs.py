@@ -74,6 +74,17 @@ def during_next_task(action):
 
 
 @in_subprocess
+def test_frames_must_agree_on_their_order(card):
+    import pandas as pd
+
+    session = ort.Session(MODEL, providers=CAPTURING)
+    frame = pd.DataFrame(full(1), columns=["a", "b"])
+    assert_right(session(frame, full(1)), 1)
+    with pytest.raises(ort.InputError, match="another order"):
+        session(frame[["b", "a"]], full(1))
+
+
+@in_subprocess
 def test_every_way_to_run(card):
     session = ort.Session(MODEL, providers=CAPTURING)
     official = compat.InferenceSession(MODEL, providers=CAPTURING)

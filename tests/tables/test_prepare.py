@@ -215,7 +215,11 @@ def test_frames_must_agree_on_their_order(form, rows):
 def plain_routes(session, batcher):
     """The ways in which a frame is given as one input's array."""
     by_name = session.run, batcher.run, lambda feed: asyncio.run(session.run_async(feed))
-    return [session, *(lambda frame, run=run: run({"X": frame}) for run in by_name)]
+    return [
+        session,
+        lambda frame: session.run([frame]),
+        *(lambda frame, run=run: run({"X": frame}) for run in by_name),
+    ]
 
 
 @pytest.mark.parametrize("form", [pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch])
@@ -238,6 +242,30 @@ def test_a_stored_index_is_no_part_of_an_array(wrap):
         for route in plain_routes(session, batcher):
             with pytest.raises(ort.InputError, match=r"pandas index.*'id'.*prepare"):
                 route(wrap(pa.Table.from_pandas(frame)))
+
+
+def test_an_unnamed_index_is_known_without_its_metadata():
+    session = fresh("float[N,2] X")
+    frame = pl.DataFrame({"a": f32(1, 2), "__index_level_0__": f32(7, 9)})  # As from Parquet.
+    with ort.Batcher(session) as batcher:
+        for route in plain_routes(session, batcher):
+            with pytest.raises(ort.InputError, match=r"pandas index.*'__index_level_0__'"):
+                route(frame)
+
+
+def test_a_frame_that_fails_as_an_array_sets_no_order():
+    session = fresh("float[N,2] X")
+    with ort.Batcher(session) as batcher:
+        for route in plain_routes(session, batcher):
+            with pytest.raises(ort.InputError, match="never cast"):
+                route(pd.DataFrame({"b": ["text"], "a": f32(1)}))
+    assert session(pd.DataFrame({"a": f32(1), "b": f32(2)}))[0].tolist() == [[1, 2]]
+
+
+def test_more_columns_of_one_name_are_no_other_order():
+    session, series = fresh("float[N,M] X"), pd.Series(f32(1), name="a")
+    for count in 2, 3:
+        assert session(pd.concat([series] * count, axis=1))[0].shape == (1, count)
 
 
 def test_a_stream_knows_the_order_that_its_session_saw():
