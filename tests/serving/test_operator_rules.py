@@ -11,6 +11,7 @@ from ort_cffi.serving.independence.graphs import row_axes
 from ort_cffi.session import runner_of
 
 import models
+from support import runtime_is_at_least
 
 RANDOM = np.random.default_rng(0)
 DTYPES = {
@@ -22,6 +23,8 @@ DTYPES = {
 }
 # The range of an input's whole numbers, by its name.
 RANGES = {"mask": (0, 2), "ends": (1, 4), "lengths": (0, 4), "ids": (0, 3), "past_ends": (1, 3)}
+if not runtime_is_at_least(32):  # Runtime 1.24's RNN reads before its buffer for an empty sequence.
+    RANGES["lengths"] = 1, 4
 
 
 def draw(kind, shape, name=""):
