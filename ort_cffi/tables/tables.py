@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ort_cffi.errors import InputError
-from ort_cffi.values.frames import Names, columns_of, is_frame, quoted
+from ort_cffi.values.frames import Names, as_native, columns_of, is_frame, quoted
 from ort_cffi.values.sparse import is_sparse
 
 type Record = Mapping[Hashable, object]
@@ -139,9 +139,8 @@ def as_table(data: Any) -> Table | None:
 
 
 def from_frame(frame: Any) -> Table:
+    frame = as_native(frame)
     kind = type(frame)
-    if hasattr(kind, "to_native"):  # It is wrapped by narwhals.
-        return from_frame(frame.to_native())
     if hasattr(kind, "compute"):
         return _LazyFrame(frame, tuple(frame.columns), has_order=True)
     if hasattr(kind, "__array__"):

@@ -21,6 +21,11 @@ def is_frame(data: object) -> bool:
     return hasattr(type(data), "columns") or hasattr(data, "columns")
 
 
+def as_native(data: Any) -> Any:
+    """The frame or the column itself, if narwhals has wrapped it."""
+    return data.to_native() if hasattr(type(data), "to_native") else data
+
+
 def columns_of(frame: Any) -> tuple[Names, Names]:
     """The names of a frame's columns, and of those in which Arrow keeps a pandas frame's index."""
     if hasattr(type(frame), "itercolumns"):
@@ -71,9 +76,7 @@ def check_frame(orders: Orders, name: str, source: Any) -> None:
     """
     if not (hasattr(type(source), "columns") and hasattr(type(source), "__array__")):
         return
-    columns, index = columns_of(
-        source.to_native() if hasattr(type(source), "to_native") else source
-    )
+    columns, index = columns_of(as_native(source))
     if (kept := features(columns, index)) != columns:
         stored = [column for column in columns if column not in kept]
         raise InputError(
@@ -85,9 +88,8 @@ def check_frame(orders: Orders, name: str, source: Any) -> None:
 
 def has_categories(source: Any) -> bool:
     """Whether a column, or any column of a frame, is a pandas categorical or an Arrow dictionary."""
+    source = as_native(source)
     kind = type(source)
-    if hasattr(kind, "to_native"):  # It is wrapped by narwhals.
-        return has_categories(source.to_native())
     if hasattr(kind, "dtype"):
         types = [source.dtype]
     elif hasattr(kind, "dtypes"):
@@ -113,8 +115,7 @@ def refuse_categories(source: Any, array: Array) -> None:
 
 
 def _has_arrow_nulls(source: Any) -> bool:
-    if hasattr(type(source), "to_native"):
-        source = source.to_native()
+    source = as_native(source)
     if hasattr(type(source), "itercolumns"):
         return any(column.null_count for column in source.itercolumns())
     return hasattr(type(source), "null_count") and bool(source.null_count)
